@@ -1,0 +1,61 @@
+"""Finds the library and device that an array belongs to, importing none that is not in use."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+
+from gpuquant import driver
+from gpuquant.arrays.library import Array, Library
+from gpuquant.arrays.numpy_arrays import NUMPY
+
+__all__ = ["NUMPY", "Array", "Library", "locate", "move", "package_of"]
+
+_Locator: TypeAlias = Callable[[Any], tuple[Library, Array]]
+_locators: dict[type, _Locator] = {}
+
+
+def locate(argument: str, value: Any) -> tuple[Library, Array]:
+    """The library that works on a value, and the value as that library's array."""
+    kind = type(value)
+    if kind is np.ndarray and not value.dtype.names:
+        return NUMPY, value
+    if kind not in _locators:
+        _locators[kind] = _choose_locator(kind)
+    try:
+        return _locators[kind](value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{argument} is not a usable array: {error}") from None
+
+
+def move(array: Array, source: Library, target: Library) -> Array:
+    """An array's values in another library, by way of the host."""
+    return target.from_numpy(np.array(source.to_numpy(array), order="C"))
+
+
+def package_of(kind: type) -> str:
+    """The array package that defines a type or one of its bases, or else "numpy"."""
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    return next((name for name in ("cupy", "torch", "jax", "jaxlib") if name in packages), "numpy")
+
+
+def _choose_locator(kind: type) -> _Locator:
+    package = package_of(kind).removesuffix("lib")
+    if package in ("torch", "jax"):
+        return import_module(f"gpuquant.arrays.{package}_arrays").locate  # type: ignore[no-any-return]
+    return _locate_cupy if package == "cupy" else _locate_array_like
+
+
+def _locate_cupy(array: Array) -> tuple[Library, Array]:
+    return driver.load().library(array.device.id), array
+
+
+def _locate_array_like(value: Any) -> tuple[Library, Array]:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("its mask would be ignored; pass array.filled(numpy.nan)")
+    array = np.asarray(value)
+    fields = array.dtype.names or ()
+    # TensorFlow's quantized dtypes are records of one field.
+    return NUMPY, array[fields[0]] if len(fields) == 1 else array

@@ -1,0 +1,62 @@
+"""What gpuquant needs from an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from gpuquant.dtypes import DType
+
+Array: TypeAlias = Any
+"""A NumPy, CuPy, torch or JAX array. They share no base class."""
+
+
+class Library(ABC):
+    """One library's arrays on one device."""
+
+    name: str
+    device: int | None = None
+    """The CUDA device, or None for the host."""
+    export: Callable[[Array], Array] | None = None
+    """Turns a result into the caller's kind of array, where the work is done on another kind."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
+
+    @abstractmethod
+    def dense(self, array: Array, dtype: DType) -> Array:
+        """The array itself if it is C-contiguous, naturally aligned and of dtype, else a copy."""
+
+    @abstractmethod
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        """A view of a host array, or a blocking copy of a device array."""
+
+    @abstractmethod
+    def from_numpy(self, array: NDArray[Any]) -> Array:
+        """Takes over an array that nothing else will change. Never blocks."""
+
+    def dtype(self, array: Array) -> DType:
+        return array.dtype  # type: ignore[no-any-return]
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        """In bytes."""
+        return array.strides  # type: ignore[no-any-return]
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+    def assign(self, target: Array, source: Array) -> None:
+        """Completes a write to `target`. `source` is the target itself if a kernel wrote to it."""
+        if target is not source:
+            target[...] = source
+
+    def stream(self) -> int | None:
+        """The stream to launch on, or None for CuPy's current one."""
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.name} on {'the host' if self.device is None else f'GPU {self.device}'}"

@@ -1,0 +1,42 @@
+"""NumPy arrays."""
+
+from ctypes import c_size_t
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuquant.arrays.library import Library
+from gpuquant.dtypes import DType
+
+# PyArray_DATA: the first field after the object header, which NumPy's ABI fixes. The usual
+# `array.ctypes.data` takes 1.4 microseconds, and a call needs four addresses.
+_DATA_OFFSET = object.__basicsize__
+_word_at = c_size_t.from_address
+
+
+class NumpyLibrary(Library):
+    name = "NumPy"
+    empty = staticmethod(np.empty)  # type: ignore[assignment]
+
+    def address(self, array: NDArray[Any]) -> int:
+        return _word_at(id(array) + _DATA_OFFSET).value
+
+    def dense(self, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+        flags = array.flags
+        if array.dtype == dtype and flags.c_contiguous and flags.aligned:
+            return array
+        with np.errstate(over="ignore", invalid="ignore"):
+            return array.astype(dtype, order="C")
+
+    def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+    def from_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+    def is_writable(self, array: NDArray[Any]) -> bool:
+        return array.flags.writeable
+
+
+NUMPY = NumpyLibrary()

@@ -1,0 +1,84 @@
+"""torch tensors, by raw address: torch's own allocator and stream, and no conversion.
+
+CuPy's importers would either ignore torch's stream or cost an event for every call.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpuquant.arrays.library import Library
+from gpuquant.dtypes import DType, bfloat16
+
+
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> DType:
+    return np.dtype(str(dtype).removeprefix("torch."))
+
+
+@cache
+def _torch_dtype(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+class TorchLibrary(Library):
+    name = "torch"
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def __init__(self, place: torch.device) -> None:
+        self._place = place
+        self.device = place.index if place.type == "cuda" else None
+
+    def dtype(self, array: torch.Tensor) -> DType:
+        return _numpy_dtype(array.dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
+        return torch.empty(shape, dtype=_torch_dtype(dtype), device=self._place)
+
+    def dense(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
+        if array.dtype is _torch_dtype(dtype) and array.is_contiguous() and not array.is_neg():
+            return array
+        return self.empty(array.shape, dtype).copy_(array.detach())
+
+    def to_numpy(self, array: torch.Tensor) -> NDArray[Any]:
+        # torch hands NumPy no bfloat16.
+        if array.dtype is torch.bfloat16:
+            bits = array.detach().resolve_neg().view(torch.int16)
+            return np.asarray(bits.numpy(force=True)).view(bfloat16)
+        return np.asarray(array.numpy(force=True))
+
+    def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
+        if array.dtype == bfloat16:
+            return self.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        tensor = torch.from_numpy(array)
+        if self.device is None:
+            return tensor
+        return tensor.pin_memory().to(self._place, non_blocking=True)
+
+    def strides(self, array: torch.Tensor) -> tuple[int, ...]:
+        return tuple(stride * array.element_size() for stride in array.stride())
+
+    def is_writable(self, array: torch.Tensor) -> bool:
+        return not array.requires_grad
+
+    def assign(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        if target is source:
+            # Autograd must learn of the write, or it would use a saved tensor that has changed.
+            torch.autograd.graph.increment_version(target)
+        else:
+            target.copy_(source)
+
+    def stream(self) -> int:
+        return int(torch.cuda.current_stream(self._place).cuda_stream)
+
+
+_library = cache(TorchLibrary)
+
+
+def locate(tensor: torch.Tensor) -> tuple[Library, torch.Tensor]:
+    if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout is not torch.strided:
+        raise TypeError(f"a {tensor.layout} tensor on {tensor.device}, not a dense CPU or CUDA one")
+    return _library(tensor.device), tensor.int_repr() if tensor.is_quantized else tensor

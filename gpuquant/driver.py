@@ -1,0 +1,139 @@
+"""Every CuPy call that gpuquant makes. Nothing else needs a GPU in order to run."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuquant.arrays.library import Array, Library
+from gpuquant.dtypes import DType
+from gpuquant.errors import BackendError
+
+# CuPy adds -ftz=true, which the schemes rely on.
+COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
+
+Kernel: TypeAlias = Callable[..., None]
+_ALREADY_CURRENT = nullcontext()
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    compute_capability: str
+    multiprocessors: int
+    memory: int
+
+
+class Driver:
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+        self.current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
+        self.library: Callable[[int], Library] = cache(
+            lambda device: CupyLibrary(cupy, self, device)
+        )
+        try:
+            self.gpus = [self._describe(n) for n in range(cupy.cuda.runtime.getDeviceCount())]
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise BackendError(
+                f"CuPy finds no usable GPU ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
+                "and that the cuda12 or cuda13 extra matches the driver"
+            ) from error
+
+    def _describe(self, device: int) -> Gpu:
+        properties = self._cupy.cuda.runtime.getDeviceProperties(device)
+        return Gpu(
+            properties["name"].decode(),
+            f"{properties['major']}.{properties['minor']}",
+            properties["multiProcessorCount"],
+            properties["totalGlobalMem"],
+        )
+
+    def on(self, device: int) -> AbstractContextManager[Any]:
+        """CuPy allocates and launches on the current device, not on an array's own."""
+        if self.current_device() == device:
+            return _ALREADY_CURRENT
+        return self._cupy.cuda.Device(device)  # type: ignore[no-any-return]
+
+    def compile(self, source: str, name: str, device: int) -> Kernel:
+        try:
+            with self.on(device):
+                module = self._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+                return module.get_function(name)  # type: ignore[no-any-return]
+        except MemoryError:
+            raise
+        except Exception as error:  # CuPy's compile and load errors share no base class.
+            raise BackendError(
+                f"cannot build kernel {name} for {self.gpus[device].name}; install the cuda12 or "
+                f"cuda13 extra that matches the driver and the card: {error}"
+            ) from error
+
+    def launch(
+        self, kernel: Kernel, blocks: int, threads: int, arguments: bytes, library: Library
+    ) -> None:
+        """Queues a kernel, whose one parameter is a struct, on the library's device and stream."""
+        device, stream = library.device, library.stream()
+        assert device is not None
+        # All that CuPy asks of a stream is its `ptr`.
+        queue = None if stream is None else SimpleNamespace(ptr=stream)
+        if self.current_device() == device:
+            kernel((blocks,), (threads,), (np.void(arguments),), stream=queue)
+        else:
+            with self.on(device):
+                self.launch(kernel, blocks, threads, arguments, library)
+
+    def from_dlpack(self, array: Array, device: int) -> Array:
+        """A CuPy view. The current stream waits for the array's producer; the host does not."""
+        with self.on(device):
+            return self._cupy.from_dlpack(array)
+
+
+class CupyLibrary(Library):
+    name = "CuPy"
+    device: int
+
+    def __init__(self, cupy: Any, driver: Driver, device: int) -> None:
+        self._cupy, self._driver, self.device = cupy, driver, device
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        if self._driver.current_device() == self.device:
+            return self._cupy.ndarray(shape, dtype)
+        with self._driver.on(self.device):
+            return self.empty(shape, dtype)
+
+    def dense(self, array: Array, dtype: DType) -> Array:
+        if array.dtype == dtype and array.flags.c_contiguous:
+            return array
+        with self._driver.on(self.device):
+            return array.astype(dtype, order="C")
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        with self._driver.on(self.device):
+            return array.get()  # type: ignore[no-any-return]
+
+    def from_numpy(self, array: NDArray[Any]) -> Array:
+        with self._driver.on(self.device):
+            return self._cupy.asarray(array)
+
+    def assign(self, target: Array, source: Array) -> None:
+        with self._driver.on(self.device):
+            super().assign(target, source)
+
+
+@cache
+def load() -> Driver:
+    try:
+        import cupy
+    except ImportError as error:
+        cause = " ".join(str(error).split())
+        raise BackendError(
+            f"CuPy cannot be imported ({cause}); install gpuquant's cuda12 or cuda13 extra"
+        ) from error
+    return Driver(cupy)

@@ -1,0 +1,5 @@
+"""The one exception of our own."""
+
+
+class BackendError(RuntimeError):
+    """A backend cannot run. The message names the cause and the remedy."""

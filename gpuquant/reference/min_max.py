@@ -1,0 +1,18 @@
+"""The least and greatest value of each slice."""
+
+import numpy as np
+
+from gpuquant.reference.arithmetic import Values
+
+
+def extremes(values: Values, counted: Values) -> tuple[Values, Values]:
+    """Shaped (channels, 1). Zero is +0, and a slice with nothing counted gets (0, 0)."""
+    over = {"axis": (0, 2), "where": counted}
+    found = counted.any(axis=(0, 2))
+    low = np.where(found, np.min(values, initial=np.inf, **over), 0)  # type: ignore[call-overload]
+    high = np.where(found, np.max(values, initial=-np.inf, **over), 0)  # type: ignore[call-overload]
+    return low[:, None] + 0, high[:, None] + 0
+
+
+def min_max(x: Values) -> tuple[Values, Values]:
+    return extremes(x, ~np.isnan(x))

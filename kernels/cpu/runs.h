@@ -1,0 +1,114 @@
+// The vectorised loops: a run of consecutive elements, under one scheme or one for each element.
+#pragma once
+#include "../arithmetic.cuh"
+#include "../job.cuh"
+
+// An output is either apart from the inputs or exactly in place, so iterations are independent.
+#ifdef __clang__
+#define GQ_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define GQ_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+namespace gq {
+
+// Stands in for the tally of a scheme that only maps.
+struct NoTally {
+  GQ_FN void merge(NoTally) {}
+};
+
+template <class Scheme, class = void> struct TallyOf { using Type = NoTally; };
+template <class Scheme> struct TallyOf<Scheme, decltype(void(sizeof(typename Scheme::Tally)))> {
+  using Type = typename Scheme::Tally;
+};
+
+template <int kBytes> struct FieldOf { using Type = f32; };
+template <> struct FieldOf<8> { using Type = f64; };
+
+// An array of structs stored field by field, so that a loop over it loads whole vectors.
+template <class T, int kCount>
+class Transposed {
+ public:
+  GQ_FN T get(i64 index) const {
+    if constexpr (kFields == 0) {
+      return {};
+    } else {
+      Fields item;
+#pragma GCC unroll 16
+      for (int field = 0; field < kFields; ++field) item.at[field] = fields_[field][index];
+      return __builtin_bit_cast(T, item);
+    }
+  }
+
+  GQ_FN void set(i64 index, const T& value) {
+    if constexpr (kFields > 0) {
+      const Fields item = __builtin_bit_cast(Fields, value);
+#pragma GCC unroll 16
+      for (int field = 0; field < kFields; ++field) fields_[field][index] = item.at[field];
+    }
+  }
+
+ private:
+  using Field = typename FieldOf<alignof(T)>::Type;
+  static constexpr int kFields = sizeof(T) / sizeof(Field);
+  struct Fields { Field at[kFields ? kFields : 1]; };
+  alignas(64) Field fields_[kFields ? kFields : 1][kCount];
+};
+
+// Converts `count` elements from `first` on. The nth uses scheme_at(n) and, if any, tallies[n].
+template <class Job, class SchemeAt, class Tallies>
+GQ_FN void convert_run(const Job& job, i64 first, i64 count, SchemeAt scheme_at, Tallies& tallies) {
+  // Copies, because a store through a char pointer could change the job for all the compiler knows.
+  const auto* const x = job.inputs[0] + first;
+  const auto* const y = job.inputs[Job::kInputs - 1] + first;
+  auto* const output = Job::kHasOutput ? job.output() + first : nullptr;
+  GQ_INDEPENDENT
+  for (i64 n = 0; n < count; ++n) {
+    const auto scheme = scheme_at(n);
+    auto tally = tallies.get(n);
+    const auto read = [&](int input) { return input == 0 ? x[n] : y[n]; };
+    const auto convert = [&](auto... values) __attribute__((always_inline)) {
+      if constexpr (kSame<decltype(tally), NoTally>) return scheme(values...);
+      else return scheme(tally, values...);
+    };
+    if constexpr (Job::kHasOutput) output[n] = narrow<typename Job::Output>(Job::apply(read, convert));
+    else Job::apply(read, convert);
+    tallies.set(n, tally);
+  }
+}
+
+// Merges the first 2 * kHalf tallies, by halves so that this too is done in vectors.
+template <int kHalf, class Tallies>
+GQ_FN auto total_of(Tallies& tallies) {
+  if constexpr (kHalf == 0) {
+    return tallies.get(0);
+  } else {
+#pragma GCC unroll 1
+    for (int lane = 0; lane < kHalf; ++lane) {
+      auto tally = tallies.get(lane);
+      tally.merge(tallies.get(lane + kHalf));
+      tallies.set(lane, tally);
+    }
+    return total_of<kHalf / 2>(tallies);
+  }
+}
+
+// Converts a run under one scheme, and returns its tally.
+template <class Job>
+GQ_FN auto convert_row(const Job& job, i64 first, i64 count, const typename Job::Scheme scheme) {
+  using Tally = typename TallyOf<typename Job::Scheme>::Type;
+  // A compiler may not reorder one running float total, so each vector lane gets its own.
+  constexpr int kLanes = 32;
+  Transposed<Tally, kLanes> tallies;
+  const auto same = [scheme](i64) { return scheme; };
+  if constexpr (!kSame<Tally, NoTally>) {
+    for (int lane = 0; lane < kLanes; ++lane) tallies.set(lane, Tally{});
+    for (; count >= kLanes; first += kLanes, count -= kLanes) {
+      convert_run(job, first, kLanes, same, tallies);
+    }
+  }
+  convert_run(job, first, count, same, tallies);
+  return total_of<kLanes / 2>(tallies);
+}
+
+}  // namespace gq

@@ -1,0 +1,36 @@
+// How a host traversal is entered, and how it shares its tasks with other threads.
+#pragma once
+#include "../types.cuh"
+#include "float_mode.h"
+
+// The whole of a variant's generated source is one use of this macro. The caller's bytes may be
+// unaligned, hence the copy.
+#define GQ_ENTRY(name, ...)                                                        \
+  extern "C" __attribute__((visibility("default"))) void name(const char* bytes) { \
+    __VA_ARGS__ traversal;                                                         \
+    memcpy(&traversal, bytes, sizeof traversal);                                   \
+    const gq::FloatMode mode;                                                      \
+    traversal.run();                                                               \
+  }
+
+namespace gq {
+
+using Task = void (*)(const void* context, i64 index);
+
+struct Workers {
+  // From pool.cpp, which is only compiled and loaded once there is work for a second thread.
+  void (*share)(Task task, const void* context, i64 tasks, i64 threads);
+  i64 threads;
+
+  // Calls work(index) for every index below `tasks`, in any order.
+  template <class Work>
+  void for_each(i64 tasks, const Work& work) const {
+    const Task task = [](const void* context, i64 index) __attribute__((noinline)) {
+      (*static_cast<const Work*>(context))(index);
+    };
+    if (threads > 1) return share(task, &work, tasks, threads);
+    for (i64 index = 0; index < tasks; ++index) task(&work, index);
+  }
+};
+
+}  // namespace gq

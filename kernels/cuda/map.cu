@@ -1,0 +1,88 @@
+// Converts every element with the scheme of its slice.
+#include "../arithmetic.cuh"
+#include "columns.cuh"
+
+namespace gq {
+
+// Apart from the elements, because an empty tensor has slices too.
+template <class Tile, class Job>
+GQ_FN void report_slices(const Job& job, i64 slices) {
+  const i64 threads = i64(gridDim.x) * Tile::kThreads;
+  for (i64 slice = thread_in_grid<Tile>(); slice < slices; slice += threads) job.report(slice);
+}
+
+// Gives each block one tile. prepare(start of the tile) returns the converter, and runs in the
+// shadow of the loads.
+template <class Tile, class Job, class Prepare>
+GQ_FN void map_tile(const Job& job, i64 size, Prepare prepare) {
+  const i64 start = i64(blockIdx.x) * Tile::kElements;
+  const Batch<Job, Tile> batch(job, start + threadIdx.x * Tile::kLanes, Tile::kSpan, size);
+  const auto convert = prepare(start);
+  batch.convert(convert);
+  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) {
+    convert_edge<Tile>(job, pack_start<Tile>(size), size, convert);
+  }
+}
+
+// One scheme for all elements.
+template <class Job, class TileType>
+struct MapTensor {
+  using Tile = TileType;
+  Job job;
+  i64 size, slices;
+
+  GQ_FN void run() const {
+    if (size > 0) {
+      map_tile<Tile>(job, size, [&](i64) {
+        return [scheme = job.scheme(0)](i64, int, auto... x) { return scheme(x...); };
+      });
+    }
+    report_slices<Tile>(job, slices);
+  }
+};
+
+// Runs of at least kShortestRow elements share a scheme. The block builds one for each row that
+// its tile touches, in shared memory. kRagged says that a pack may straddle two rows.
+template <class Job, class TileType, int kShortestRow, bool kRagged>
+struct MapRows {
+  using Tile = TileType;
+  static_assert(kShortestRow >= Tile::kLanes);
+  Job job;
+  i64 size;
+  Divisor inner, channels;
+
+  GQ_FN void run() const {
+    __shared__ Uninitialized<typename Job::Scheme, Tile::kElements / kShortestRow + 2> schemes;
+    map_tile<Tile>(job, size, [&](i64 start) {
+      const i64 first_row = inner.quotient(start);
+      const int rows = int(inner.quotient(minimum(start + Tile::kElements, size) - 1) - first_row) + 1;
+      for (int row = threadIdx.x; row < rows; row += Tile::kThreads) {
+        schemes[row] = job.scheme(channels.remainder(first_row + row));
+      }
+      __syncthreads();
+
+      // What depends on the index alone is computed once for the whole pack.
+      return [this, first_row](i64 index, int lane, auto... x) {
+        const i64 row = inner.quotient(index);
+        const int lanes_in_row = int(minimum<i64>((row + 1) * inner.value - index, Tile::kLanes));
+        const auto scheme = schemes[int(row - first_row) + (kRagged && lane >= lanes_in_row)];
+        return scheme(x...);
+      };
+    });
+    report_slices<Tile>(job, channels.value);
+  }
+};
+
+template <class Job, class TileType>
+struct MapColumns {
+  using Tile = TileType;
+  Job job;
+  Columns columns;
+
+  GQ_FN void run() const {
+    columns.walk<Tile>(job, [](const auto& scheme, int, auto... x) { return scheme(x...); });
+    report_slices<Tile>(job, columns.channels.value);
+  }
+};
+
+}  // namespace gq

@@ -1,0 +1,131 @@
+// All global memory traffic: wide loads, element conversion, wide stores.
+//
+// A pack is kLanes elements at a multiple of kLanes in the flat tensor. Traversals supply
+// convert(index of the pack, lane, inputs...), which returns the output if the job has one.
+#pragma once
+#include "kernel.cuh"
+
+namespace gq {
+
+template <int kBytes> struct WordOf { using Type = uint4; };
+template <> struct WordOf<8> { using Type = uint2; };
+template <> struct WordOf<4> { using Type = u32; };
+template <> struct WordOf<2> { using Type = u16; };
+
+template <class T, int kLanes>
+struct Pack {
+  using Word = typename WordOf<kLanes * sizeof(T)>::Type;
+  struct Words { Word at[kLanes * sizeof(T) / sizeof(Word)]; };
+
+  T lanes[kLanes];
+
+  template <bool kAligned>
+  GQ_FN void load(const T* source) {
+    if constexpr (kAligned) *this = bit_cast<Pack>(Words(*reinterpret_cast<const Words*>(source)));
+    else load_lanes(source, 0, kLanes);
+  }
+
+  template <bool kAligned>
+  GQ_FN void store(T* target) const {
+    if constexpr (kAligned) *reinterpret_cast<Words*>(target) = bit_cast<Words>(*this);
+    else store_lanes(target, 0, kLanes);
+  }
+
+  // Unrolled with a test on each lane, because a run-time index would spill to local memory.
+  GQ_FN void load_lanes(const T* source, int begin, int end) {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (begin <= lane && lane < end) lanes[lane] = source[lane];
+    }
+  }
+
+  GQ_FN void store_lanes(T* target, int begin, int end) const {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (begin <= lane && lane < end) target[lane] = lanes[lane];
+    }
+  }
+};
+
+// The packs at one index, one from each input.
+template <class Job, class Tile>
+struct Operands {
+  Pack<typename Job::Input, Tile::kLanes> packs[Job::kInputs];
+
+  template <class Convert>
+  GQ_FN auto convert_lanes(i64 index, int begin, int end, Convert convert) const {
+    Pack<typename Job::Output, Tile::kLanes> output;
+#pragma unroll
+    for (int lane = 0; lane < Tile::kLanes; ++lane) {
+      if (lane < begin || end <= lane) continue;
+      const auto read = [&](int input) { return packs[input].lanes[lane]; };
+      const auto at_lane = [&](auto... x) { return convert(index, lane, x...); };
+      if constexpr (Job::kHasOutput) {
+        output.lanes[lane] = narrow<typename Job::Output>(Job::apply(read, at_lane));
+      } else {
+        Job::apply(read, at_lane);
+      }
+    }
+    return output;
+  }
+};
+
+// A thread's packs at first, first + stride and so on, as far as they lie wholly before `end`.
+// Loading and converting are separate steps, so that a traversal can work while loads are in flight.
+template <class Job, class Tile>
+class Batch {
+ public:
+  GQ_FN Batch(const Job& job, i64 first, i64 stride, i64 end)
+      : job_(job), first_(first), stride_(stride), room_(end - first - Tile::kLanes) {
+    for_each_pack([&](int pack, i64 index) {
+#pragma unroll
+      for (int input = 0; input < Job::kInputs; ++input) {
+        operands_[pack].packs[input].template load<Tile::kInputsAligned>(job.inputs[input] + index);
+      }
+    });
+  }
+
+  template <class Convert>
+  GQ_FN void convert(Convert convert) const {
+    for_each_pack([&](int pack, i64 index) {
+      [[maybe_unused]] const auto output =
+          operands_[pack].convert_lanes(index, 0, Tile::kLanes, convert);
+      if constexpr (Job::kHasOutput) {
+        output.template store<Tile::kOutputAligned>(job_.output() + index);
+      }
+    });
+  }
+
+ private:
+  template <class Visit>
+  GQ_FN void for_each_pack(Visit visit) const {
+#pragma unroll
+    for (int pack = 0; pack < Tile::kPacks; ++pack) {
+      if (pack * stride_ <= room_) visit(pack, first_ + pack * stride_);
+    }
+  }
+
+  const Job& job_;
+  const i64 first_, stride_, room_;
+  Operands<Job, Tile> operands_[Tile::kPacks];
+};
+
+template <class Tile>
+GQ_FN i64 pack_start(i64 index) { return index & -i64(Tile::kLanes); }
+
+// Converts [begin, end), a part of one pack that a Batch leaves out. It may be empty.
+template <class Tile, class Job, class Convert>
+GQ_FN void convert_edge(const Job& job, i64 begin, i64 end, Convert convert) {
+  if (begin >= end) return;
+  const i64 index = pack_start<Tile>(begin);
+  const int first = int(begin - index), last = int(end - index);
+  Operands<Job, Tile> operands;
+#pragma unroll
+  for (int input = 0; input < Job::kInputs; ++input) {
+    operands.packs[input].load_lanes(job.inputs[input] + index, first, last);
+  }
+  [[maybe_unused]] const auto output = operands.convert_lanes(index, first, last, convert);
+  if constexpr (Job::kHasOutput) output.store_lanes(job.output() + index, first, last);
+}
+
+}  // namespace gq

@@ -1,0 +1,116 @@
+// Tallies every slice, and writes an output on the way if the job has one.
+//
+// The first pass leaves partial tallies as a (parts, channels) matrix, and Finish merges them. No
+// atomics: they would need a third launch to clear their target, and make float sums vary.
+#include "../arithmetic.cuh"
+#include "columns.cuh"
+#include "merge.cuh"
+
+namespace gq {
+
+// A team of threads works on one channel. Its rows are cut into pieces of one batch per thread,
+// which the channel's teams take in turn. A lone team reports at once, and needs no second pass.
+template <class Job, class TileType>
+struct ReduceRows {
+  using Tile = TileType;
+  using Tally = typename Job::Scheme::Tally;
+  Job job;
+  Tally* partials;
+  i64 inner, pieces, parts, team_log2;
+  Divisor pieces_per_row, channels;
+
+  GQ_FN void run() const {
+    const int team = 1 << team_log2, member = threadIdx.x & (team - 1);
+    const i64 team_index = thread_in_grid<Tile>() >> team_log2;
+    const i64 part = channels.quotient(team_index), channel = team_index - part * channels.value;
+    const bool has_work = part < parts;
+
+    Tally tally;
+    if (has_work) {
+      const auto scheme = job.scheme(channel);
+      const auto add = [&](i64, int, auto... x) { return scheme(tally, x...); };
+      const int stride = team * Tile::kLanes;
+      for (i64 piece = part; piece < pieces; piece += parts) {
+        const i64 outer = pieces_per_row.quotient(piece), nth = piece - outer * pieces_per_row.value;
+        const i64 begin = (outer * channels.value + channel) * inner, end = begin + inner;
+        const i64 body = pack_start<Tile>(begin + Tile::kLanes - 1);
+        const i64 first = body + nth * stride * Tile::kPacks + member * Tile::kLanes;
+        Batch<Job, Tile>(job, first, stride, end).convert(add);
+        if (nth == 0 && member == 0) convert_edge<Tile>(job, begin, minimum(body, end), add);
+        if (nth == 0 && member == team - 1) {
+          convert_edge<Tile>(job, maximum(pack_start<Tile>(end), body), end, add);
+        }
+      }
+    }
+    merge_in_team<Tile>(tally, team);
+
+    if (!has_work || member != 0) return;
+    if (parts == 1) job.report(channel, tally);
+    else partials[team_index] = tally;
+  }
+};
+
+// Each lane tallies its own column. A block that spans the period several times folds it into one.
+template <class Job, class TileType>
+struct ReduceColumns {
+  using Tile = TileType;
+  using Tally = typename Job::Scheme::Tally;
+  Job job;
+  Tally* partials;
+  Columns columns;
+
+  GQ_FN void run() const {
+    Tally of_lane[Tile::kLanes];
+    columns.walk<Tile>(job, [&](const auto& scheme, int lane, auto... x) {
+      return scheme(of_lane[lane], x...);
+    });
+
+    __shared__ Uninitialized<Tally, Tile::kSpan> tallies;
+#pragma unroll
+    for (int lane = 0; lane < Tile::kLanes; ++lane) {
+      tallies[threadIdx.x * Tile::kLanes + lane] = of_lane[lane];
+    }
+    const i64 period = columns.channels.value * columns.inner.value;
+    const int kept = int(minimum<i64>(period, Tile::kSpan));
+    fold<Tile>(tallies, Tile::kSpan, kept);
+
+    for (int index = threadIdx.x; index < kept; index += Tile::kThreads) {
+      const i64 column = i64(blockIdx.x) * Tile::kSpan + index;
+      const i64 row = columns.inner.quotient(column), within = column - row * columns.inner.value;
+      const i64 lap = columns.channels.quotient(row), channel = row - lap * columns.channels.value;
+      const bool folded = period <= Tile::kSpan;
+      if (!folded && column >= columns.stride) break;
+      const i64 part = (folded ? blockIdx.x : lap) * columns.inner.value + within;
+      partials[part * columns.channels.value + channel] = tallies[index];
+    }
+  }
+};
+
+// A block finishes 2^width_log2 neighbouring channels, and spreads their parts over its threads.
+template <class Job, class TileType>
+struct Finish {
+  using Tile = TileType;
+  using Tally = typename Job::Scheme::Tally;
+  Job job;
+  const Tally* partials;
+  i64 parts, channels, width_log2;
+
+  GQ_FN void run() const {
+    const int width = 1 << width_log2, stride = Tile::kThreads >> width_log2;
+    const i64 channel = i64(blockIdx.x) * width + (threadIdx.x & (width - 1));
+
+    Tally tally;
+    if (channel < channels) {
+#pragma unroll 8
+      for (i64 part = threadIdx.x >> width_log2; part < parts; part += stride) {
+        tally.merge(partials[part * channels + channel]);
+      }
+    }
+    __shared__ Uninitialized<Tally, Tile::kThreads> tallies;
+    tallies[threadIdx.x] = tally;
+    fold<Tile>(tallies, Tile::kThreads, width);
+    if (int(threadIdx.x) < width && channel < channels) job.report(channel, tallies[threadIdx.x]);
+  }
+};
+
+}  // namespace gq

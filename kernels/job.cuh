@@ -1,0 +1,83 @@
+// A job binds a scheme to memory. It is all that a traversal knows of an operation.
+//
+// A scheme is one formula: a trivially copyable struct of equally wide fields, with
+//
+//   Scheme(parameters...)      the constants of one slice
+//   operator()(inputs...)      one element
+//   report(emit)               emit(values...): what the slice really used; optional
+//
+// A scheme that reduces has a Tally, which starts empty and has merge(other). Its call operator and
+// its report take the slice's tally as their first argument.
+#pragma once
+#include "types.cuh"
+
+namespace gq {
+
+// A contiguous tensor seen as (outer, channels, inner). A slice is all of one channel.
+struct Layout {
+  i64 outer, channels, inner;
+};
+
+// One value for each slice, or else one for all. Every parameter type fits a double exactly.
+struct Parameter {
+  const void* per_slice;
+  f64 uniform;
+
+  template <class T>
+  GQ_FN T at(i64 slice) const {
+    const T value = per_slice ? static_cast<const T*>(per_slice)[slice] : T(uniform);
+    if constexpr (kSame<T, f32>) {
+      // Arithmetic flushes a subnormal, but a scheme that only reports it would not.
+      const u32 bits = bit_cast<u32>(value);
+      return bit_cast<f32>(bits & 0x7f800000 ? bits : bits & 0x80000000);
+    } else {
+      return value;
+    }
+  }
+};
+
+// All fields are 8 bytes wide, so the caller packs them with no padding rules.
+template <class SchemeType, class InputType, int kInputCount, class OutputType, int kReportCount,
+          class... ParameterTypes>
+struct Job {
+  using Scheme = SchemeType;
+  using Input = InputType;
+  using Output = OutputType;
+  static constexpr int kInputs = kInputCount;
+  static constexpr bool kHasOutput = !kSame<Output, Nothing>;
+  static constexpr bool kHasReport = kReportCount > 0;
+
+  const Input* inputs[kInputs];
+  // The output, then one array for each reported value.
+  void* results[kHasOutput + kReportCount];
+  // C++ has no empty array.
+  Parameter parameters[sizeof...(ParameterTypes) ? sizeof...(ParameterTypes) : 1];
+
+  GQ_FN Output* output() const { return static_cast<Output*>(results[0]); }
+
+  GQ_FN Scheme scheme([[maybe_unused]] i64 slice) const {
+    [[maybe_unused]] int next = 0;  // Braces evaluate left to right.
+    return Scheme{parameters[next++].template at<ParameterTypes>(slice)...};
+  }
+
+  // Calls convert on one element of each input, which read(input number) fetches.
+  template <class Read, class Convert>
+  static GQ_FN auto apply(Read read, Convert convert) {
+    static_assert(kInputs == 1 || kInputs == 2);
+    if constexpr (kInputs == 1) return convert(widen(read(0)));
+    else return convert(widen(read(0)), widen(read(1)));
+  }
+
+  template <class... Tally>
+  GQ_FN void report(i64 slice, const Tally&... tally) const {
+    if constexpr (kHasReport) {
+      scheme(slice).report(tally..., [&](auto... values) {
+        static_assert(sizeof...(values) == kReportCount);
+        int next = kHasOutput;
+        ((static_cast<decltype(values)*>(results[next++])[slice] = values), ...);
+      });
+    }
+  }
+};
+
+}  // namespace gq

@@ -1,0 +1,42 @@
+// What the range-based schemes share. A faulty range turns into NaN, which the arithmetic then
+// carries to the reported range, to float outputs and, as code 0, to codes.
+#pragma once
+#include "../arithmetic.cuh"
+
+namespace gq {
+
+struct Range {
+  f32 low, high;
+
+  GQ_FN f32 width() const { return high - low; }
+  GQ_FN bool has_finite_ends() const { return is_finite(low) && is_finite(high); }
+  GQ_FN bool has_finite_width() const { return is_finite(width()); }
+  GQ_FN Range valid_if(bool valid) const {
+    return valid ? *this : Range{not_a_number(), not_a_number()};
+  }
+};
+
+// The scale that takes `bound` to `code`, if both lie on the same side of zero.
+template <class Real>
+GQ_FN Real fit(Real code, Real bound) {
+  return code * bound > 0 ? code / bound : kLargest<Real>;
+}
+
+// TensorFlow divides by and into the step count in float64. While the count fits a float32, a
+// float32 division gives the same bits, and GeForce cards need it.
+template <class Code>
+GQ_FN f32 steps_per_unit(f32 width) {
+  if constexpr (sizeof(Code) < 4) return f32(Codes<Code>::kSteps) / width;
+  else return f32(f64(Codes<Code>::kSteps) / width);
+}
+
+template <class Code>
+GQ_FN f32 step_size(f32 width) {
+  if constexpr (sizeof(Code) < 4) return width / f32(Codes<Code>::kSteps);
+  else return f32(width / f64(Codes<Code>::kSteps));
+}
+
+// The multiple of `step` nearest to `low`, so that zero gets a code of its own.
+GQ_FN f32 snap(f32 low, f32 step) { return step == 0 ? low : round_away(low / step) * step; }
+
+}  // namespace gq
