@@ -1,15 +1,26 @@
 """TensorFlow's quantization operations, bit for bit, at the speed of memory."""
 
+from gpuquant import raw_ops
 from gpuquant.backends import backend_status, use_backend
 from gpuquant.backends.cpu.threads import get_num_threads, set_num_threads
+from gpuquant.concat import quantized_concat
 from gpuquant.dtypes import qint8, qint16, qint32, quint8, quint16
 from gpuquant.errors import BackendError
+from gpuquant.fake_quant import (
+    fake_quant_with_min_max_args,
+    fake_quant_with_min_max_args_gradient,
+    fake_quant_with_min_max_vars,
+    fake_quant_with_min_max_vars_gradient,
+    fake_quant_with_min_max_vars_per_channel,
+    fake_quant_with_min_max_vars_per_channel_gradient,
+)
 from gpuquant.quantization import dequantize, min_max, quantize
 from gpuquant.requantization import (
     quantize_down_and_shrink_range,
     requantization_range,
     requantize,
 )
+from gpuquant.round_trip import quantize_and_dequantize, quantize_and_dequantize_v2
 
 __version__ = "0.1.0"
 
@@ -17,15 +28,25 @@ __all__ = [
     "BackendError",
     "backend_status",
     "dequantize",
+    "fake_quant_with_min_max_args",
+    "fake_quant_with_min_max_args_gradient",
+    "fake_quant_with_min_max_vars",
+    "fake_quant_with_min_max_vars_gradient",
+    "fake_quant_with_min_max_vars_per_channel",
+    "fake_quant_with_min_max_vars_per_channel_gradient",
     "get_num_threads",
     "min_max",
     "qint8",
     "qint16",
     "qint32",
     "quantize",
+    "quantize_and_dequantize",
+    "quantize_and_dequantize_v2",
     "quantize_down_and_shrink_range",
+    "quantized_concat",
     "quint8",
     "quint16",
+    "raw_ops",
     "requantization_range",
     "requantize",
     "set_num_threads",

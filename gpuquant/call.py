@@ -62,16 +62,19 @@ class Call:
     def adopt(self, argument: str, value: Any, dtype: DType) -> Array:
         """Another array of the call, dense and where the work is done."""
         source, array = locate(argument, value)
-        if source is not self.library and source.device is not None is not self.home.device:
-            if source.device != self.home.device or source.stream() != self.home.stream():
-                raise ValueError(f"{argument} is in {source}; expected {self.home}, or the host")
-        if not is_real(source.dtype(array)):
-            raise TypeError(f"{argument} has dtype {source.dtype(array)}; expected real numbers")
+        home, library = self.home, self.library
+        is_foreign = source is not home and None not in (source.device, home.device)
+        # Nothing would order the work of another device or another library's stream.
+        if is_foreign and (source.device, source.stream()) != (home.device, home.stream()):
+            raise ValueError(f"{argument} is in {source}; expected {home}, or the host")
+        found = source.dtype(array)
+        if found != dtype and not is_real(found):
+            raise TypeError(f"{argument} has dtype {found}; expected real numbers")
         self._given.append((argument, source, array))
         dense = source.dense(array, dtype)
-        if source is self.library or source.device is not None is not self.library.device:
+        if source is library or None not in (source.device, library.device):
             return dense
-        return move(dense, source, self.library)
+        return move(dense, source, library)
 
     def run(
         self,
@@ -103,7 +106,9 @@ class Call:
         if out is not None:
             home.assign(out, results[0])
             results[0] = out
-        return results if home.export is None else [*map(home.export, results)]
+        if home.export is None:
+            return results
+        return home.export(results, [array for _, _, array in self._given])
 
     def writable(self, out: Any, shape: tuple[int, ...], dtype: DType) -> Array:
         """Checks `out`, and returns it, or a stand-in if a kernel cannot write to it."""

@@ -39,6 +39,11 @@ def describe(dtypes: tuple[DType, ...]) -> str:
     )
 
 
+def arithmetic_type(dtype: DType) -> DType:
+    """The type in which a float input is computed."""
+    return float64 if dtype == float64 else float32
+
+
 def is_real(dtype: DType) -> bool:
     return bool(np.can_cast(dtype, np.longdouble, "same_kind")) or dtype == bfloat16
 

@@ -1,6 +1,7 @@
 """Checks of ranges, scales and options. What lies on a device cannot be read without blocking."""
 
 import math
+import operator
 from collections.abc import Collection, Sequence
 from enum import Flag, auto
 from typing import Any
@@ -25,7 +26,10 @@ class Needs(Flag):
 
     NOTHING = 0
     ORDER = auto()
+    DISTINCT_BOUNDS = auto()
     FINITE_WIDTH = auto()
+    ORDER_AND_WIDTH = ORDER | FINITE_WIDTH
+    STRICT_ORDER_AND_WIDTH = ORDER_AND_WIDTH | DISTINCT_BOUNDS
 
 
 def take_range(
@@ -42,7 +46,7 @@ def take_range(
             low = _plain_number(low)
         if type(high) is not float:
             high = _plain_number(high)
-        if type(low) is float is type(high) and -_PLAIN < low <= high < _PLAIN:
+        if type(low) is float is type(high) and -_PLAIN < low < high < _PLAIN:
             return low, high
 
     lows, highs = host_values(call, names[0], low, dtype), host_values(call, names[1], high, dtype)
@@ -51,7 +55,7 @@ def take_range(
 
 
 def host_values(call: Call, argument: str, value: Any, dtype: DType) -> NDArray[Any] | None:
-    """Checks a parameter's type and shape. Returns its values, unless the call leaves them on a GPU."""
+    """Checks a parameter's type and shape, and returns its values unless they stay on a GPU."""
     library, array = locate(argument, value)
     if not is_real(library.dtype(array)):
         raise TypeError(f"{argument} has dtype {library.dtype(array)}; expected real numbers")
@@ -110,6 +114,16 @@ def check_flag(argument: str, value: Any) -> float:
     raise TypeError(f"{argument} is {value!r}; expected True or False")
 
 
+def check_count(argument: str, value: Any, least: int, most: int) -> float:
+    """An integer option as a scheme's parameter."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{argument} is {value!r}; expected an integer")
+    count = operator.index(value)
+    if not least <= count <= most:
+        raise ValueError(f"{argument} is {count}; expected {least} to {most}")
+    return float(count)
+
+
 def check_number(argument: str, value: Any) -> float:
     number = value if type(value) is float else _plain_number(value)
     if type(number) is not float:
@@ -135,12 +149,14 @@ def _check_range(
         with np.errstate(all="ignore"):
             widths = highs - lows
         # One pass decides the usual case: a NaN or infinite bound spoils the width too.
-        if not widths.size or 0 <= widths.min() <= widths.max() < math.inf:
+        if not widths.size or 0 < widths.min() <= widths.max() < math.inf:
             return
     known = {name: v for name, v in zip(names, (lows, highs), strict=True) if v is not None}
     for name, values in known.items():
         refuse(~np.isfinite(values), {name: values}, f"a finite {values.dtype} bound")
     if both and Needs.ORDER in needs:
         refuse(widths < 0, known, f"{names[0]} <= {names[1]}")
+    if both and Needs.DISTINCT_BOUNDS in needs:
+        refuse(widths == 0, known, f"{names[0]} < {names[1]}")
     if both and Needs.FINITE_WIDTH in needs:
         refuse(np.isinf(widths), known, f"a width that {widths.dtype} can hold")

@@ -20,7 +20,6 @@ _ROUND_MODES = {
     "HALF_TO_EVEN": ("Ties::kEven", arithmetic.round_even),
 }
 _RANGE_NAMES = ("min_range", "max_range")
-_ORDER_AND_WIDTH = Needs.ORDER | Needs.FINITE_WIDTH
 
 
 class QuantizeV2(NamedTuple):
@@ -63,7 +62,7 @@ def quantize(
         low, high = take_range(call, _RANGE_NAMES, min_range, max_range, Needs.ORDER)
         parameters: tuple[Any, ...] = (low, high, minimum_width, narrow)
     else:
-        low, high = take_range(call, _RANGE_NAMES, min_range, max_range, _ORDER_AND_WIDTH)
+        low, high = take_range(call, _RANGE_NAMES, min_range, max_range, Needs.ORDER_AND_WIDTH)
         parameters = (low, high, minimum_width)
     if minimum_width > 1 and is_faulty(call, scheme, parameters):
         raise ValueError(
@@ -112,7 +111,7 @@ def min_max(x: Any, axis: int | None = None) -> MinMax:
 
 @cache
 def min_max_scheme(input: DType) -> Scheme:
-    real = input if input == dtypes.float64 else float32
+    real = dtypes.arithmetic_type(input)
     return Scheme(
         "min_max",
         "MinMax",

@@ -17,7 +17,6 @@ _WIDE_CODES = (qint32, qint16, quint16)
 _INPUT_NAMES = ("input_min", "input_max")
 _REQUESTED_NAMES = ("requested_output_min", "requested_output_max")
 _RANGE = (float32, float32)
-_ORDER_AND_WIDTH = Needs.ORDER | Needs.FINITE_WIDTH
 _TOO_NARROW = "too narrow beside the input range for TensorFlow's 64-bit fixed point"
 
 
@@ -69,7 +68,7 @@ def requantize(
     scheme = _requantize_scheme(call.dtype, out_type)
     input_range = take_range(call, _INPUT_NAMES, input_min, input_max, Needs.FINITE_WIDTH)
     low, high = take_range(
-        call, _REQUESTED_NAMES, requested_output_min, requested_output_max, _ORDER_AND_WIDTH
+        call, _REQUESTED_NAMES, requested_output_min, requested_output_max, Needs.ORDER_AND_WIDTH
     )
     if type(low) is float and low > 0:
         raise ValueError(f"requested_output_min is {low}; expected 0 or less")

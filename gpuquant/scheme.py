@@ -21,7 +21,7 @@ class Scheme:
     header: str
     """The file under kernels/schemes/ that defines the struct, without its suffix."""
     name: str
-    template_arguments: tuple[DType | str, ...]
+    template_arguments: tuple[DType | str | int, ...]
     reference: Callable[..., tuple[Any, ...]]
     """Takes (outer, channels, inner) inputs, then (channels, 1) parameters. Returns the output, if
     there is one, then the reports."""

@@ -25,14 +25,7 @@ struct Parameter {
 
   template <class T>
   GQ_FN T at(i64 slice) const {
-    const T value = per_slice ? static_cast<const T*>(per_slice)[slice] : T(uniform);
-    if constexpr (kSame<T, f32>) {
-      // Arithmetic flushes a subnormal, but a scheme that only reports it would not.
-      const u32 bits = bit_cast<u32>(value);
-      return bit_cast<f32>(bits & 0x7f800000 ? bits : bits & 0x80000000);
-    } else {
-      return value;
-    }
+    return flush(per_slice ? static_cast<const T*>(per_slice)[slice] : T(uniform));
   }
 };
 
@@ -53,7 +46,7 @@ struct Job {
   // C++ has no empty array.
   Parameter parameters[sizeof...(ParameterTypes) ? sizeof...(ParameterTypes) : 1];
 
-  GQ_FN Output* output() const { return static_cast<Output*>(results[0]); }
+  GQ_FN Output* output_at(i64 index) const { return static_cast<Output*>(results[0]) + index; }
 
   GQ_FN Scheme scheme([[maybe_unused]] i64 slice) const {
     [[maybe_unused]] int next = 0;  // Braces evaluate left to right.

@@ -40,6 +40,16 @@ GQ_FN To bit_cast(const From& from) {
   return to;
 }
 
+// Arithmetic flushes float32 subnormals by itself. This is for a value that may only be copied,
+// which is also what a compiler makes of x * 1.
+template <class T>
+GQ_FN T flush(T value) { return value; }
+
+GQ_FN f32 flush(f32 value) {
+  const u32 bits = bit_cast<u32>(value);
+  return bit_cast<f32>(bits & 0x7f800000 ? bits : bits & 0x80000000);
+}
+
 // Exact. Schemes never see a 16-bit float.
 template <class T>
 GQ_FN T widen(T value) { return value; }

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-
 from gpuquant import driver
 from gpuquant.arrays.library import Array, Library
 from gpuquant.arrays.numpy_arrays import NUMPY

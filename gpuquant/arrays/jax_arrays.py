@@ -15,12 +15,18 @@ from gpuquant.arrays.numpy_arrays import NUMPY
 def _library(device: jax.Device) -> Library:
     if device.platform == "cpu":
         library: Library = copy.copy(NUMPY)
-        library.export = partial(jax.device_put, device=device)
+        library.export = lambda results, _: jax.device_put(results, device)
     else:
         library = copy.copy(driver.load().library(device.local_hardware_id))
-        library.export = jax.dlpack.from_dlpack
+        library.export = partial(_export_from_gpu, device.local_hardware_id)
     library.name = "JAX"
     return library
+
+
+def _export_from_gpu(device: int, results: list[Array], read: list[Array]) -> list[Array]:
+    # JAX does not know that CuPy's stream is still reading, and would reuse freed memory.
+    driver.load().retain(read, device)
+    return [jax.dlpack.from_dlpack(result) for result in results]
 
 
 def locate(array: jax.Array) -> tuple[Library, Array]:

@@ -18,8 +18,9 @@ class Library(ABC):
     name: str
     device: int | None = None
     """The CUDA device, or None for the host."""
-    export: Callable[[Array], Array] | None = None
-    """Turns a result into the caller's kind of array, where the work is done on another kind."""
+    export: Callable[[list[Array], list[Array]], list[Array]] | None = None
+    """Where the work is done on another kind of array than the caller's: takes a call's results
+    and the arrays that it read, and returns the results in the caller's kind."""
 
     @abstractmethod
     def address(self, array: Array) -> int: ...

@@ -23,3 +23,15 @@ class Backend(Protocol):
         results: Sequence[Array],
     ) -> None:
         """Maps the inputs, reduces them, or both. `results` is the output, then the reports."""
+
+    def run_pitched(
+        self,
+        scheme: Scheme,
+        layout: Layout,
+        pitch: int,
+        library: Library,
+        input: Array,
+        parameters: Sequence[Parameter],
+        results: Sequence[Array],
+    ) -> None:
+        """Maps (rows, 1, length) into an output whose rows start `pitch` elements apart."""

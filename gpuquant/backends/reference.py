@@ -34,3 +34,15 @@ class ReferenceBackend:
             )
             for result, value in zip(results, values, strict=True):
                 library.to_numpy(result)[...] = value.reshape(result.shape)
+
+    def run_pitched(
+        self,
+        scheme: Scheme,
+        layout: Layout,
+        pitch: int,
+        library: Library,
+        input: Array,
+        parameters: Sequence[Parameter],
+        results: Sequence[Array],
+    ) -> None:
+        self.run(scheme, layout, library, [input], parameters, results)

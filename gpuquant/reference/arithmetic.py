@@ -67,7 +67,7 @@ def round_up(values: Values) -> Values:
     return np.asarray(np.floor(add(values, 0.5)))
 
 
-def fit(code: float, bound: Values) -> Values:
+def fit(code: Operand, bound: Values) -> Values:
     """The scale that takes `bound` to `code`, if both lie on the same side of zero."""
     return np.where(multiply(code, bound) > 0, divide(code, bound), np.finfo(bound.dtype).max)
 

@@ -133,4 +133,15 @@ struct Sweep {
   }
 };
 
+// Writes rows that lie `gap` elements apart. No run may straddle two rows.
+template <class Job>
+struct PitchedJob : Job {
+  i64 row_length, gap;
+
+  GQ_FN auto* output_at(i64 index) const { return Job::output_at(index + index / row_length * gap); }
+};
+
+template <class Job, class Walk>
+using SweepPitched = Sweep<PitchedJob<Job>, Walk>;
+
 }  // namespace gq

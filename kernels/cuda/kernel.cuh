@@ -12,8 +12,10 @@
 namespace gq {
 
 // What a block moves at once: each thread has kPacks loads of kLanes elements in flight.
-// An array that is off its pack's alignment is accessed element by element.
-template <int kThreadCount, int kLaneCount, int kPackCount, bool kInputsFit, bool kOutputFits>
+// An array that is off its pack's alignment is accessed element by element. Streaming accesses are
+// the first that the caches evict.
+template <int kThreadCount, int kLaneCount, int kPackCount, bool kInputsFit, bool kOutputFits,
+          bool kEvictFirst>
 struct Tile {
   static constexpr int kThreads = kThreadCount;
   static constexpr int kLanes = kLaneCount;
@@ -22,6 +24,7 @@ struct Tile {
   static constexpr int kElements = kSpan * kPacks;
   static constexpr bool kInputsAligned = kInputsFit;
   static constexpr bool kOutputAligned = kOutputFits;
+  static constexpr bool kStreaming = kEvictFirst;
 };
 
 // Division by a multiplication, exact for 0 <= n < 2^63. The launch plan supplies the constants.

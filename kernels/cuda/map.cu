@@ -12,20 +12,21 @@ GQ_FN void report_slices(const Job& job, i64 slices) {
 }
 
 // Gives each block one tile. prepare(start of the tile) returns the converter, and runs in the
-// shadow of the loads.
-template <class Tile, class Job, class Prepare>
+// shadow of the loads. Going backwards meets first what an earlier pass left in L2.
+template <class Tile, bool kBackwards, class Job, class Prepare>
 GQ_FN void map_tile(const Job& job, i64 size, Prepare prepare) {
-  const i64 start = i64(blockIdx.x) * Tile::kElements;
+  const u32 tile = kBackwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const i64 start = i64(tile) * Tile::kElements;
   const Batch<Job, Tile> batch(job, start + threadIdx.x * Tile::kLanes, Tile::kSpan, size);
   const auto convert = prepare(start);
   batch.convert(convert);
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) {
+  if (tile == gridDim.x - 1 && threadIdx.x == 0) {
     convert_edge<Tile>(job, pack_start<Tile>(size), size, convert);
   }
 }
 
-// One scheme for all elements.
-template <class Job, class TileType>
+// One scheme for all elements. Built by every warp, it would cost half as much as the elements do.
+template <class Job, class TileType, bool kBackwards>
 struct MapTensor {
   using Tile = TileType;
   Job job;
@@ -33,17 +34,34 @@ struct MapTensor {
 
   GQ_FN void run() const {
     if (size > 0) {
-      map_tile<Tile>(job, size, [&](i64) {
-        return [scheme = job.scheme(0)](i64, int, auto... x) { return scheme(x...); };
+      __shared__ Uninitialized<typename Job::Scheme, 1> shared;
+      map_tile<Tile, kBackwards>(job, size, [&](i64) {
+        if (threadIdx.x == 0) shared[0] = job.scheme(0);
+        __syncthreads();
+        return [scheme = shared[0]](i64, int, auto... x) { return scheme(x...); };
       });
     }
     report_slices<Tile>(job, slices);
   }
 };
 
+// The same into rows that lie `gap` elements apart. No pack may straddle two rows.
+template <class Job>
+struct PitchedJob : Job {
+  Divisor row_length;
+  i64 gap;
+
+  GQ_FN auto* output_at(i64 index) const {
+    return Job::output_at(index + row_length.quotient(index) * gap);
+  }
+};
+
+template <class Job, class Tile>
+using MapPitched = MapTensor<PitchedJob<Job>, Tile, false>;
+
 // Runs of at least kShortestRow elements share a scheme. The block builds one for each row that
 // its tile touches, in shared memory. kRagged says that a pack may straddle two rows.
-template <class Job, class TileType, int kShortestRow, bool kRagged>
+template <class Job, class TileType, bool kBackwards, int kShortestRow, bool kRagged>
 struct MapRows {
   using Tile = TileType;
   static_assert(kShortestRow >= Tile::kLanes);
@@ -53,7 +71,7 @@ struct MapRows {
 
   GQ_FN void run() const {
     __shared__ Uninitialized<typename Job::Scheme, Tile::kElements / kShortestRow + 2> schemes;
-    map_tile<Tile>(job, size, [&](i64 start) {
+    map_tile<Tile, kBackwards>(job, size, [&](i64 start) {
       const i64 first_row = inner.quotient(start);
       const int rows = int(inner.quotient(minimum(start + Tile::kElements, size) - 1) - first_row) + 1;
       for (int row = threadIdx.x; row < rows; row += Tile::kThreads) {

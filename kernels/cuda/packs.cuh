@@ -11,38 +11,60 @@ template <int kBytes> struct WordOf { using Type = uint4; };
 template <> struct WordOf<8> { using Type = uint2; };
 template <> struct WordOf<4> { using Type = u32; };
 template <> struct WordOf<2> { using Type = u16; };
+template <> struct WordOf<1> { using Type = u8; };
 
-template <class T, int kLanes>
+// Held as whole words: apart, four bytes would take four registers while their load is in flight.
+template <class T, class Tile>
 struct Pack {
-  using Word = typename WordOf<kLanes * sizeof(T)>::Type;
-  struct Words { Word at[kLanes * sizeof(T) / sizeof(Word)]; };
+  using Word = typename WordOf<Tile::kLanes * sizeof(T)>::Type;
+  static constexpr int kWords = Tile::kLanes * sizeof(T) / sizeof(Word);
+  struct Lanes { T at[Tile::kLanes]; };
 
-  T lanes[kLanes];
+  Word words[kWords];
 
-  template <bool kAligned>
+  GQ_FN T operator[](int lane) const { return bit_cast<Lanes>(*this).at[lane]; }
+
   GQ_FN void load(const T* source) {
-    if constexpr (kAligned) *this = bit_cast<Pack>(Words(*reinterpret_cast<const Words*>(source)));
-    else load_lanes(source, 0, kLanes);
+    if constexpr (Tile::kInputsAligned) {
+#pragma unroll
+      for (int n = 0; n < kWords; ++n) {
+        const Word* word = reinterpret_cast<const Word*>(source) + n;
+        if constexpr (Tile::kStreaming) words[n] = __ldcs(word);
+        else words[n] = *word;
+      }
+    } else {
+      load_lanes(source, 0, Tile::kLanes);
+    }
   }
 
-  template <bool kAligned>
+  // Intrinsics, because the compiler is free to split a plain wide store, and sometimes does.
   GQ_FN void store(T* target) const {
-    if constexpr (kAligned) *reinterpret_cast<Words*>(target) = bit_cast<Words>(*this);
-    else store_lanes(target, 0, kLanes);
+    if constexpr (Tile::kOutputAligned) {
+#pragma unroll
+      for (int n = 0; n < kWords; ++n) {
+        Word* word = reinterpret_cast<Word*>(target) + n;
+        if constexpr (Tile::kStreaming) __stcs(word, words[n]);
+        else __stwb(word, words[n]);
+      }
+    } else {
+      store_lanes(target, 0, Tile::kLanes);
+    }
   }
 
   // Unrolled with a test on each lane, because a run-time index would spill to local memory.
   GQ_FN void load_lanes(const T* source, int begin, int end) {
+    Lanes lanes{};
 #pragma unroll
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (begin <= lane && lane < end) lanes[lane] = source[lane];
+    for (int lane = 0; lane < Tile::kLanes; ++lane) {
+      if (begin <= lane && lane < end) lanes.at[lane] = source[lane];
     }
+    *this = bit_cast<Pack>(lanes);
   }
 
   GQ_FN void store_lanes(T* target, int begin, int end) const {
 #pragma unroll
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (begin <= lane && lane < end) target[lane] = lanes[lane];
+    for (int lane = 0; lane < Tile::kLanes; ++lane) {
+      if (begin <= lane && lane < end) target[lane] = (*this)[lane];
     }
   }
 };
@@ -50,23 +72,24 @@ struct Pack {
 // The packs at one index, one from each input.
 template <class Job, class Tile>
 struct Operands {
-  Pack<typename Job::Input, Tile::kLanes> packs[Job::kInputs];
+  Pack<typename Job::Input, Tile> packs[Job::kInputs];
 
   template <class Convert>
   GQ_FN auto convert_lanes(i64 index, int begin, int end, Convert convert) const {
-    Pack<typename Job::Output, Tile::kLanes> output;
+    using Output = Pack<typename Job::Output, Tile>;
+    typename Output::Lanes output{};
 #pragma unroll
     for (int lane = 0; lane < Tile::kLanes; ++lane) {
       if (lane < begin || end <= lane) continue;
-      const auto read = [&](int input) { return packs[input].lanes[lane]; };
+      const auto read = [&](int input) { return packs[input][lane]; };
       const auto at_lane = [&](auto... x) { return convert(index, lane, x...); };
       if constexpr (Job::kHasOutput) {
-        output.lanes[lane] = narrow<typename Job::Output>(Job::apply(read, at_lane));
+        output.at[lane] = narrow<typename Job::Output>(Job::apply(read, at_lane));
       } else {
         Job::apply(read, at_lane);
       }
     }
-    return output;
+    return bit_cast<Output>(output);
   }
 };
 
@@ -80,7 +103,7 @@ class Batch {
     for_each_pack([&](int pack, i64 index) {
 #pragma unroll
       for (int input = 0; input < Job::kInputs; ++input) {
-        operands_[pack].packs[input].template load<Tile::kInputsAligned>(job.inputs[input] + index);
+        operands_[pack].packs[input].load(job.inputs[input] + index);
       }
     });
   }
@@ -90,9 +113,7 @@ class Batch {
     for_each_pack([&](int pack, i64 index) {
       [[maybe_unused]] const auto output =
           operands_[pack].convert_lanes(index, 0, Tile::kLanes, convert);
-      if constexpr (Job::kHasOutput) {
-        output.template store<Tile::kOutputAligned>(job_.output() + index);
-      }
+      if constexpr (Job::kHasOutput) output.store(job_.output_at(index));
     });
   }
 
@@ -125,7 +146,7 @@ GQ_FN void convert_edge(const Job& job, i64 begin, i64 end, Convert convert) {
     operands.packs[input].load_lanes(job.inputs[input] + index, first, last);
   }
   [[maybe_unused]] const auto output = operands.convert_lanes(index, first, last, convert);
-  if constexpr (Job::kHasOutput) output.store_lanes(job.output() + index, first, last);
+  if constexpr (Job::kHasOutput) output.store_lanes(job.output_at(index), first, last);
 }
 
 }  // namespace gq

@@ -7,7 +7,7 @@ namespace gq {
 // The requested range, stretched to hold zero and to be `minimum_width` wide relative to its ends.
 GQ_FN Range stretch(Range requested, f32 minimum_width) {
   const f32 magnitude = maximum(1.0f, maximum(absolute(requested.low), absolute(requested.high)));
-  const f32 low = minimum(0.0f, requested.low);
+  const f32 low = at_most_zero(requested.low);
   const f32 high = maximum(0.0f, maximum(requested.high, low + magnitude * minimum_width));
   const Range range{low, high};
   return range.valid_if(requested.low <= requested.high && range.has_finite_ends());

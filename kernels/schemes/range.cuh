@@ -16,6 +16,9 @@ struct Range {
   }
 };
 
+// minimum(0, v). NVRTC makes that one instruction, which prefers -0; the sum restores +0.
+GQ_FN f32 at_most_zero(f32 v) { return minimum(0.0f, v) + 0.0f; }
+
 // The scale that takes `bound` to `code`, if both lie on the same side of zero.
 template <class Real>
 GQ_FN Real fit(Real code, Real bound) {

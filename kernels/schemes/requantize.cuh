@@ -27,7 +27,7 @@ struct RequantizationRange {
   template <class Emit>
   GQ_FN void report(const Tally& tally, Emit emit) const {
     Range used{0, 0};
-    if (!tally.is_empty()) used = {minimum(0.0f, value_of(tally.low)), value_of(tally.high)};
+    if (!tally.is_empty()) used = {at_most_zero(value_of(tally.low)), value_of(tally.high)};
     used = used.valid_if(input.has_finite_width());
     emit(used.low, used.high);
   }

@@ -53,6 +53,21 @@ class CpuBackend:
         job = pack_job(scheme, address, [*map(address, inputs), *map(address, results)], parameters)
         self._call(self._ready(scheme, layout), job)
 
+    def run_pitched(
+        self,
+        scheme: Scheme,
+        layout: Layout,
+        pitch: int,
+        library: Library,
+        input: Array,
+        parameters: Sequence[Parameter],
+        results: Sequence[Array],
+    ) -> None:
+        address = library.address
+        job = pack_job(scheme, address, [address(input), *map(address, results)], parameters)
+        job += struct.pack("=2Q", max(layout[2], 1), pitch - layout[2])
+        self._call(self._ready(scheme, layout, "SweepPitched"), job)
+
     def _call(self, ready: _Ready, job: bytes) -> None:
         function, geometry, tasks, scratch_bytes = ready
         if tasks == 1 and not scratch_bytes:
@@ -68,8 +83,8 @@ class CpuBackend:
         pool = self.compiler.load(join_sources("cpu/pool.cpp"))
         return ctypes.cast(pool.share, ctypes.c_void_p).value or 0
 
-    def _prepare(self, scheme: Scheme, layout: Layout) -> _Ready:
-        plan = plans.plan(scheme, layout)
+    def _prepare(self, scheme: Scheme, layout: Layout, traversal: str = "Sweep") -> _Ready:
+        plan = plans.plan(scheme, layout, traversal)
         geometry = struct.pack("=9Q", *layout, *plan.box_size, *plan.boxes)
         tasks = math.prod(plan.boxes)
         return _Ready(self._function(plan.variant), geometry, tasks, plan.scratch_bytes)

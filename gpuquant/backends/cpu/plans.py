@@ -23,7 +23,7 @@ class Plan:
     scratch_bytes: int
 
 
-def plan(scheme: Scheme, layout: Layout) -> Plan:
+def plan(scheme: Scheme, layout: Layout, traversal: str) -> Plan:
     outer, channels, inner = layout
     tasks = min(max(math.prod(layout) // TASK_ELEMENTS, 1), _MOST_TASKS)
     by_columns = channels > 1 and (inner == 1 or (0 < inner < 512 and outer >= 16))
@@ -46,6 +46,6 @@ def plan(scheme: Scheme, layout: Layout) -> Plan:
         max(ceil_div(inner, length), 1),
     )
     parts = boxes[0] * boxes[2]
-    variant = Variant("cpu/sweep.cpp", "Sweep", scheme, ("Columns" if by_columns else "Rows",))
+    variant = Variant("cpu/sweep.cpp", traversal, scheme, ("Columns" if by_columns else "Rows",))
     scratch_bytes = parts * channels * scheme.tally_size if parts > 1 else 0
     return Plan(variant, (rows, width, length), boxes, scratch_bytes)

@@ -1,7 +1,7 @@
 """Runs schemes on a GPU: plans each distinct call once, then only packs bytes and launches."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -44,7 +44,23 @@ class CudaBackend:
         addresses = [*map(address, inputs), *map(address, results)]
         input_offset = (addresses[0] | addresses[scheme.inputs - 1]) & 15
         output_offset = addresses[scheme.inputs] & 15
-        ready = self._ready(scheme, layout, input_offset, output_offset, library.device)
+        ready = self._ready(plans.plan, library.device, scheme, layout, input_offset, output_offset)
+        self._launch(ready, pack_job(scheme, address, addresses, parameters), library)
+
+    def run_pitched(
+        self,
+        scheme: Scheme,
+        layout: Layout,
+        pitch: int,
+        library: Library,
+        input: Array,
+        parameters: Sequence[Parameter],
+        results: Sequence[Array],
+    ) -> None:
+        address = library.address
+        addresses = [address(input), *map(address, results)]
+        offsets = (addresses[0] & 15, addresses[1] & 15)
+        ready = self._ready(plans.plan_pitched, library.device, scheme, layout, pitch, *offsets)
         self._launch(ready, pack_job(scheme, address, addresses, parameters), library)
 
     def _launch(self, ready: _Ready, job: bytes, library: Library) -> None:
@@ -59,12 +75,8 @@ class CudaBackend:
         for kernel, blocks, threads, geometry in launches:
             self._driver.launch(kernel, blocks, threads, job + geometry, library)
 
-    def _prepare(
-        self, scheme: Scheme, layout: Layout, input_offset: int, output_offset: int, device: int
-    ) -> _Ready:
-        tile = plans.choose_tile(scheme, input_offset, output_offset, self._tuning)
-        sms = self._driver.gpus[device].multiprocessors
-        plan = plans.plan(scheme, layout, tile, sms, self._tuning)
+    def _prepare(self, planner: Callable[..., plans.Plan], device: int, *call: Hashable) -> _Ready:
+        plan = planner(*call, self._driver.gpus[device].multiprocessors, self._tuning)
         launches = [
             (self._kernel(step.variant, device), step.blocks, step.threads, step.geometry_bytes)
             for step in plan.launches

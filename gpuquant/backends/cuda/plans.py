@@ -2,7 +2,7 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 from gpuquant.backends.cuda.tuning import Tuning
@@ -23,6 +23,7 @@ class Tile:
     packs: int
     inputs_aligned: bool = True
     output_aligned: bool = True
+    streaming: bool = False
 
     @property
     def span(self) -> int:
@@ -68,14 +69,19 @@ def choose_tile(scheme: Scheme, input_offset: int, output_offset: int, tuning: T
     return Tile(
         tuning.threads,
         lanes,
-        max(1, min(packs, tuning.most_packs)),
+        max(1, min(packs, tuning.most_elements // lanes, tuning.most_packs)),
         input_offset % (lanes * input_size) == 0,
         scheme.output is None or output_offset % (lanes * output_size) == 0,
+        # A reduction leaves its input in the cache for the map that usually follows.
+        tuning.streaming and scheme.output is not None,
     )
 
 
-def plan(scheme: Scheme, layout: Layout, tile: Tile, sms: int, tuning: Tuning) -> Plan:
+def plan(
+    scheme: Scheme, layout: Layout, input_offset: int, output_offset: int, sms: int, tuning: Tuning
+) -> Plan:
     outer, channels, inner = layout
+    tile = choose_tile(scheme, input_offset, output_offset, tuning)
     if not scheme.tally_size:
         return Plan((_map(scheme, layout, tile, sms, tuning),))
     is_short = inner < tuning.shortest_reduced_row and outer >= tuning.fewest_reduced_rows
@@ -89,6 +95,28 @@ def plan(scheme: Scheme, layout: Layout, tile: Tile, sms: int, tuning: Tuning) -
     return Plan((first, second), parts * channels * scheme.tally_size)
 
 
+def plan_pitched(
+    scheme: Scheme,
+    layout: Layout,
+    pitch: int,
+    input_offset: int,
+    output_offset: int,
+    sms: int,
+    tuning: Tuning,
+) -> Plan:
+    rows, _, length = layout
+    assert scheme.output is not None
+    # Narrower packs where the rows demand it, so that each pack stays aligned and in one row.
+    common = math.gcd(
+        input_offset // scheme.input.itemsize, output_offset // scheme.output.itemsize
+    )
+    lanes = math.gcd(common, length, pitch, choose_tile(scheme, 0, 0, tuning).lanes)
+    tile = choose_tile(scheme, 0, 0, replace(tuning, pack_bytes=lanes * scheme.input.itemsize))
+    blocks = ceil_div(rows * length, tile.elements)
+    geometry = (*divisor(max(length, 1)), pitch - length, rows * length, 1)
+    return Plan((launch("map", "MapPitched", scheme, tile, blocks, geometry),))
+
+
 def launch(
     file: str,
     traversal: str,
@@ -100,9 +128,7 @@ def launch(
 ) -> Launch:
     if blocks > _MOST_BLOCKS:
         raise ValueError(f"the input needs {blocks} blocks, and a grid holds {_MOST_BLOCKS}")
-    shape = instance(
-        "Tile", tile.threads, tile.lanes, tile.packs, tile.inputs_aligned, tile.output_aligned
-    )
+    shape = instance("Tile", *astuple(tile))
     variant = Variant(f"cuda/{file}.cu", traversal, scheme, (shape, *arguments))
     return Launch(variant, max(blocks, 1), tile.threads, geometry)
 
@@ -112,12 +138,21 @@ def _map(scheme: Scheme, layout: Layout, tile: Tile, sms: int, tuning: Tuning) -
     size = math.prod(layout)
     tiles = ceil_div(size, tile.elements)
     if channels == 1 or size == 0:
-        return launch("map", "MapTensor", scheme, tile, tiles, (size, channels))
+        return launch("map", "MapTensor", scheme, tile, tiles, (size, channels), tuning.backwards)
+    geometry: tuple[int, ...]
     if inner >= tuning.shortest_row:
         geometry = (size, *divisor(inner), *divisor(channels))
         is_ragged = inner % tile.lanes != 0
         return launch(
-            "map", "MapRows", scheme, tile, tiles, geometry, tuning.shortest_row, is_ragged
+            "map",
+            "MapRows",
+            scheme,
+            tile,
+            tiles,
+            geometry,
+            tuning.backwards,
+            tuning.shortest_row,
+            is_ragged,
         )
     # Long columns spread the cost of their schemes, but not at the price of idle SMs.
     full_device = sms * tuning.column_blocks_per_sm * tile.span

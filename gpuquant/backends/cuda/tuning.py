@@ -13,8 +13,13 @@ class Tuning:
     """One access on the wider side. A warp then covers whole sectors on the narrower side too."""
     load_bytes: int = 64
     """In flight for each thread: 64 KiB on a half-occupied SM, where Hopper needs 32 to 48."""
+    most_elements: int = 32
     most_packs: int = 8
-    """Bounds the unrolling, and so the registers, where inputs are narrow."""
+    """These two bound a thread's unrolling, and so its registers, where inputs are narrow."""
+    streaming: bool = False
+    """Evict-first accesses in a map. Off, so that the model's first layer finds the codes in L2."""
+    backwards: bool = True
+    """A map starts at the end, which is what a reduction or a producer touched last."""
     shortest_row: int = 16
     """Below this, building a scheme for each row costs more than converting the row."""
     packs_per_column: int = 32

@@ -1,0 +1,1 @@
+"""Benchmarks, static analysis and the GPU check. None of it ships in the wheel."""

@@ -1,0 +1,61 @@
+"""Compiles kernels with NVRTC and reads their machine code. Needs no GPU."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import which
+
+from cuda.pathfinder import find_nvidia_header_directory
+from cupy.cuda import nvrtc
+
+from gpuquant.driver import COMPILE_OPTIONS
+
+_ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
+_INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    opcodes: list[str]
+    registers: int
+    local_bytes: int
+
+    def count(self, pattern: str) -> int:
+        return sum(bool(re.match(pattern, opcode)) for opcode in self.opcodes)
+
+
+def compile_kernel(source: str, architecture: int) -> tuple[str, bytes]:
+    """The PTX and the cubin that RawModule would get. A warning is an error."""
+    headers = f"-I{find_nvidia_header_directory('cudart')}"
+    options = (*COMPILE_OPTIONS, *_ADDED_BY_CUPY, headers, f"-arch=sm_{architecture}")
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        try:
+            nvrtc.compileProgram(program, options)
+        finally:
+            if log := nvrtc.getProgramLog(program).strip():
+                raise RuntimeError(log)
+        # CuPy cuts off the last byte.
+        return nvrtc.getPTX(program).decode(), nvrtc.getCUBIN(program) + b"\0"
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def disassemble(cubin: bytes) -> str:
+    wheels = [str(path) for entry in sys.path for path in Path(entry).glob("nvidia/cu*/bin")]
+    tool = which("cuobjdump", path=":".join(wheels)) or "cuobjdump"
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [tool, "--dump-sass", "--dump-resource-usage", file.name]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def analyse(source: str, architecture: int = 90) -> MachineCode:
+    listing = disassemble(compile_kernel(source, architecture)[1])
+    usage = {name: int(value) for name, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", listing)}
+    opcodes = [opcode for opcode in _INSTRUCTION.findall(listing) if opcode != "NOP"]
+    return MachineCode(opcodes, usage["REG"], usage["STACK"] + usage["LOCAL"])

@@ -1,0 +1,5 @@
+"""python -m gpuquant."""
+
+from gpuquant.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,103 @@
+"""The gpuquant command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import gpuquant as gq
+from gpuquant.cli.verify import verify
+from gpuquant.cli.weights import Settings, dequantize_file, quantize_file
+
+_FASTEST_FIRST = ("cuda", "cpu", "reference")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except (OSError, ValueError, TypeError, MemoryError, gq.BackendError) as error:
+        print("gpuquant:", *(str(error) or type(error).__name__).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpuquant", description=gq.__doc__)
+    parser.add_argument("--version", action="version", version=gq.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(run=run)
+        return added
+
+    quantize = command("quantize", _quantize, "quantize the float tensors of a file")
+    dequantize = command("dequantize", _dequantize, "restore a file that quantize wrote")
+    for converter in (quantize, dequantize):
+        converter.add_argument("source", metavar="IN", type=Path)
+        converter.add_argument("target", metavar="OUT", type=Path)
+        converter.add_argument(
+            "--backend", choices=_FASTEST_FIRST, help="default: the first that runs"
+        )
+    types = ("qint8", "quint8", "qint16", "quint16", "qint32")
+    quantize.add_argument("--type", choices=types, default="qint8", help="default: qint8")
+    modes = ("SCALED", "MIN_COMBINED", "MIN_FIRST")
+    quantize.add_argument("--mode", choices=modes, default="SCALED", help="default: SCALED")
+    quantize.add_argument("--axis", type=int, help="one range for each index of this axis")
+
+    command("info", _info, "show the backends and GPUs")
+
+    check = command("verify", _verify, "compare a backend with the reference, bit for bit")
+    check.add_argument("--backend", choices=("cuda", "cpu"), help="default: the first that runs")
+    check.add_argument("--exhaustive", action="store_true", help="also sweep all 2^32 floats")
+    check.add_argument(
+        "--only", default="*", metavar="PATTERN", help="cases to run, as 'quantize/*'"
+    )
+    check.add_argument("--seed", type=int, default=0)
+    check.add_argument("--json", type=Path, metavar="FILE")
+    check.add_argument("--junit", type=Path, metavar="FILE")
+    return parser
+
+
+def _announce_backend(chosen: str | None, candidates: Sequence[str] = _FASTEST_FIRST) -> str:
+    available = (name for name in candidates if gq.backend_status(name).available)
+    status = gq.backend_status(chosen or next(available, candidates[-1]))
+    if status.available:
+        print(f"backend: {status.name} ({status.detail})")
+    return status.name
+
+
+def _quantize(arguments: argparse.Namespace) -> int:
+    with gq.use_backend(_announce_backend(arguments.backend)):
+        settings = Settings(arguments.type, arguments.mode, arguments.axis)
+        quantize_file(arguments.source, arguments.target, settings)
+    return _report_sizes(arguments.source, arguments.target)
+
+
+def _dequantize(arguments: argparse.Namespace) -> int:
+    with gq.use_backend(_announce_backend(arguments.backend)):
+        dequantize_file(arguments.source, arguments.target)
+    return _report_sizes(arguments.source, arguments.target)
+
+
+def _report_sizes(source: Path, target: Path) -> int:
+    print(f"wrote {target}: {target.stat().st_size:,} bytes, from {source.stat().st_size:,}")
+    return 0
+
+
+def _info(arguments: argparse.Namespace) -> int:
+    print(f"gpuquant {gq.__version__}")
+    for status in map(gq.backend_status, _FASTEST_FIRST):
+        state = "available" if status.available else "unavailable"
+        print(f"{status.name:<10} {state}: {status.detail}")
+    return 0
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    if arguments.seed < 0:
+        raise ValueError(f"--seed is {arguments.seed}; expected 0 or more")
+    backend = _announce_backend(arguments.backend, ("cuda", "cpu"))
+    options = (arguments.exhaustive, arguments.only, arguments.json, arguments.junit)
+    return 0 if verify(backend, arguments.seed, *options) else 1

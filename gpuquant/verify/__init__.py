@@ -1,0 +1,89 @@
+"""Compares a backend with the NumPy reference, bit for bit."""
+
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuquant import driver, testing
+from gpuquant.backends import use_backend
+from gpuquant.verify import tensorflow_cases  # noqa: F401 (registers its cases)
+from gpuquant.verify.case import CASES, Case, Trial, View
+from gpuquant.verify.exhaustive import EXHAUSTIVE_CASES
+
+__all__ = ["CASES", "EXHAUSTIVE_CASES", "Case", "Outcome", "run_case"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    compared: int
+    """How many values."""
+    seconds: float
+    failure: str | None
+
+
+def run_case(case: Case, backend: str, seed: int) -> Outcome:
+    """Stops at the case's first mismatch or error."""
+    if backend not in ("cpu", "cuda"):
+        raise ValueError(
+            f"backend is {backend!r}; expected cpu or cuda, to compare with the reference"
+        )
+    start, compared, failure = time.perf_counter(), 0, None
+    # A case gets the same inputs whichever others run.
+    rng = np.random.default_rng([seed, zlib.crc32(case.name.encode())])
+    upload = _upload if backend == "cuda" else np.asarray
+    try:
+        with use_backend("reference"):  # Generating ties calls the operation too.
+            for trial in case.trials(rng):
+                expected = _call(trial, np.asarray)
+                with use_backend(backend):
+                    actual = _call(trial, upload)
+                if mismatch := testing.find_mismatch(actual, expected):
+                    failure = _explain(trial, mismatch, expected)
+                    break
+                compared += sum(array.size for array in testing.as_arrays(expected))
+    except Exception as error:  # One broken operation must not hide the verdict on the others.
+        failure = f"{type(error).__name__}: {error}"
+    if failure is None and not compared:
+        failure = "nothing was compared"
+    return Outcome(case.name, compared, time.perf_counter() - start, failure)
+
+
+def _upload(array: Any) -> Any:
+    gpu = driver.load()
+    return gpu.library(gpu.current_device()).from_numpy(np.array(array, order="C"))
+
+
+def _place(argument: Any, upload: Callable[[Any], Any]) -> Any:
+    if isinstance(argument, View):
+        return argument.view(upload(argument.base))
+    if isinstance(argument, list):
+        return [_place(item, upload) for item in argument]
+    return upload(argument) if isinstance(argument, np.ndarray) else argument
+
+
+def _call(trial: Trial, upload: Callable[[Any], Any]) -> Any:
+    keywords = {name: _place(value, upload) for name, value in trial.keywords.items()}
+    return trial.func(*_place(list(trial.args), upload), **keywords)
+
+
+def _explain(trial: Trial, mismatch: testing.Mismatch, expected: Any) -> str:
+    shape = testing.as_arrays(expected)[mismatch.field].shape
+
+    def describe(argument: Any) -> str:
+        if isinstance(argument, list):
+            return f"[{', '.join(map(describe, argument))}]"
+        if not isinstance(argument, np.ndarray):
+            return str(argument)
+        summary = f"{argument.dtype}{list(argument.shape)}"
+        if mismatch.index is None or argument.shape != shape:
+            return summary
+        return f"{summary} holding {testing.show(argument[mismatch.index])} there"
+
+    arguments = [describe(value) for value in _place(list(trial.args), np.asarray)]
+    arguments += [f"{k}={describe(_place(v, np.asarray))}" for k, v in trial.keywords.items()]
+    return f"{mismatch.description}\nin {trial.func.__name__}({', '.join(arguments)})"

@@ -1,0 +1,92 @@
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import gpuquant as gq
+from gpuquant import driver
+from gpuquant.testing import as_arrays
+from tests.emulator import emulated_gpu
+
+# With oneDNN, TensorFlow's answers depend on the processor.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-peers", action="store_true", help="fail peer tests that would skip")
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would skip")
+
+
+def pytest_collection_modifyitems(config, items):
+    has_gpu = gq.backend_status("cuda").available
+    if config.getoption("--require-gpu") and not has_gpu:
+        raise pytest.UsageError(gq.backend_status("cuda").detail)
+    for item in items:
+        if item.get_closest_marker("gpu") and not has_gpu:
+            item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    needs_only_a_peer = item.get_closest_marker("peer") and not item.get_closest_marker("gpu")
+    if report.skipped and needs_only_a_peer and item.config.getoption("--require-peers"):
+        report.outcome = "failed"
+    return report
+
+
+@dataclass
+class Backend:
+    name: str
+
+    @property
+    def on_device(self):
+        return self.name == "cuda"
+
+    def put(self, values, dtype=None):
+        """An array where this backend works."""
+        array = np.array(values, dtype)
+        return driver.load().library(0).from_numpy(array) if self.on_device else array
+
+    def get(self, array):
+        return as_arrays(array)[0]
+
+
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def _forced(request):
+    if request.param == "emulator":
+        request.getfixturevalue("emulator")
+    name = "cuda" if request.param in ("emulator", "gpu") else request.param
+    with gq.use_backend(name):
+        yield Backend(name)
+
+
+backend = pytest.fixture(_forced, name="backend", params=["reference", "cpu", "emulator", GPU])
+compiled = pytest.fixture(_forced, name="compiled", params=["cpu", "emulator", GPU])
+device = pytest.fixture(_forced, name="device", params=["emulator", GPU])
+
+
+@pytest.fixture
+def emulator():
+    with emulated_gpu() as cupy:
+        yield cupy
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def tf():
+    return pytest.importorskip("tensorflow")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")

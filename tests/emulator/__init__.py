@@ -1,0 +1,101 @@
+"""Runs the unmodified CUDA kernels on the CPU, behind a stand-in for CuPy.
+
+It checks bounds, alignment, unwritten reads, races, divergence, undefined arithmetic and argument
+sizes. It knows nothing of speed, streams or graphs, and its results are never GPU results.
+"""
+
+import threading
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+from gpuquant import driver
+from tests.emulator.memory import ndarray
+from tests.emulator.runtime import KernelFault, build_kernel
+
+__all__ = ["EmulatedCupy", "KernelFault", "emulated_gpu"]
+
+PROPERTIES = {
+    "name": b"Emulator (not a GPU)",
+    "major": 9,
+    "minor": 0,
+    # So few that test-sized inputs loop within threads as large ones do on a GPU.
+    "multiProcessorCount": 1,
+    "totalGlobalMem": 2**30,
+}
+
+
+class EmulatedCupy:
+    """Two devices. `launches` and `host_waits` record what a call did."""
+
+    def __init__(self):
+        self.launches = []
+        self.host_waits = 0
+        self.only_the_ends = False
+        self._thread = threading.local()
+        runtime = SimpleNamespace(
+            getDevice=lambda: self.current_device,
+            getDeviceCount=lambda: 2,
+            getDeviceProperties=lambda device: PROPERTIES,
+            CUDARuntimeError=OSError,
+        )
+        self.cuda = SimpleNamespace(runtime=runtime, Device=self._device)
+
+    @property
+    def current_device(self):
+        return getattr(self._thread, "device", 0)
+
+    @contextmanager
+    def _device(self, device):
+        previous, self._thread.device = self.current_device, device
+        try:
+            yield
+        finally:
+            self._thread.device = previous
+
+    def ndarray(self, shape, dtype):
+        return ndarray.allocate(self, shape, dtype)
+
+    def asarray(self, values):
+        array = self.ndarray(values.shape, values.dtype)
+        array[...] = values
+        return array
+
+    def huge_zeros(self, shape, dtype):
+        """A device array with bounds checks alone, and a host view. Only touched pages exist."""
+        return ndarray.reserve(self, shape, dtype)
+
+    def RawModule(self, code, options):
+        assert "--fmad=false" in options, "the emulator never fuses, so the GPU must not either"
+        return SimpleNamespace(get_function=lambda name: self._kernel(code, name))
+
+    def _kernel(self, code, name):
+        launch = build_kernel(code, name)
+
+        def kernel(grid, block, arguments, stream=None):
+            (blocks,), (threads,), (argument,) = grid, block, arguments
+            if not isinstance(argument, np.void):
+                raise KernelFault(f"{name}: the argument is a {type(argument)}, not a struct")
+            self.launches.append(SimpleNamespace(name=name, stream=stream and stream.ptr))
+            launch(blocks, threads, argument.tobytes(), self.current_device, self.only_the_ends)
+
+        return kernel
+
+
+@cache
+def _shared():
+    cupy = EmulatedCupy()
+    return cupy, driver.Driver(cupy)
+
+
+@contextmanager
+def emulated_gpu():
+    """Makes the emulator gpuquant's GPU, and yields its stand-in for the cupy module."""
+    cupy, emulated = _shared()
+    cupy.launches.clear()
+    cupy.host_waits, cupy.only_the_ends = 0, False
+    with mock.patch.object(driver, "load", lambda: emulated):
+        yield cupy

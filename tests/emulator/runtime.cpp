@@ -1,0 +1,311 @@
+// Runs a kernel's threads as fibers, and checks every memory access that they make.
+//
+// Kernels are compiled with -fsanitize=thread,undefined only for the calls that this inserts. The
+// calls land here; no sanitizer library is linked.
+#undef _FORTIFY_SOURCE  // It rejects a longjmp between stacks.
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <vector>
+
+#include "../../kernels/cpu/float_mode.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace {
+
+using Address = uintptr_t;
+
+struct Kernel {  // Export in shim.h.
+  void (*call)(const void* argument);
+  size_t argument_size;
+  Address image_begin, shared_begin, image_end;
+};
+
+// ---- The launch in progress
+
+constexpr unsigned kWarp = 32, kMostThreads = 1024;
+constexpr size_t kStackSize = 64 << 10;
+
+Kernel kernel;
+alignas(16) char argument[4096];
+alignas(64) char stacks[kMostThreads][kStackSize];
+unsigned blocks, threads, block, thread;
+int device;
+
+// Time moves on at each launch, block and barrier.
+uint64_t now = 1, launch_start, block_start;
+
+jmp_buf launcher;
+char fault[256];
+
+[[noreturn]] void fail(const char* what) {
+  snprintf(fault, sizeof fault, "%s (block %u, thread %u)", what, block, thread);
+  _longjmp(launcher, 1);
+}
+
+// ---- Memory checks
+
+struct Access {
+  uint64_t thread : 12, time : 52;  // Time 0 is never, and time 1 is the host.
+
+  static constexpr unsigned kSeveral = 4094, kAtomic = 4095;
+};
+
+// The last accesses to one element. Python allocates these beside each array.
+struct Shadow {
+  Access write, read;
+};
+
+struct Allocation {
+  Address begin, end;
+  size_t element_size;
+  Shadow* shadow;
+  int device;
+};
+
+std::map<Address, Allocation> allocations;
+std::vector<Shadow> shared_shadow;
+
+const Allocation& allocation_at(Address begin, size_t size, bool is_write) {
+  auto after = allocations.upper_bound(begin);
+  if (after == allocations.begin() || begin + size > (--after)->second.end) {
+    fail(is_write ? "write out of bounds" : "read out of bounds");
+  }
+  if (after->second.device != device) fail("access to another device's memory");
+  return after->second;
+}
+
+// Only a barrier orders two threads, and nothing orders two blocks.
+bool is_unordered(Access earlier, unsigned accessor, bool is_global) {
+  if (is_global && launch_start <= earlier.time && earlier.time < block_start) {
+    return accessor != Access::kAtomic || earlier.thread != Access::kAtomic;
+  }
+  return earlier.time == now && earlier.thread != accessor;
+}
+
+void check_element(Shadow& shadow, bool is_write, unsigned accessor, bool is_global) {
+  const bool reads = !is_write || accessor == Access::kAtomic;
+  if (reads && shadow.write.time < (is_global ? 1 : block_start)) fail("read of unwritten memory");
+  const bool others_read = is_unordered(shadow.read, accessor, is_global);
+  if (is_unordered(shadow.write, accessor, is_global) || (is_write && others_read)) {
+    fail(is_global ? "race in global memory" : "race in shared memory");
+  }
+  if (is_write) shadow.write = {accessor, now};
+  else if (!others_read) shadow.read = {accessor, now};
+  else shadow.read.thread = Access::kSeveral;
+}
+
+bool contains(const void* region, size_t size, Address address) {
+  return address - Address(region) < size;
+}
+
+void check(const void* pointer, size_t size, bool is_write, bool is_atomic = false) {
+  const Address begin = Address(pointer);
+  const unsigned accessor = is_atomic ? Access::kAtomic : thread;
+  if (contains(stacks[thread], kStackSize, begin)) return;
+  if (contains(argument, kernel.argument_size, begin)) return;
+  if (kernel.image_begin <= begin && begin < kernel.shared_begin) return;  // Constants.
+  if (kernel.shared_begin <= begin && begin + size <= kernel.image_end) {
+    Shadow* shadow = &shared_shadow[begin - kernel.shared_begin];
+    for (size_t n = 0; n < size; ++n) check_element(shadow[n], is_write, accessor, false);
+    return;
+  }
+  const Allocation& array = allocation_at(begin, size, is_write);
+  if (!array.shadow) return;  // Too large to shadow.
+  const size_t last = (begin + size - 1 - array.begin) / array.element_size;
+  for (size_t n = (begin - array.begin) / array.element_size; n <= last; ++n) {
+    check_element(array.shadow[n], is_write, accessor, true);
+  }
+}
+
+// ---- Threads
+
+enum class State { kRunning, kAtBarrier, kAtShuffle, kDone };
+
+struct Fiber {
+  jmp_buf resume;
+  State state;
+  const char* barrier_file;
+  int barrier_line, source_lane;
+  unsigned mask, offered, received;
+};
+
+Fiber fibers[kMostThreads];
+unsigned started_fibers;
+jmp_buf scheduler;
+
+void wait_as(State state) {
+  fibers[thread].state = state;
+  if (!_setjmp(fibers[thread].resume)) _longjmp(scheduler, 1);
+}
+
+void fiber_main() {
+  for (;;) {
+    kernel.call(argument);
+    wait_as(State::kDone);
+  }
+}
+
+// Runs the current thread until it waits. ucontext only starts a fiber: its switch is a system call.
+__attribute__((noinline)) void resume() {
+  if (_setjmp(scheduler)) return;
+  if (thread < started_fibers) _longjmp(fibers[thread].resume, 1);
+  ++started_fibers;
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stacks[thread];
+  context.uc_stack.ss_size = kStackSize;
+  makecontext(&context, fiber_main, 0);
+  setcontext(&context);
+}
+
+// Completes every waiting shuffle, and says whether there was one.
+bool exchange() {
+  bool any = false;
+  for (thread = 0; thread < threads; ++thread) {
+    Fiber& fiber = fibers[thread];
+    if (fiber.state != State::kAtShuffle) continue;
+    const unsigned first = thread / kWarp * kWarp;
+    for (unsigned lane = 0; lane < kWarp; ++lane) {
+      const bool arrived = first + lane < threads && fibers[first + lane].state == State::kAtShuffle;
+      if (fiber.mask >> lane & 1 && !arrived) fail("divergent shuffle");
+    }
+    fiber.received = fibers[first + fiber.source_lane].offered;
+    any = true;
+  }
+  for (unsigned n = 0; n < threads; ++n) {
+    if (fibers[n].state == State::kAtShuffle) fibers[n].state = State::kRunning;
+  }
+  return any;
+}
+
+// Releases the block from its barrier. False once every thread has finished instead.
+bool pass_barrier() {
+  const Fiber first = fibers[0];
+  for (thread = 0; thread < threads; ++thread) {
+    Fiber& fiber = fibers[thread];
+    const bool same_place =
+        fiber.barrier_line == first.barrier_line && fiber.barrier_file == first.barrier_file;
+    if (fiber.state != first.state || (first.state == State::kAtBarrier && !same_place)) {
+      fail("divergent barrier");
+    }
+    fiber.state = State::kRunning;
+  }
+  ++now;
+  return first.state == State::kAtBarrier;
+}
+
+void run_block() {
+  block_start = ++now;
+  for (unsigned n = 0; n < threads; ++n) fibers[n].state = State::kRunning;
+  do {
+    for (thread = 0; thread < threads; ++thread) {
+      if (fibers[thread].state == State::kRunning) resume();
+    }
+  } while (exchange() || pass_barrier());
+}
+
+}  // namespace
+
+// ---- Called by Python
+
+EXPORT void emulator_register(Address begin, size_t count, size_t element_size, Shadow* shadow,
+                              int owner) {
+  allocations[begin] = {begin, begin + count * element_size, element_size, shadow, owner};
+}
+
+EXPORT void emulator_release(Address begin) { allocations.erase(begin); }
+
+// Returns the first fault, or an empty string. Two blocks are enough to test a huge grid's indices.
+EXPORT const char* emulator_launch(void (*describe)(Kernel*), unsigned grid, unsigned block_size,
+                                   const char* bytes, size_t size, int current_device,
+                                   bool only_the_ends) {
+  describe(&kernel);
+  if (size != kernel.argument_size) return "the argument and the parameter differ in size";
+  if (size > sizeof argument) return "the argument exceeds 4 KiB";
+  if (grid == 0 || block_size == 0 || block_size > kMostThreads) return "invalid launch shape";
+  if (kernel.image_end - kernel.shared_begin > 48 << 10) return "over 48 KiB of shared memory";
+  memcpy(argument, bytes, size);
+  blocks = grid, threads = block_size, device = current_device, launch_start = ++now;
+  shared_shadow.assign(kernel.image_end - kernel.shared_begin, {});
+
+  const gq::FloatMode as_under_cupy;
+  if (_setjmp(launcher)) {
+    started_fibers = 0;  // They stopped in mid-kernel.
+    return fault;
+  }
+  for (block = 0; block < blocks; ++block) {
+    if (only_the_ends && block == 1) block = blocks - 1;
+    run_block();
+  }
+  return "";
+}
+
+// ---- Called by kernels
+
+EXPORT unsigned emulator_thread() { return thread; }
+EXPORT unsigned emulator_block() { return block; }
+EXPORT unsigned emulator_grid() { return blocks; }
+
+EXPORT void emulator_barrier(const char* file, int line) {
+  fibers[thread].barrier_file = file, fibers[thread].barrier_line = line;
+  wait_as(State::kAtBarrier);
+}
+
+EXPORT unsigned emulator_shuffle(unsigned mask, unsigned value, int source_lane) {
+  if (!(mask >> source_lane & 1) || !(mask >> thread % kWarp & 1)) fail("lane outside the mask");
+  Fiber& fiber = fibers[thread];
+  fiber.mask = mask, fiber.offered = value, fiber.source_lane = source_lane;
+  wait_as(State::kAtShuffle);
+  return fiber.received;
+}
+
+EXPORT uint64_t emulator_atomic_add(void* target, uint64_t value, int size) {
+  check(target, size, true, true);
+  uint64_t before = 0;
+  memcpy(&before, target, size);
+  const uint64_t after = before + value;
+  memcpy(target, &after, size);
+  return before;
+}
+
+EXPORT float __half2float(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
+EXPORT uint16_t __float2half_rn(float value) { return __builtin_bit_cast(uint16_t, _Float16(value)); }
+
+EXPORT uint16_t __float2bfloat16_rn(float value) {
+  if (std::isnan(value)) return 0x7fff;
+  int exponent;
+  const double eight_bits = std::rint(std::frexp(double(value), &exponent) * 256);
+  return __builtin_bit_cast(uint32_t, float(std::ldexp(eight_bits, exponent - 8))) >> 16;
+}
+
+// ---- Inserted by the compiler
+
+#define ACCESS_HOOKS(size)                                                     \
+  EXPORT void __tsan_read##size(void* p) { check(p, size, false); }            \
+  EXPORT void __tsan_write##size(void* p) { check(p, size, true); }            \
+  EXPORT void __tsan_unaligned_read##size(void* p) { check(p, size, false); }  \
+  EXPORT void __tsan_unaligned_write##size(void* p) { check(p, size, true); }
+ACCESS_HOOKS(1) ACCESS_HOOKS(2) ACCESS_HOOKS(4) ACCESS_HOOKS(8) ACCESS_HOOKS(16)
+EXPORT void __tsan_read_range(void* p, size_t size) { check(p, size, false); }
+EXPORT void __tsan_write_range(void* p, size_t size) { check(p, size, true); }
+EXPORT void __tsan_init() {}
+EXPORT void __tsan_func_entry(void*) {}
+EXPORT void __tsan_func_exit() {}
+
+#define UNDEFINED(name, what) EXPORT void __ubsan_handle_##name() { fail(what); }
+UNDEFINED(type_mismatch_v1, "misaligned access")
+UNDEFINED(out_of_bounds, "array index out of bounds")
+UNDEFINED(add_overflow, "integer overflow")
+UNDEFINED(sub_overflow, "integer overflow")
+UNDEFINED(mul_overflow, "integer overflow")
+UNDEFINED(negate_overflow, "integer overflow")
+UNDEFINED(divrem_overflow, "integer overflow")
+UNDEFINED(shift_out_of_bounds, "shift out of range")
+UNDEFINED(float_cast_overflow, "float out of the integer's range")

@@ -1,0 +1,172 @@
+"""The compiler, its cache, and the threads. Each scenario runs in a process of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+PRELUDE = """
+import os, numpy as np, gpuquant as gq
+def check(size=1000):
+    x = np.arange(size, dtype=np.float32)
+    assert gq.min_max(x) == (0, size - 1)
+def threads():
+    return len(os.listdir("/proc/self/task"))
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    def start(script="check()", **environment):
+        defaults = {"GPUQUANT_CACHE_DIR": tmp_path / "cache", "GPUQUANT_NUM_THREADS": 2}
+        settings = os.environ | {k: str(v) for k, v in (defaults | environment).items()}
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+        return subprocess.Popen(command, env=settings, stderr=subprocess.PIPE, text=True)
+
+    return start
+
+
+def finish(process):
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 0, errors
+    return errors
+
+
+def entries(tmp_path):
+    return sorted((tmp_path / "cache").glob("*.so"))
+
+
+def test_concurrent_processes_share_one_private_entry(start, tmp_path):
+    assert [finish(process) for process in [start() for _ in range(3)]] == [""] * 3
+    (entry,) = entries(tmp_path)
+    assert entry.parent.stat().st_mode & 0o777 == 0o700
+    built = entry.stat().st_mtime_ns
+    finish(start())
+    assert entry.stat().st_mtime_ns == built
+
+
+def test_a_damaged_entry_is_rebuilt(start, tmp_path):
+    finish(start())
+    (entry,) = entries(tmp_path)
+    whole = entry.read_bytes()
+    for damaged in (b"", whole[:5000], whole[:4200] + bytes(500) + whole[4700:]):
+        entry.write_bytes(damaged)
+        finish(start())
+        assert entry.read_bytes() != damaged
+
+
+def test_a_killed_compile_leaves_no_entry(start, tmp_path):
+    compiler = tmp_path / "dying-c++"
+    compiler.write_text(
+        "#!/bin/sh\nfor last; do :; done\n"
+        'if [ "$DIE" ] && [ "$last" != - ]; then echo half > "$last"; kill -9 $PPID; exit; fi\n'
+        'exec c++ "$@"\n'
+    )
+    compiler.chmod(0o700)
+    killed = start(CXX=compiler, DIE=1)
+    killed.communicate()
+    assert (killed.returncode, entries(tmp_path)) == (-9, [])
+    finish(start(CXX=compiler))
+
+
+def test_other_flags_get_another_entry(start, tmp_path):
+    finish(start())
+    finish(start(CXX="c++ -DOTHER"))
+    assert len(entries(tmp_path)) == 2
+
+
+def test_a_cache_that_cannot_be_made_or_that_others_can_write_is_not_used(start, tmp_path):
+    (tmp_path / "file").touch()
+    finish(start(GPUQUANT_CACHE_DIR="", XDG_CACHE_HOME="", HOME=tmp_path / "file"))
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache").chmod(0o777)
+    finish(start())
+    assert entries(tmp_path) == []
+
+
+def test_without_a_compiler_the_reference_runs_and_says_so_once(start):
+    script = """
+    check(); check(2000)
+    status = gq.backend_status("cpu")
+    assert not status.available and "install g++" in status.detail
+    """
+    assert finish(start(script, CXX="/no/such/compiler")).count("NumPy reference") == 1
+
+
+def test_threads_start_only_for_large_inputs_and_within_the_limit(start):
+    script = """
+    before = threads()
+    check(100_000)
+    gq.set_num_threads(1)
+    check(4_000_000)
+    assert threads() == before
+    gq.set_num_threads(None)
+    check(4_000_000)
+    assert (threads(), gq.get_num_threads()) == (before + 2, 3)
+    """
+    finish(start(script, GPUQUANT_NUM_THREADS=3))
+
+
+def test_a_child_forked_in_mid_call_gets_its_own_threads(start):
+    script = """
+    import threading
+    check(4_000_000)
+    threading.Thread(target=lambda: [check(4_000_000) for _ in range(50)]).start()
+    for _ in range(5):
+        if (child := os.fork()) == 0:
+            check(4_000_000)
+            os._exit(threads() != 2)
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    finish(start(script))
+
+
+def test_the_callers_float_mode_neither_changes_nor_matters(start):
+    script = """
+    import ctypes, platform
+    check(4_000_000)
+    assert np.float32(1e-38) / np.float32(16) > 0
+    x = np.linspace(-1, 1, 1001, dtype=np.float32)
+    usual = gq.fake_quant_with_min_max_args(x)
+    libm, upward = ctypes.CDLL("libm.so.6"), 0x800 if platform.machine() == "x86_64" else 0x400000
+    assert libm.fesetround(upward) == 0
+    assert (gq.fake_quant_with_min_max_args(x) == usual).all() and libm.fegetround() == upward
+    """
+    finish(start(script))
+
+
+def test_the_gil_is_released_during_a_call(start):
+    # With no forced switches, the other thread runs only if the call lets go.
+    script = """
+    import sys, threading, time
+    x = np.ones(20_000_000, np.float32)
+    gq.min_max(x)
+    sys.setswitchinterval(1000)
+    ticks = []
+    def tick():
+        while True:
+            time.sleep(0.0005)
+            ticks.append(1)
+    threading.Thread(target=tick, daemon=True).start()
+    ticks.clear()
+    for _ in range(30):
+        gq.min_max(x)
+    assert ticks
+    """
+    finish(start(script, GPUQUANT_NUM_THREADS=1))
+
+
+@pytest.mark.peer
+def test_clang_gives_the_same_bits(start):
+    if not shutil.which("clang++"):
+        pytest.skip("no clang++")
+    script = """
+    from gpuquant.verify import CASES, run_case
+    for case in {case.name.partition("/")[0]: case for case in CASES}.values():
+        outcome = run_case(case, "cpu", 2)
+        assert not outcome.failure, outcome
+    """
+    finish(start(script, CXX="clang++"))

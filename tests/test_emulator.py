@@ -1,0 +1,86 @@
+"""The emulator must catch each planted bug, and pass the same kernel without it."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from tests.emulator import KernelFault
+
+# Each block reverses its 64 values through shared memory, then swaps neighbouring lanes.
+KERNEL = """
+struct Arguments { const unsigned* input; unsigned* output; long long size; };
+extern "C" __global__ void reverse(const Arguments a) {
+  __shared__ unsigned staged[64];
+  const unsigned lane = threadIdx.x;
+  const long long index = blockIdx.x * 64 + lane;
+  staged[lane] = a.input[index];
+  __syncthreads();
+  unsigned value = staged[63 - lane];
+  value = __shfl_xor_sync(0xffffffff, value, 1);
+  if (index < a.size) a.output[index] = value;
+}
+"""
+SIZE = 126
+
+BUGS = [
+    ("a.input[index]", "a.input[index + 1]", "read out of bounds"),
+    ("a.input[index]", "a.input[index - 1]", "read out of bounds"),
+    ("index < a.size", "index <= a.size", "write out of bounds"),
+    (
+        "if (index < a.size) a.output[index] = value",
+        "if (index % 4 == 0) *(uint4*)(a.output + index) = uint4{}",
+        "write out of bounds",
+    ),
+    ("a.input[index]", "uint4(*(const uint4*)(a.input + 1)).x", "misaligned access"),
+    ("a.input[index]", "a.output[0]", "read of unwritten memory"),
+    ("staged[lane] =", "if (blockIdx.x == 0 || lane) staged[lane] =", "read of unwritten memory"),
+    ("__syncthreads();", "", "unwritten memory|race in shared memory"),
+    ("staged[63 - lane];", "staged[63 - lane]; staged[lane] = 0;", "race in shared memory"),
+    ("a.output[index]", "a.output[index / 2]", "race in global memory"),
+    ("a.output[index]", "a.output[lane]", "race in global memory"),
+    (
+        "a.output[index] = value",
+        "{ a.output[index] = 0; atomicAdd(a.output, value); }",
+        "race in global memory",
+    ),
+    ("__syncthreads();", "if (lane < 32) __syncthreads(); else return;", "divergent barrier"),
+    (
+        "__syncthreads();",
+        "if (lane % 2) __syncthreads();\n else __syncthreads();",
+        "divergent barrier",
+    ),
+    ("value = __shfl", "if (lane != 5) value = __shfl", "divergent shuffle"),
+    ("staged[63 - lane]", "staged[65 - lane]", "index out of bounds"),
+    ("= value;\n}", "= int(value) * 0x4000000 / int(a.size);\n}", "integer overflow"),
+    ("= value;\n}", "= int(1e20f * (value + 1));\n}", "float out of the integer's range"),
+    ("long long size;", "long long size, more;", "differ in size"),
+]
+
+
+def run(cupy, source, blocks=2):
+    values = cupy.asarray(np.arange(128, dtype=np.uint32))
+    output = cupy.ndarray((SIZE,), np.uint32)
+    kernel = cupy.RawModule(source, ("--fmad=false",)).get_function("reverse")
+    kernel((blocks,), (64,), (np.void(struct.pack("3Q", values.data.ptr, output.data.ptr, SIZE)),))
+    return output.get()
+
+
+def test_the_sound_kernel_passes_even_after_a_fault(emulator):
+    with pytest.raises(KernelFault):
+        run(emulator, KERNEL, blocks=3)
+    expected = np.arange(128).reshape(2, 32, 2)[:, ::-1].ravel()[:SIZE]
+    assert run(emulator, KERNEL).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(("sound", "buggy", "fault"), BUGS)
+def test_planted_bug(emulator, sound, buggy, fault):
+    assert KERNEL.count(sound) == 1
+    with pytest.raises(KernelFault, match=fault):
+        run(emulator, KERNEL.replace(sound, buggy))
+
+
+@pytest.mark.parametrize(("blocks", "fault"), [(1, "never written"), (0, "invalid launch")])
+def test_too_small_a_grid(emulator, blocks, fault):
+    with pytest.raises(KernelFault, match=fault):
+        run(emulator, KERNEL, blocks)

@@ -1,0 +1,107 @@
+"""Launch plans and index arithmetic, at sizes that no test could allocate."""
+
+import math
+
+import numpy as np
+import pytest
+
+import gpuquant as gq
+from gpuquant.backends.cpu import plans as cpu_plans
+from gpuquant.backends.cuda import plans
+from gpuquant.backends.cuda.tuning import Tuning
+from gpuquant.dtypes import float16, float32
+from gpuquant.quantization import _quantize_scheme, min_max_scheme
+from tests.emulator.memory import untouched_zeros
+
+QUANTIZE = _quantize_scheme(float32, gq.qint8, "SCALED", "HALF_TO_EVEN")
+MIN_MAX = min_max_scheme(float32)
+SIZES = (2**26, 2**31 + 5, 2**32 + 7, 2**36)
+LAYOUTS = [
+    layout
+    for size in SIZES
+    for channels in (3, 100_000, 100_003)
+    for layout in (
+        (1, 1, size),
+        (1, channels, size // channels),
+        (size // channels // 49, channels, 49),
+        (size // channels, channels, 1),
+    )
+]
+
+
+def test_division_by_multiplication_is_exact(rng):
+    edges = [2**power + step for power in range(1, 62) for step in (-1, 0, 1)]
+    for value in [*edges, *map(int, rng.integers(1, 2**40, 200))]:
+        _, multiplier, shift = plans.divisor(value)
+        assert multiplier < 2**64
+        top = (2**63 - 1) // value * value
+        for n in (0, value - 1, value, 2**31, 2**32, top - 1, top, 2**63 - 1):
+            assert (2 * n * multiplier >> 64) >> shift == n // value
+
+
+@pytest.mark.parametrize("scheme", [QUANTIZE, MIN_MAX], ids=lambda scheme: scheme.name)
+def test_large_inputs_fill_an_h100_and_need_little_scratch(scheme):
+    for layout in LAYOUTS:
+        plan = plans.plan(scheme, layout, 0, 0, 132, Tuning())
+        assert 2 * 132 <= plan.launches[0].blocks < 2**31, layout
+        assert (plan.scratch_bytes or 0) <= 4 * math.prod(layout) / 10, layout
+        assert len(plan.launches) <= (2 if scheme.tally_size else 1)
+
+
+def test_a_column_stride_keeps_every_lane_on_its_channel():
+    for outer, channels, _ in (layout for layout in LAYOUTS if layout[2] == 1):
+        (launch,) = plans.plan(QUANTIZE, (outer, channels, 1), 0, 0, 132, Tuning()).launches
+        size, stride, tail_column = launch.geometry[:3]
+        assert stride % math.lcm(channels, 4) == 0
+        assert launch.blocks * launch.threads * 4 >= stride
+        assert (size // 4 * 4 - tail_column) % stride == 0
+
+
+def test_a_grid_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="a grid holds"):
+        plans.plan(QUANTIZE, (1, 1, 2**44), 0, 0, 132, Tuning())
+
+
+def test_host_boxes_cover_the_tensor_with_none_empty():
+    for layout in [*LAYOUTS, (5, 7, 11), (1, 2, 2**20 + 1)]:
+        plan = cpu_plans.plan(MIN_MAX, layout, "Sweep")
+        for length, size, count in zip(layout, plan.box_size, plan.boxes, strict=True):
+            assert (count - 1) * size < length <= count * size
+        assert plan.scratch_bytes <= max(4 * math.prod(layout) / 20, 64)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2**32 + 8195,), None), ((3, 2**31 + 1), 0), ((2**25 + 1, 3, 49), 1), ((2**31 + 1, 3), 1)],
+    ids=["tensor", "long rows", "short rows", "columns"],
+)
+def test_emulated_map_addresses_past_2_to_the_32(emulator, shape, axis):
+    x, values = emulator.huge_zeros(shape, float16)
+    out, codes = emulator.huge_zeros(shape, gq.quint8)
+    # Each element that is reached gets its channel's code for zero.
+    low = -1.0 if axis is None else np.float32([-1, -2, -4])
+    zero_codes = np.uint8([128] if axis is None else [128, 170, 204])
+    emulator.only_the_ends = True
+    gq.quantize(x, low, np.ones_like(low), gq.quint8, axis=axis, out=out)
+
+    inner = math.prod(shape[axis + 1 :]) if axis is not None else values.size
+    start = values.size - 2**28
+    reached = start + np.flatnonzero(codes.ravel()[start:])
+    assert reached.size and reached.min() > 2**32 - 2**28 and reached.max() > 2**32
+    assert (codes.ravel()[reached] == zero_codes[reached // inner % len(zero_codes)]).all()
+
+
+def test_emulated_reduction_addresses_past_2_to_the_32(emulator):
+    x, values = emulator.huge_zeros((2**16 + 1, 2**16 + 1), float16)
+    values[-1, [0, -1]] = -3, 5
+    emulator.only_the_ends = True
+    low, high = gq.min_max(x, axis=0)
+    assert (low[-1].get(), high[-1].get()) == (-3, 5)
+
+
+@pytest.mark.parametrize(("axis", "expected"), [(None, 5), (1, [0, 0, 5])])
+def test_host_loops_reach_past_2_to_the_32(axis, expected):
+    x = untouched_zeros((2**32 // 3 + 9, 3), float16)
+    x[-1, -1] = 5
+    with gq.use_backend("cpu"):
+        assert gq.min_max(x, axis).max.tolist() == expected
