@@ -1,8 +1,9 @@
 """TensorFlow's quantization operations, bit for bit, at the speed of memory."""
 
-from gpuquant import raw_ops
+from gpuquant import affine, calibrate, litert, raw_ops
 from gpuquant.backends import backend_status, use_backend
 from gpuquant.backends.cpu.threads import get_num_threads, set_num_threads
+from gpuquant.batch import quantize_batch
 from gpuquant.concat import quantized_concat
 from gpuquant.dtypes import qint8, qint16, qint32, quint8, quint16
 from gpuquant.errors import BackendError
@@ -14,7 +15,9 @@ from gpuquant.fake_quant import (
     fake_quant_with_min_max_vars_per_channel,
     fake_quant_with_min_max_vars_per_channel_gradient,
 )
-from gpuquant.quantization import dequantize, min_max, quantize
+from gpuquant.preprocessor import Preprocessor
+from gpuquant.quantization import dequantize, quantize
+from gpuquant.ranges import min_max
 from gpuquant.requantization import (
     quantize_down_and_shrink_range,
     requantization_range,
@@ -26,7 +29,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BackendError",
+    "Preprocessor",
+    "affine",
     "backend_status",
+    "calibrate",
     "dequantize",
     "fake_quant_with_min_max_args",
     "fake_quant_with_min_max_args_gradient",
@@ -35,6 +41,7 @@ __all__ = [
     "fake_quant_with_min_max_vars_per_channel",
     "fake_quant_with_min_max_vars_per_channel_gradient",
     "get_num_threads",
+    "litert",
     "min_max",
     "qint8",
     "qint16",
@@ -42,6 +49,7 @@ __all__ = [
     "quantize",
     "quantize_and_dequantize",
     "quantize_and_dequantize_v2",
+    "quantize_batch",
     "quantize_down_and_shrink_range",
     "quantized_concat",
     "quint8",

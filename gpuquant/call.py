@@ -1,7 +1,6 @@
 """One call of a public function: where its arrays live, and the trip to a backend and back."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ from gpuquant.arrays import Array, Library, locate, move
 from gpuquant.arrays.span import Span
 from gpuquant.backends.protocol import Parameter
 from gpuquant.dtypes import FLOATS, DType, describe, float32, is_real
-from gpuquant.scheme import Layout, Scheme
+from gpuquant.geometry import Layout, check_axis, split
+from gpuquant.scheme import Scheme
 
 
 class Call:
@@ -46,18 +46,35 @@ class Call:
         home, given = locate(argument, value)
         dtype = home.dtype(given)
         if dtype not in accepted:
-            dtype = _conversion(argument, dtype, accepted)
-        shape = given.shape
+            dtype = conversion(argument, dtype, accepted)
+        self.shape = shape = given.shape
         if axis is None:
             self.layout, self.slices_shape = (1, 1, math.prod(shape)), ()
         else:
-            self.layout = split(shape, check_axis(axis, len(shape)))
-            self.slices_shape = self.layout[1:2]
+            self.slice_along(axis)
         self.backend, library = backends.select(home)
         dense = home.dense(given, dtype)
         self.input = dense if library is home else move(dense, home, library)
-        self.home, self.library, self.dtype, self.shape = home, library, dtype, shape
+        self.home, self.library, self.dtype = home, library, dtype
         self._given = [(argument, home, given)]
+
+    def slice_along(self, axis: Any) -> None:
+        if axis is None:
+            self.layout, self.slices_shape = (1, 1, math.prod(self.shape)), ()
+        else:
+            self.layout = split(self.shape, check_axis(axis, len(self.shape)))
+            self.slices_shape = self.layout[1:2]
+
+    def reads(self, argument: str, library: Library, array: Array) -> None:
+        """Notes an array that `out` must not overlap."""
+        self._given.append((argument, library, array))
+
+    def adopt_all(self, argument: str, arrays: Sequence[Array]) -> list[Array]:
+        """As adopt, for many arrays of the caller's library, in the input's type."""
+        home, dtype = self.home, self.dtype
+        if self.library is home and home.export is None and {*map(home.dtype, arrays)} <= {dtype}:
+            return [home.dense(array, dtype) for array in arrays]
+        return [self.adopt(argument, array, dtype) for array in arrays]
 
     def adopt(self, argument: str, value: Any, dtype: DType) -> Array:
         """Another array of the call, dense and where the work is done."""
@@ -70,7 +87,7 @@ class Call:
         found = source.dtype(array)
         if found != dtype and not is_real(found):
             raise TypeError(f"{argument} has dtype {found}; expected real numbers")
-        self._given.append((argument, source, array))
+        self.reads(argument, source, array)
         dense = source.dense(array, dtype)
         if source is library or None not in (source.device, library.device):
             return dense
@@ -84,18 +101,23 @@ class Call:
         other_input: Array = None,
     ) -> list[Array]:
         """The output, if the scheme has one, then the reports. `export` finishes them."""
-        library, layout = self.library, self.layout
+        results = self.allocate(scheme, self.shape, out)
+        if self.layout[1]:
+            inputs = (self.input,) if other_input is None else (self.input, other_input)
+            self.backend.run(scheme, self.layout, self.library, inputs, parameters, results)
+        return results
+
+    def allocate(self, scheme: Scheme, shape: tuple[int, ...], out: Any) -> list[Array]:
+        """The output, of `shape`, and the reports."""
+        empty = self.library.empty
         if scheme.output is None:
             results = []
         elif out is None:
-            results = [library.empty(self.shape, scheme.output)]
+            results = [empty(shape, scheme.output)]
         else:
-            results = [self.writable(out, self.shape, scheme.output)]
+            results = [self.writable(out, shape, scheme.output)]
         for dtype in scheme.reports:
-            results.append(library.empty(self.slices_shape, dtype))
-        if layout[1]:
-            inputs = (self.input,) if other_input is None else (self.input, other_input)
-            self.backend.run(scheme, layout, library, inputs, parameters, results)
+            results.append(empty(self.slices_shape, dtype))
         return results
 
     def export(self, results: list[Array], out: Any = None) -> list[Array]:
@@ -139,22 +161,7 @@ class Call:
         return self.library.empty(shape, dtype)
 
 
-def check_axis(axis: Any, rank: int) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
-        raise TypeError(f"axis is {axis!r}; expected an integer or None")
-    if not -rank <= axis < rank:
-        accepted = f"{-rank} to {rank - 1}, or None" if rank else "None"
-        raise ValueError(f"axis is {axis} for an input of rank {rank}; expected {accepted}")
-    return operator.index(axis) % rank
-
-
-def split(shape: tuple[int, ...], axis: int) -> Layout:
-    if shape[axis] == 1:
-        return 1, 1, math.prod(shape)
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
-def _conversion(argument: str, dtype: DType, accepted: tuple[DType, ...]) -> DType:
+def conversion(argument: str, dtype: DType, accepted: tuple[DType, ...]) -> DType:
     native = dtype.newbyteorder("=")
     if native in accepted:
         return accepted[accepted.index(native)]

@@ -9,6 +9,7 @@ from gpuquant.arrays import Array, locate
 from gpuquant.backends.protocol import Parameter
 from gpuquant.call import Call
 from gpuquant.dtypes import DType, float32, qint32, quint8
+from gpuquant.geometry import Pitched
 from gpuquant.parameters import Needs, check_count, is_faulty, take_range
 from gpuquant.reference import concat as reference
 from gpuquant.scheme import Scheme
@@ -60,10 +61,8 @@ def quantized_concat(
     for codes, own_range in zip(inputs, ranges, strict=True):
         length = math.prod(codes.shape[axis:])
         results = (rows[:, start : start + length], *reports)
-        layout = (len(rows), 1, length)
-        call.backend.run_pitched(
-            scheme, layout, rows.shape[1], library, codes, (*own_range, *union), results
-        )
+        geometry = Pitched(len(rows), length, rows.shape[1])
+        call.backend.run(scheme, geometry, library, (codes,), (*own_range, *union), results)
         start += length
     return QuantizedConcat._make(call.export([output, *reports], out))
 

@@ -1,7 +1,7 @@
 """Every CuPy call that gpuquant makes. Nothing else needs a GPU in order to run."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -103,6 +103,49 @@ class Driver:
             self._retained = [held for held in self._retained if not held[0].done]
             self._retained.append((done, arrays))
 
+    def copier(self, device: int) -> "Copier":
+        return Copier(self._cupy, self, device)
+
+
+class Copier:
+    """Uploads from pinned memory on a stream of its own, so that copies overlap with kernels."""
+
+    def __init__(self, cupy: Any, driver: Driver, device: int) -> None:
+        self._cuda, self._driver, self.device = cupy.cuda, driver, device
+        with driver.on(device):
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+
+    def pinned(self, size: int, dtype: DType) -> NDArray[Any]:
+        # Not from CuPy's pool, which would keep the pages locked after the stream has ended.
+        with self._driver.on(self.device):
+            memory = self._cuda.PinnedMemory(max(size * dtype.itemsize, 1))
+        return np.frombuffer(self._cuda.PinnedMemoryPointer(memory, 0), dtype, size)
+
+    def upload(self, target: Array, pinned: NDArray[Any], library: Library) -> None:
+        """Starts the copy, and makes the library's stream wait for it. The host does not."""
+        runtime = self._cuda.runtime
+        with self._driver.on(self.device):
+            addresses = (library.address(target), pinned.ctypes.data)
+            runtime.memcpyAsync(
+                *addresses, pinned.nbytes, runtime.memcpyHostToDevice, self._stream.ptr
+            )
+            copied = self._record(self._stream.ptr)
+            runtime.streamWaitEvent(self._stream_of(library), copied.ptr)
+
+    def mark(self, library: Library) -> Any:
+        """An event whose synchronize() waits for the work queued on the library's stream."""
+        with self._driver.on(self.device):
+            return self._record(self._stream_of(library))
+
+    def _record(self, stream: int) -> Any:
+        event = self._cuda.Event(disable_timing=True)
+        self._cuda.runtime.eventRecord(event.ptr, stream)
+        return event
+
+    def _stream_of(self, library: Library) -> int:
+        stream = library.stream()
+        return self._cuda.get_current_stream().ptr if stream is None else stream
+
 
 class CupyLibrary(Library):
     name = "CuPy"
@@ -113,6 +156,9 @@ class CupyLibrary(Library):
 
     def address(self, array: Array) -> int:
         return array.data.ptr  # type: ignore[no-any-return]
+
+    def addresses(self, arrays: Sequence[Array]) -> list[int]:
+        return [array.data.ptr for array in arrays]
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         if self._driver.current_device() == self.device:

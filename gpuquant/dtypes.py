@@ -45,7 +45,9 @@ def arithmetic_type(dtype: DType) -> DType:
 
 
 def is_real(dtype: DType) -> bool:
-    return bool(np.can_cast(dtype, np.longdouble, "same_kind")) or dtype == bfloat16
+    return (
+        bool(np.can_cast(dtype, np.longdouble, "same_kind")) or dtype.isbuiltin == 2
+    )  # ml_dtypes'.
 
 
 def _name_of(value: Any) -> str:

@@ -48,10 +48,31 @@ def take_range(
             high = _plain_number(high)
         if type(low) is float is type(high) and -_PLAIN < low < high < _PLAIN:
             return low, high
+    elif (
+        is_ready(call, names[0], low, dtype)
+        and is_ready(call, names[1], high, dtype)
+        and np.count_nonzero(low < high) == low.size
+        and -_PLAIN < low.item(low.argmin()) < high.item(high.argmax()) < _PLAIN
+    ):
+        return low, high
 
     lows, highs = host_values(call, names[0], low, dtype), host_values(call, names[1], high, dtype)
-    _check_range(names, lows, highs, needs)
+    check_range(names, lows, highs, needs)
     return take(call, names[0], low, lows, dtype), take(call, names[1], high, highs, dtype)
+
+
+def is_ready(call: Call, argument: str, value: Any, dtype: DType) -> bool:
+    """Whether a parameter is a NumPy array, not empty, that the backend can read as it is."""
+    if type(value) is not np.ndarray or call.library is not NUMPY or not value.size:
+        return False
+    call.reads(argument, NUMPY, value)
+    flags = value.flags
+    return (
+        value.shape == call.slices_shape
+        and value.dtype == dtype
+        and flags.c_contiguous
+        and flags.aligned
+    )
 
 
 def host_values(call: Call, argument: str, value: Any, dtype: DType) -> NDArray[Any] | None:
@@ -141,22 +162,19 @@ def _plain_number(value: Any) -> Any:
     return value
 
 
-def _check_range(
+def check_range(
     names: tuple[str, str], lows: NDArray[Any] | None, highs: NDArray[Any] | None, needs: Needs
 ) -> None:
-    both = lows is not None and highs is not None
-    if lows is not None and highs is not None:
-        with np.errstate(all="ignore"):
-            widths = highs - lows
-        # One pass decides the usual case: a NaN or infinite bound spoils the width too.
-        if not widths.size or 0 < widths.min() <= widths.max() < math.inf:
-            return
     known = {name: v for name, v in zip(names, (lows, highs), strict=True) if v is not None}
     for name, values in known.items():
-        refuse(~np.isfinite(values), {name: values}, f"a finite {values.dtype} bound")
-    if both and Needs.ORDER in needs:
+        refuse(~np.isfinite(values), {name: values}, f"a finite float{8 * values.itemsize} bound")
+    if lows is None or highs is None:
+        return
+    with np.errstate(over="ignore"):
+        widths = highs - lows
+    if Needs.ORDER in needs:
         refuse(widths < 0, known, f"{names[0]} <= {names[1]}")
-    if both and Needs.DISTINCT_BOUNDS in needs:
+    if Needs.DISTINCT_BOUNDS in needs:
         refuse(widths == 0, known, f"{names[0]} < {names[1]}")
-    if both and Needs.FINITE_WIDTH in needs:
-        refuse(np.isinf(widths), known, f"a width that {widths.dtype} can hold")
+    if Needs.FINITE_WIDTH in needs:
+        refuse(np.isinf(widths), known, "a width that float32 can hold")

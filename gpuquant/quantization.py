@@ -1,4 +1,4 @@
-"""tf.quantization's quantize and dequantize, and the reduction that finds their ranges."""
+"""tf.quantization's quantize and dequantize."""
 
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -7,10 +7,10 @@ from gpuquant import dtypes
 from gpuquant.arrays import Array
 from gpuquant.call import Call
 from gpuquant.dtypes import FLOATS, QUANTIZED, DType, float32, qint32
+from gpuquant.lazy import is_lazy, on_dask
 from gpuquant.parameters import Needs, check_choice, check_flag, check_number, is_faulty, take_range
 from gpuquant.reference import arithmetic
 from gpuquant.reference import dequantize as dequantize_reference
-from gpuquant.reference import min_max as min_max_reference
 from gpuquant.reference import quantize as quantize_reference
 from gpuquant.scheme import Scheme
 
@@ -19,6 +19,7 @@ _ROUND_MODES = {
     "HALF_AWAY_FROM_ZERO": ("Ties::kAway", arithmetic.round_away),
     "HALF_TO_EVEN": ("Ties::kEven", arithmetic.round_even),
 }
+_QUANTIZE_NEEDS = dict.fromkeys(MODES, Needs.ORDER_AND_WIDTH) | {"SCALED": Needs.ORDER}
 _RANGE_NAMES = ("min_range", "max_range")
 
 
@@ -26,11 +27,6 @@ class QuantizeV2(NamedTuple):
     output: Array
     output_min: Array
     output_max: Array
-
-
-class MinMax(NamedTuple):
-    min: Array
-    max: Array
 
 
 def quantize(
@@ -54,17 +50,17 @@ def quantize(
     With an `axis`, each bound has one value for each slice. Codes saturate, and NaN becomes 0.
     `round_mode` and `narrow_range` concern SCALED alone. `name` is ignored.
     """
+    if is_lazy(input):
+        named = {"T": T, "mode": mode, "round_mode": round_mode, "narrow_range": narrow_range}
+        named["ensure_minimum_range"] = ensure_minimum_range
+        return QuantizeV2._make(on_dask(out).quantize(input, min_range, max_range, axis, **named))
     call = Call("input", input, FLOATS, axis)
-    scheme = _quantize_scheme(call.dtype, T, mode, round_mode)
-    narrow = check_flag("narrow_range", narrow_range)
-    minimum_width = check_number("ensure_minimum_range", ensure_minimum_range)
-    if mode == "SCALED":
-        low, high = take_range(call, _RANGE_NAMES, min_range, max_range, Needs.ORDER)
-        parameters: tuple[Any, ...] = (low, high, minimum_width, narrow)
-    else:
-        low, high = take_range(call, _RANGE_NAMES, min_range, max_range, Needs.ORDER_AND_WIDTH)
-        parameters = (low, high, minimum_width)
-    if minimum_width > 1 and is_faulty(call, scheme, parameters):
+    scheme = quantize_scheme(call.dtype, T, mode, round_mode)
+    options = quantize_options(mode, narrow_range, ensure_minimum_range)
+    parameters = (
+        take_range(call, _RANGE_NAMES, min_range, max_range, _QUANTIZE_NEEDS[mode]) + options
+    )
+    if options[0] > 1 and is_faulty(call, scheme, parameters):
         raise ValueError(
             f"ensure_minimum_range is {ensure_minimum_range}; expected it to keep the range finite"
         )
@@ -88,6 +84,9 @@ def dequantize(
     The input's integer dtype names its quantized type. The range is used as given. A float16 or
     bfloat16 `dtype` gets the float32 result, rounded to nearest even. `name` is ignored.
     """
+    if is_lazy(input):
+        named = {"mode": mode, "narrow_range": narrow_range, "dtype": dtype}
+        return on_dask(out).dequantize(input, min_range, max_range, axis, **named)
     call = Call("input", input, QUANTIZED, axis)
     scheme = _dequantize_scheme(call.dtype, dtype, mode)
     narrow = check_flag("narrow_range", narrow_range)
@@ -99,33 +98,17 @@ def dequantize(
     return call.export(call.run(scheme, parameters, out), out)[0]
 
 
-def min_max(x: Any, axis: int | None = None) -> MinMax:
-    """The least and greatest value, as float32, of the tensor or of each slice along `axis`.
-
-    NaN is skipped, and a slice with no other value gets (0, 0). The result stays on the input's
-    device, so `quantize(x, *min_max(x), T)` never blocks the host.
-    """
-    call = Call("x", x, FLOATS, axis)
-    return MinMax._make(call.export(call.run(min_max_scheme(call.dtype))))
-
-
-@cache
-def min_max_scheme(input: DType) -> Scheme:
-    real = dtypes.arithmetic_type(input)
-    return Scheme(
-        "min_max",
-        "MinMax",
-        (real,),
-        min_max_reference.min_max,
-        input,
-        output=None,
-        reports=(real, real),
-        tally_size=2 * real.itemsize,
-    )
+def quantize_options(
+    mode: str, narrow_range: bool, ensure_minimum_range: float
+) -> tuple[float, ...]:
+    """The parameters of quantize_scheme that follow the range."""
+    narrow = check_flag("narrow_range", narrow_range)
+    minimum_width = check_number("ensure_minimum_range", ensure_minimum_range)
+    return (minimum_width, narrow) if mode == "SCALED" else (minimum_width,)
 
 
 @cache
-def _quantize_scheme(input: DType, code_type: Any, mode: str, round_mode: str) -> Scheme:
+def quantize_scheme(input: DType, code_type: Any, mode: str, round_mode: str) -> Scheme:
     code = dtypes.resolve("T", code_type, QUANTIZED)
     check_choice("mode", mode, MODES)
     check_choice("round_mode", round_mode, _ROUND_MODES)

@@ -9,6 +9,7 @@ from gpuquant.arrays import Array
 from gpuquant.backends.protocol import Parameter
 from gpuquant.call import Call
 from gpuquant.dtypes import DType, float32, qint8, qint16, qint32, quint8, quint16
+from gpuquant.lazy import is_lazy, on_dask
 from gpuquant.parameters import Needs, is_faulty, take_range
 from gpuquant.reference import requantize as reference
 from gpuquant.scheme import Scheme
@@ -46,7 +47,7 @@ def requantization_range(
     """
     call = Call("input", input, _WIDE_CODES)
     input_range = take_range(call, _INPUT_NAMES, input_min, input_max, Needs.FINITE_WIDTH)
-    return RequantizationRange._make(call.export(call.run(range_scheme(call.dtype), input_range)))
+    return RequantizationRange._make(call.export(call.run(_range_scheme(call.dtype), input_range)))
 
 
 def requantize(
@@ -93,14 +94,29 @@ def quantize_down_and_shrink_range(
 
     A qint8 code is the quint8 code minus 128. The range never visits the host.
     """
+    if is_lazy(input):
+        lazy = on_dask(out).shrink(input, input_min, input_max, out_type)
+        return QuantizeDownAndShrinkRange._make(lazy)
     call = Call("input", input, _WIDE_CODES)
-    scheme = fixed_point_scheme(call.dtype, out_type)
+    scheme = _fixed_point_scheme(call.dtype, out_type)
     input_range = take_range(call, _INPUT_NAMES, input_min, input_max, Needs.FINITE_WIDTH)
-    used = call.run(range_scheme(call.dtype), input_range)
+    used = call.run(_range_scheme(call.dtype), input_range)
     results = call.export(call.run(scheme, (*input_range, *used, 0.0), out), out)
     if call.home.device is None and math.isnan(results[1]):
         raise ValueError(f"the range that input occupies is {_TOO_NARROW}")
     return QuantizeDownAndShrinkRange._make(results)
+
+
+def shrink_to(
+    out_type: DType, input: Any, input_min: Any, input_max: Any, low: Any, high: Any
+) -> Array:
+    """The codes of a shrink whose range was found over more data than this input."""
+    call = Call("input", input, _WIDE_CODES)
+    input_range = take_range(call, _INPUT_NAMES, input_min, input_max, Needs.FINITE_WIDTH)
+    used = take_range(call, ("output_min", "output_max"), low, high, Needs.NOTHING)
+    return call.export(
+        call.run(_fixed_point_scheme(call.dtype, out_type), (*input_range, *used, 0.0))
+    )[0]
 
 
 def _may_overflow(input_low: Any, input_high: Any, low: Any, high: Any) -> bool:
@@ -111,7 +127,7 @@ def _may_overflow(input_low: Any, input_high: Any, low: Any, high: Any) -> bool:
 
 
 @cache
-def range_scheme(code: DType) -> Scheme:
+def _range_scheme(code: DType) -> Scheme:
     return Scheme(
         "requantize",
         "RequantizationRange",
@@ -126,7 +142,7 @@ def range_scheme(code: DType) -> Scheme:
 
 
 @cache
-def fixed_point_scheme(code: DType, out_type: Any) -> Scheme:
+def _fixed_point_scheme(code: DType, out_type: Any) -> Scheme:
     output = dtypes.resolve("out_type", out_type, (quint8, qint8))
     return Scheme(
         "requantize",
@@ -143,7 +159,7 @@ def fixed_point_scheme(code: DType, out_type: Any) -> Scheme:
 @cache
 def _requantize_scheme(code: DType, out_type: Any) -> Scheme:
     if dtypes.resolve("out_type", out_type, (quint8, qint8)) is quint8:
-        return fixed_point_scheme(code, quint8)
+        return _fixed_point_scheme(code, quint8)
     return Scheme(
         "requantize",
         "RequantizeThroughFloat",

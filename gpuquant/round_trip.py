@@ -11,7 +11,7 @@ from gpuquant.call import Call
 from gpuquant.dtypes import FLOATS, DType, arithmetic_type, float64, qint32
 from gpuquant.gradients import gradient_call, is_tracked, track
 from gpuquant.parameters import Needs, check_choice, check_count, check_flag, take_range
-from gpuquant.quantization import min_max_scheme
+from gpuquant.ranges import min_max_scheme
 from gpuquant.reference import arithmetic
 from gpuquant.reference import quantize_and_dequantize as reference
 from gpuquant.scheme import Scheme

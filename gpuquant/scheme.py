@@ -3,12 +3,9 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from gpuquant.dtypes import DType
-
-Layout: TypeAlias = tuple[int, int, int]
-"""A contiguous tensor as (outer, channels, inner). A slice is all of one channel."""
 
 
 @dataclass(eq=False, slots=True)

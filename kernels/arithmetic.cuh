@@ -22,6 +22,16 @@ template <class T> GQ_FN T minimum(T p, T q) { return q < p ? q : p; }
 template <class T> GQ_FN T maximum(T p, T q) { return p < q ? q : p; }
 template <class T> GQ_FN T clamp(T x, T low, T high) { return maximum(minimum(x, high), low); }
 
+// For a first operand that is no NaN, and where the sign of a zero does not matter. The GPU then
+// needs one instruction, not a comparison and a selection.
+#ifdef __CUDACC__
+template <class T> GQ_FN T lesser_number(T p, T q) { return min(p, q); }
+template <class T> GQ_FN T greater_number(T p, T q) { return max(p, q); }
+#else
+template <class T> GQ_FN T lesser_number(T p, T q) { return minimum(p, q); }
+template <class T> GQ_FN T greater_number(T p, T q) { return maximum(p, q); }
+#endif
+
 GQ_FN f32 absolute(f32 v) { return GQ_MATH(fabsf)(v); }
 GQ_FN f64 absolute(f64 v) { return GQ_MATH(fabs)(v); }
 template <class Real> GQ_FN bool is_finite(Real v) { return absolute(v) <= kLargest<Real>; }
@@ -43,25 +53,65 @@ GQ_FN f64 round_up(f64 v) { return GQ_MATH(floor)(v + 0.5); }
 
 enum class Ties { kAway, kEven, kUp };
 
-template <class Code>
-struct Codes {
-  static constexpr bool kSigned = Code(-1) < 0;
-  static constexpr i64 kSteps = (1LL << 8 * sizeof(Code)) - 1;
+// These name a kind of code. The codes themselves travel in bytes.
+struct i4;
+struct u4;
+
+template <int kBits, bool kHasSign>
+struct IntegerCodes {
+  static constexpr bool kSigned = kHasSign;
+  static constexpr i64 kSteps = (1LL << kBits) - 1;
   static constexpr i32 kLowest = kSigned ? -(kSteps + 1) / 2 : 0;
   static constexpr i32 kHighest = kLowest + kSteps;
   // The highest code that a float32 holds.
-  static constexpr i32 kCap = sizeof(Code) < 4 ? kHighest : 2147483520;
+  static constexpr i32 kCap = kBits < 32 ? kHighest : 2147483520;
 };
 
-// Truncates and saturates. NaN becomes 0.
-template <class Code>
-GQ_FN i32 saturate(f32 v) {
-  constexpr i32 kLowest = Codes<Code>::kLowest, kCap = Codes<Code>::kCap;
+template <class Code> struct Codes : IntegerCodes<8 * sizeof(Code), (Code(-1) < 0)> {};
+template <> struct Codes<i4> : IntegerCodes<4, true> {};
+template <> struct Codes<u4> : IntegerCodes<4, false> {};
+
+// Rounds, and saturates at bounds that a float32 holds and that include 0. NaN becomes 0.
+template <Ties kTies>
+GQ_FN i32 to_integer(f32 v, i32 lowest, i32 highest) {
+  if constexpr (kTies == Ties::kAway) v = nudge_away(v);
+  if constexpr (kTies == Ties::kUp) v += 0.5f;  // For values that are not negative.
 #ifdef __CUDACC__
-  return clamp(__float2int_rz(v), kLowest, kCap);
+  return clamp(kTies == Ties::kEven ? __float2int_rn(v) : __float2int_rz(v), lowest, highest);
 #else
-  return i32(clamp(v == v ? v : 0.0f, f32(kLowest), f32(kCap)));
+  v = clamp(v == v ? v : 0.0f, f32(lowest), f32(highest));
+  return i32(kTies == Ties::kEven ? round_even(v) : v);
 #endif
 }
+
+template <class Code, Ties kTies>
+GQ_FN i32 to_code(f32 v) { return to_integer<kTies>(v, Codes<Code>::kLowest, Codes<Code>::kCap); }
+
+// Correctly rounded division by one positive number. A quotient below 2^-100 may be inexact.
+#ifdef __CUDACC__
+// The GPU's own division takes twice the instructions, and far more for some operands. Markstein's
+// correction of x * (1 / d) is exact once a power of two has moved d away from the exponent limits.
+struct DivideBy {
+  f32 shift, divisor, reciprocal;
+
+  DivideBy() = default;
+  GQ_FN explicit DivideBy(f32 d)
+      : shift(bit_cast<f32>(0x7f800000 - (bit_cast<i32>(d) & 0x7f800000))),
+        divisor(d * shift),
+        reciprocal(1 / divisor) {}
+
+  GQ_FN f32 operator()(f32 x) const {
+    const f32 shifted = x * shift, estimate = shifted * reciprocal;
+    const f32 corrected = fmaf(-fmaf(divisor, estimate, -shifted), reciprocal, estimate);
+    return corrected == corrected ? corrected : estimate;  // An infinity has no residual.
+  }
+};
+#else
+struct DivideBy {
+  f32 divisor;
+
+  GQ_FN f32 operator()(f32 x) const { return x / divisor; }
+};
+#endif
 
 }  // namespace gq

@@ -8,6 +8,9 @@
 //
 // A scheme that reduces has a Tally, which starts empty and has merge(other). Its call operator and
 // its report take the slice's tally as their first argument.
+//
+// A scheme that finds its own range has a Survey, which starts empty and has add(input) and
+// merge(other). The block traversals construct the scheme from the slice's survey.
 #pragma once
 #include "types.cuh"
 
@@ -18,6 +21,16 @@ struct Layout {
   i64 outer, channels, inner;
 };
 
+// A tensor seen as (outer, length, inner), cut along `length` into blocks, of which the last may
+// be short. Slices are numbered in the order (outer, block, inner).
+struct Blocks {
+  i64 outer, length, inner, block_size;
+};
+
+template <class Scheme, class = void> constexpr bool kSurveys = false;
+template <class Scheme>
+constexpr bool kSurveys<Scheme, decltype(void(sizeof(typename Scheme::Survey)))> = true;
+
 // One value for each slice, or else one for all. Every parameter type fits a double exactly.
 struct Parameter {
   const void* per_slice;
@@ -25,8 +38,12 @@ struct Parameter {
 
   template <class T>
   GQ_FN T at(i64 slice) const {
-    return flush(per_slice ? static_cast<const T*>(per_slice)[slice] : T(uniform));
+    return flush(per_slice ? static_cast<const T*>(per_slice)[slice] : convert(uniform, T{}));
   }
+
+ private:
+  template <class T> static GQ_FN T convert(f64 value, T) { return T(value); }
+  template <class T> static GQ_FN Pair<T> convert(f64 value, Pair<T>) { return {T(value), T(value)}; }
 };
 
 // All fields are 8 bytes wide, so the caller packs them with no padding rules.
@@ -63,13 +80,15 @@ struct Job {
 
   template <class... Tally>
   GQ_FN void report(i64 slice, const Tally&... tally) const {
-    if constexpr (kHasReport) {
-      scheme(slice).report(tally..., [&](auto... values) {
-        static_assert(sizeof...(values) == kReportCount);
-        int next = kHasOutput;
-        ((static_cast<decltype(values)*>(results[next++])[slice] = values), ...);
-      });
-    }
+    if constexpr (kHasReport) scheme(slice).report(tally..., emitter(slice));
+  }
+
+  GQ_FN auto emitter(i64 slice) const {
+    return [this, slice](auto... values) {
+      static_assert(sizeof...(values) == kReportCount);
+      int next = kHasOutput;
+      ((static_cast<decltype(values)*>(results[next++])[slice] = values), ...);
+    };
   }
 };
 

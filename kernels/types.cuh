@@ -26,6 +26,9 @@ using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
 
+// Two neighbouring elements, which traversals move as one.
+template <class T> struct Pair { T first, second; };
+
 // The output type of a scheme that only reduces.
 struct Nothing {};
 
@@ -71,6 +74,23 @@ GQ_FN f32 widen(f16 value) {
 #endif
 }
 
+template <class T>
+GQ_FN auto widen(Pair<T> pair) {
+  return Pair<decltype(widen(pair.first))>{widen(pair.first), widen(pair.second)};
+}
+
+// The bits of a finite magnitude in a narrower float format, rounded to nearest even.
+template <int kMantissaBits, int kBias>
+GQ_FN i32 round_magnitude(i32 magnitude) {
+  constexpr int kDropped = 23 - kMantissaBits;
+  const u32 rebiased = u32(magnitude) - ((127 - kBias) << 23);
+  const i32 normal = i32(rebiased + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
+  // Floats beside this one are as far apart as the format's subnormals, so the sum rounds for us.
+  constexpr i32 kAnchor = (128 - kBias + kDropped) << 23;
+  const i32 subnormal = bit_cast<i32>(bit_cast<f32>(magnitude) + bit_cast<f32>(kAnchor)) - kAnchor;
+  return magnitude < (128 - kBias) << 23 ? subnormal : normal;
+}
+
 // A scheme's result in its storage type. Floats round to nearest even; codes already fit.
 template <class To, class From>
 GQ_FN To narrow(From value) { return To(value); }
@@ -93,13 +113,16 @@ GQ_FN f16 narrow<f16>(f32 value) {
 #else
   const u32 bits = bit_cast<u32>(value);
   const i32 magnitude = bits & 0x7fffffff;
-  const i32 normal = i32(u32(magnitude) - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-  // Floats beside one half are 2^-24 apart, as subnormal halves are, so this sum rounds for us.
-  const i32 subnormal = bit_cast<i32>(bit_cast<f32>(magnitude) + 0.5f) - (126 << 23);
-  const i32 finite = magnitude < 113 << 23 ? subnormal : normal;
+  const i32 finite = round_magnitude<10, 15>(magnitude);
   const i32 beyond = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
   return {u16((magnitude < 143 << 23 ? finite : beyond) | (bits >> 16 & 0x8000))};
 #endif
+}
+
+template <class To, class From>
+GQ_FN To narrow(Pair<From> pair) {
+  using Item = decltype(To::first);
+  return {narrow<Item>(pair.first), narrow<Item>(pair.second)};
 }
 
 }  // namespace gq

@@ -8,12 +8,14 @@ import pytest
 import gpuquant as gq
 from gpuquant.backends.cpu import plans as cpu_plans
 from gpuquant.backends.cuda import plans
+from gpuquant.backends.cuda.plans.kernel import divisor
 from gpuquant.backends.cuda.tuning import Tuning
 from gpuquant.dtypes import float16, float32
-from gpuquant.quantization import _quantize_scheme, min_max_scheme
+from gpuquant.quantization import quantize_scheme
+from gpuquant.ranges import min_max_scheme
 from tests.emulator.memory import untouched_zeros
 
-QUANTIZE = _quantize_scheme(float32, gq.qint8, "SCALED", "HALF_TO_EVEN")
+QUANTIZE = quantize_scheme(float32, gq.qint8, "SCALED", "HALF_TO_EVEN")
 MIN_MAX = min_max_scheme(float32)
 SIZES = (2**26, 2**31 + 5, 2**32 + 7, 2**36)
 LAYOUTS = [
@@ -29,10 +31,14 @@ LAYOUTS = [
 ]
 
 
+def plan_on_h100(scheme, geometry):
+    return plans.plan(plans.Request(scheme, 0, 0, 132, Tuning()), geometry)
+
+
 def test_division_by_multiplication_is_exact(rng):
     edges = [2**power + step for power in range(1, 62) for step in (-1, 0, 1)]
     for value in [*edges, *map(int, rng.integers(1, 2**40, 200))]:
-        _, multiplier, shift = plans.divisor(value)
+        _, multiplier, shift = divisor(value)
         assert multiplier < 2**64
         top = (2**63 - 1) // value * value
         for n in (0, value - 1, value, 2**31, 2**32, top - 1, top, 2**63 - 1):
@@ -42,16 +48,16 @@ def test_division_by_multiplication_is_exact(rng):
 @pytest.mark.parametrize("scheme", [QUANTIZE, MIN_MAX], ids=lambda scheme: scheme.name)
 def test_large_inputs_fill_an_h100_and_need_little_scratch(scheme):
     for layout in LAYOUTS:
-        plan = plans.plan(scheme, layout, 0, 0, 132, Tuning())
+        plan = plan_on_h100(scheme, layout)
         assert 2 * 132 <= plan.launches[0].blocks < 2**31, layout
-        assert (plan.scratch_bytes or 0) <= 4 * math.prod(layout) / 10, layout
+        assert plan.scratch_bytes <= 4 * math.prod(layout) / 10, layout
         assert len(plan.launches) <= (2 if scheme.tally_size else 1)
 
 
 def test_a_column_stride_keeps_every_lane_on_its_channel():
     for outer, channels, _ in (layout for layout in LAYOUTS if layout[2] == 1):
-        (launch,) = plans.plan(QUANTIZE, (outer, channels, 1), 0, 0, 132, Tuning()).launches
-        size, stride, tail_column = launch.geometry[:3]
+        (launch,) = plan_on_h100(QUANTIZE, (outer, channels, 1)).launches
+        size, stride, tail_column = launch.fields[:3]
         assert stride % math.lcm(channels, 4) == 0
         assert launch.blocks * launch.threads * 4 >= stride
         assert (size // 4 * 4 - tail_column) % stride == 0
@@ -59,13 +65,13 @@ def test_a_column_stride_keeps_every_lane_on_its_channel():
 
 def test_a_grid_past_the_limit_is_refused():
     with pytest.raises(ValueError, match="a grid holds"):
-        plans.plan(QUANTIZE, (1, 1, 2**44), 0, 0, 132, Tuning())
+        plan_on_h100(QUANTIZE, (1, 1, 2**44))
 
 
 def test_host_boxes_cover_the_tensor_with_none_empty():
     for layout in [*LAYOUTS, (5, 7, 11), (1, 2, 2**20 + 1)]:
-        plan = cpu_plans.plan(MIN_MAX, layout, "Sweep")
-        for length, size, count in zip(layout, plan.box_size, plan.boxes, strict=True):
+        plan = cpu_plans.plan(MIN_MAX, layout)
+        for length, size, count in zip(layout, plan.geometry[3:6], plan.geometry[6:], strict=True):
             assert (count - 1) * size < length <= count * size
         assert plan.scratch_bytes <= max(4 * math.prod(layout) / 20, 64)
 

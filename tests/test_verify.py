@@ -10,7 +10,7 @@ import pytest
 import gpuquant as gq
 from gpuquant import backends, driver, testing
 from gpuquant.backends.cpu import CpuBackend
-from gpuquant.backends.cpu.compiler import FLAGS, Compiler
+from gpuquant.backends.cpu.compiler import Compiler
 from gpuquant.cli import main
 from gpuquant.verify import Case, run_case
 from gpuquant.verify.exhaustive import every_float32
@@ -18,15 +18,15 @@ from gpuquant.verify.exhaustive import every_float32
 
 @pytest.fixture
 def sabotage(monkeypatch):
-    """Builds the cpu backend from changed sources, or with more flags."""
+    """Builds the cpu backend from changed sources."""
 
-    def sabotage(sound="", broken="", flags=()):
+    def sabotage(sound, broken):
         class Saboteur(Compiler):
             def load(self, source):
                 assert sound in source
                 return super().load(source.replace(sound, broken))
 
-        backend = CpuBackend(Saboteur((*FLAGS, *flags)))
+        backend = CpuBackend(Saboteur())
         monkeypatch.setattr(backends, "_cpu_backend", lambda: backend)
 
     return sabotage
@@ -45,10 +45,13 @@ def test_a_sound_backend_passes_and_reports(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "broken", ["round_even(steps)", "steps + __builtin_copysignf(0.5f, steps)"]
+    ("sound", "broken"),
+    [("to_code<Code, kTies>", "to_code<Code, Ties::kEven>"), ("0x1.fffffep-2f", "0.5f")],
 )
-def test_a_wrong_rounding_is_caught_and_can_be_reproduced(broken, sabotage, capsys, tmp_path):
-    sabotage(": nudge_away(steps)", f": {broken}")
+def test_a_wrong_rounding_is_caught_and_can_be_reproduced(
+    sound, broken, sabotage, capsys, tmp_path
+):
+    sabotage(sound, broken)
     assert verify("--only", "quantize/SCALED/int8/float32", "--junit", tmp_path / "report.xml") == 1
     _, answers, inputs, reproduce, _ = capsys.readouterr().out.splitlines()
     assert "expected" in answers and answers.count("(0x") == 2

@@ -9,8 +9,9 @@ import numpy as np
 from gpuquant import driver
 from gpuquant.arrays.library import Array, Library
 from gpuquant.arrays.numpy_arrays import NUMPY
+from gpuquant.lazy import is_lazy
 
-__all__ = ["NUMPY", "Array", "Library", "locate", "move", "package_of"]
+__all__ = ["NUMPY", "Array", "Library", "gpu_library_for", "locate", "move"]
 
 _Locator: TypeAlias = Callable[[Any], tuple[Library, Array]]
 _locators: dict[type, _Locator] = {}
@@ -34,14 +35,23 @@ def move(array: Array, source: Library, target: Library) -> Array:
     return target.from_numpy(np.array(source.to_numpy(array), order="C"))
 
 
-def package_of(kind: type) -> str:
+def gpu_library_for(source: Library, device: int) -> Library:
+    """Where host arrays go on a GPU: torch's to torch if it has CUDA, and all others to CuPy."""
+    is_torch = source.name == "torch"
+    library = (
+        import_module("gpuquant.arrays.torch_arrays").gpu_library(device) if is_torch else None
+    )
+    return library or driver.load().library(device)
+
+
+def _package_of(kind: type) -> str:
     """The array package that defines a type or one of its bases, or else "numpy"."""
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     return next((name for name in ("cupy", "torch", "jax", "jaxlib") if name in packages), "numpy")
 
 
 def _choose_locator(kind: type) -> _Locator:
-    package = package_of(kind).removesuffix("lib")
+    package = _package_of(kind).removesuffix("lib")
     if package in ("torch", "jax"):
         return import_module(f"gpuquant.arrays.{package}_arrays").locate  # type: ignore[no-any-return]
     return _locate_cupy if package == "cupy" else _locate_array_like
@@ -54,6 +64,8 @@ def _locate_cupy(array: Array) -> tuple[Library, Array]:
 def _locate_array_like(value: Any) -> tuple[Library, Array]:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("its mask would be ignored; pass array.filled(numpy.nan)")
+    if is_lazy(value):
+        raise TypeError("a Dask array, which is not accepted here; compute it first")
     array = np.asarray(value)
     fields = array.dtype.names or ()
     # TensorFlow's quantized dtypes are records of one field.

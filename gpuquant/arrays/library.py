@@ -1,7 +1,8 @@
 """What gpuquant needs from an array library."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -39,6 +40,25 @@ class Library(ABC):
     @abstractmethod
     def from_numpy(self, array: NDArray[Any]) -> Array:
         """Takes over an array that nothing else will change. Never blocks."""
+
+    def addresses(self, arrays: Sequence[Array]) -> list[int]:
+        return [*map(self.address, arrays)]
+
+    def reinterpret(self, array: Array, dtype: DType) -> Array:
+        return array.view(dtype)
+
+    def carve(
+        self, flat: Array, offsets: Sequence[int], shapes: Sequence[tuple[int, ...]]
+    ) -> list[Array]:
+        """Views of a flat array."""
+        return [
+            flat[offset : offset + math.prod(shape)].reshape(shape)
+            for offset, shape in zip(offsets, shapes, strict=True)
+        ]
+
+    def unstack(self, vector: Array) -> Sequence[Array]:
+        """A 0-d view of each element."""
+        return [vector[index, ...] for index in range(len(vector))]
 
     def dtype(self, array: Array) -> DType:
         return array.dtype  # type: ignore[no-any-return]

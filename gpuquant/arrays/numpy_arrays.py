@@ -1,5 +1,6 @@
 """NumPy arrays."""
 
+from collections.abc import Sequence
 from ctypes import c_size_t
 from typing import Any
 
@@ -21,6 +22,9 @@ class NumpyLibrary(Library):
 
     def address(self, array: NDArray[Any]) -> int:
         return _word_at(id(array) + _DATA_OFFSET).value
+
+    def addresses(self, arrays: Sequence[NDArray[Any]]) -> list[int]:
+        return [_word_at(id(array) + _DATA_OFFSET).value for array in arrays]
 
     def dense(self, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
         flags = array.flags

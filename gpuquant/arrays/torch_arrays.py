@@ -3,7 +3,9 @@
 CuPy's importers would either ignore torch's stream or cost an event for every call.
 """
 
-from functools import cache
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,11 @@ def _numpy_dtype(dtype: torch.dtype) -> DType:
 @cache
 def _torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
+
+
+@lru_cache(maxsize=4096)
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 class TorchLibrary(Library):
@@ -44,10 +51,10 @@ class TorchLibrary(Library):
         return self.empty(array.shape, dtype).copy_(array.detach())
 
     def to_numpy(self, array: torch.Tensor) -> NDArray[Any]:
-        # torch hands NumPy no bfloat16.
-        if array.dtype is torch.bfloat16:
-            bits = array.detach().resolve_neg().view(torch.int16)
-            return np.asarray(bits.numpy(force=True)).view(bfloat16)
+        dtype = self.dtype(array)
+        if dtype.isbuiltin == 2:  # One of ml_dtypes', which torch does not hand to NumPy.
+            bits = self.reinterpret(array.detach().resolve_neg(), np.dtype(f"i{dtype.itemsize}"))
+            return np.asarray(bits.numpy(force=True)).view(dtype)
         return np.asarray(array.numpy(force=True))
 
     def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
@@ -57,6 +64,22 @@ class TorchLibrary(Library):
         if self.device is None:
             return tensor
         return tensor.pin_memory().to(self._place, non_blocking=True)
+
+    def reinterpret(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
+        return array.view(_torch_dtype(dtype))
+
+    def carve(
+        self, flat: torch.Tensor, offsets: Sequence[int], shapes: Sequence[tuple[int, ...]]
+    ) -> list[torch.Tensor]:
+        # One call for each view, where a slice and a reshape are two.
+        view = flat.as_strided
+        return [
+            view(shape, _dense_strides(shape), at)
+            for at, shape in zip(offsets, shapes, strict=True)
+        ]
+
+    def unstack(self, vector: torch.Tensor) -> Sequence[torch.Tensor]:
+        return list(vector.unbind())
 
     def strides(self, array: torch.Tensor) -> tuple[int, ...]:
         return tuple(stride * array.element_size() for stride in array.stride())
@@ -69,13 +92,17 @@ class TorchLibrary(Library):
             # Autograd must learn of the write, or it would use a saved tensor that has changed.
             torch.autograd.graph.increment_version(target)
         else:
-            target.copy_(source)
+            target[...] = source
 
     def stream(self) -> int:
         return int(torch.cuda.current_stream(self._place).cuda_stream)
 
 
 _library = cache(TorchLibrary)
+
+
+def gpu_library(device: int) -> Library | None:
+    return _library(torch.device("cuda", device)) if torch.cuda.is_available() else None
 
 
 def locate(tensor: torch.Tensor) -> tuple[Library, torch.Tensor]:

@@ -79,6 +79,12 @@ def select(home: Library) -> tuple[Backend, Library]:
     return backend, driver.load().library(driver.load().current_device()) if on_gpu else NUMPY
 
 
+def prefers_gpu() -> bool:
+    """For work that may go either way: what use_backend says, or else whether a GPU can run."""
+    forced = _forced.get()
+    return backend_status("cuda").available if forced is None else forced[1]
+
+
 def _load(name: str) -> Backend:
     if name not in NAMES:
         raise ValueError(f"backend is {name!r}; expected one of {', '.join(NAMES)}")

@@ -1,12 +1,13 @@
 """What the two compiled backends share: a variant's source, and the bytes of its job."""
 
 import re
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from gpuquant.arrays import Array
+from gpuquant.arrays import Library
 from gpuquant.backends.protocol import Parameter
 from gpuquant.dtypes import DType, bfloat16
 from gpuquant.scheme import Scheme
@@ -57,6 +58,8 @@ def _spell(argument: DType | str | int) -> str:
         return str(argument).lower()
     if isinstance(argument, str | int):
         return str(argument)
+    if argument.shape:
+        return f"Pair<{_spell(argument.base)}>"
     return "bf16" if argument == bfloat16 else f"{argument.kind}{8 * argument.itemsize}"
 
 
@@ -83,17 +86,17 @@ def join_sources(*files: str) -> str:
 
 
 def pack_job(
-    scheme: Scheme,
-    address: Callable[[Array], int],
-    addresses: list[int],
-    parameters: Sequence[Parameter],
+    scheme: Scheme, library: Library, addresses: list[int], parameters: Sequence[Parameter]
 ) -> bytes:
-    """`addresses` are those of the inputs and the results."""
-    words: list[float] = []
+    """`addresses` are those of the inputs and results. Several sets of parameters give as many jobs."""
+    if len(parameters) > (count := len(scheme.parameters)):
+        sets = [parameters[start : start + count] for start in range(0, len(parameters), count)]
+        return b"".join([pack_job(scheme, library, addresses, one) for one in sets])
+    words: list[float] = [*addresses]
     for parameter in parameters:
-        words += (0, parameter) if type(parameter) is float else (address(parameter), 0.0)
-    return scheme.job.pack(*addresses, *words)
+        words += (0, parameter) if type(parameter) is float else (library.address(parameter), 0.0)
+    return scheme.job.pack(*words)
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+def pack_words(*words: int) -> bytes:
+    return struct.pack(f"={len(words)}Q", *words)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import gpuquant as gq
+from gpuquant.cli.inspect import inspect
 from gpuquant.cli.verify import verify
 from gpuquant.cli.weights import Settings, dequantize_file, quantize_file
 
@@ -16,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         return int(arguments.run(arguments))
-    except (OSError, ValueError, TypeError, MemoryError, gq.BackendError) as error:
+    except (OSError, ValueError, TypeError, ImportError, MemoryError, gq.BackendError) as error:
         print("gpuquant:", *(str(error) or type(error).__name__).split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -48,6 +49,10 @@ def _parser() -> argparse.ArgumentParser:
     quantize.add_argument("--axis", type=int, help="one range for each index of this axis")
 
     command("info", _info, "show the backends and GPUs")
+
+    describe = command("inspect", _inspect, "describe a .tflite model")
+    describe.add_argument("model", metavar="MODEL.tflite", type=Path)
+    describe.add_argument("--json", action="store_true")
 
     check = command("verify", _verify, "compare a backend with the reference, bit for bit")
     check.add_argument("--backend", choices=("cuda", "cpu"), help="default: the first that runs")
@@ -92,6 +97,11 @@ def _info(arguments: argparse.Namespace) -> int:
     for status in map(gq.backend_status, _FASTEST_FIRST):
         state = "available" if status.available else "unavailable"
         print(f"{status.name:<10} {state}: {status.detail}")
+    return 0
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    inspect(arguments.model, arguments.json)
     return 0
 
 

@@ -19,6 +19,7 @@ from gpuquant.cli.tensor_files import (
     open_tensors,
     write_tensors,
 )
+from gpuquant.cli.terminal import printable
 
 FORMAT_VERSION = 1
 _KEY = "gpuquant"
@@ -180,6 +181,5 @@ def _with_progress(file: TensorFile, names: list[str]) -> Iterator[tuple[str, ND
 
 
 def _print_row(name: str, tensor: NDArray[Any], stored_bytes: int, remark: str) -> None:
-    shown = name if name.isprintable() else ascii(name)
     sizes = f"{tensor.nbytes:>13,} -> {stored_bytes:>13,} bytes"
-    tqdm.write(f"{sizes}  {remark:<19} {shown} {tensor.dtype}{list(tensor.shape)}")
+    tqdm.write(f"{sizes}  {remark:<19} {printable(name)} {tensor.dtype}{list(tensor.shape)}")

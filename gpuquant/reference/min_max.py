@@ -16,3 +16,16 @@ def extremes(values: Values, counted: Values) -> tuple[Values, Values]:
 
 def min_max(x: Values) -> tuple[Values, Values]:
     return extremes(x, ~np.isnan(x))
+
+
+def running_min_max(
+    x: Values, low: Values, high: Values, *, finite_only: bool
+) -> tuple[Values, Values]:
+    """Widens the extremes found so far. They stay inverted infinities until there is a value."""
+    counted = np.isfinite(x) if finite_only else ~np.isnan(x)
+    found = counted.any(axis=(0, 2))[:, None]
+    least, greatest = extremes(x, counted)
+    return (
+        np.where(found, np.minimum(low, least), low) + 0,
+        np.where(found, np.maximum(high, greatest), high) + 0,
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuquant import driver, testing
 from gpuquant.backends import use_backend
-from gpuquant.verify import tensorflow_cases  # noqa: F401 (registers its cases)
+from gpuquant.verify import affine_cases, batch_cases, tensorflow_cases  # noqa: F401 (they register)
 from gpuquant.verify.case import CASES, Case, Trial, View
 from gpuquant.verify.exhaustive import EXHAUSTIVE_CASES
 
@@ -86,4 +86,4 @@ def _explain(trial: Trial, mismatch: testing.Mismatch, expected: Any) -> str:
 
     arguments = [describe(value) for value in _place(list(trial.args), np.asarray)]
     arguments += [f"{k}={describe(_place(v, np.asarray))}" for k, v in trial.keywords.items()]
-    return f"{mismatch.description}\nin {trial.func.__name__}({', '.join(arguments)})"
+    return f"{mismatch.description}\nin {getattr(trial.func, '__name__', trial.func)}({', '.join(arguments)})"

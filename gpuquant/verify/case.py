@@ -92,7 +92,7 @@ def all_codes(rng: Rng, dtype: DType) -> NDArray[Any]:
 def noise(rng: Rng, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     if dtype.kind in "iu":
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    return (3 * rng.standard_normal(shape)).astype(dtype)
+    return np.asarray(3 * rng.standard_normal(shape)).astype(dtype)
 
 
 def sliced(

@@ -61,7 +61,7 @@ GQ_FN void convert_run(const Job& job, i64 first, i64 count, SchemeAt scheme_at,
   // Copies, because a store through a char pointer could change the job for all the compiler knows.
   const auto* const x = job.inputs[0] + first;
   const auto* const y = job.inputs[Job::kInputs - 1] + first;
-  auto* const output = Job::kHasOutput ? job.output_at(first) : nullptr;
+  [[maybe_unused]] auto* const output = job.output_at(Job::kHasOutput ? first : 0);
   GQ_INDEPENDENT
   for (i64 n = 0; n < count; ++n) {
     const auto scheme = scheme_at(n);

@@ -1,5 +1,4 @@
 // Converts every element with the scheme of its slice.
-#include "../arithmetic.cuh"
 #include "columns.cuh"
 
 namespace gq {
@@ -25,7 +24,7 @@ GQ_FN void map_tile(const Job& job, i64 size, Prepare prepare) {
   }
 }
 
-// One scheme for all elements. Built by every warp, it would cost half as much as the elements do.
+// One scheme for all elements.
 template <class Job, class TileType, bool kBackwards>
 struct MapTensor {
   using Tile = TileType;
@@ -34,12 +33,7 @@ struct MapTensor {
 
   GQ_FN void run() const {
     if (size > 0) {
-      __shared__ Uninitialized<typename Job::Scheme, 1> shared;
-      map_tile<Tile, kBackwards>(job, size, [&](i64) {
-        if (threadIdx.x == 0) shared[0] = job.scheme(0);
-        __syncthreads();
-        return [scheme = shared[0]](i64, int, auto... x) { return scheme(x...); };
-      });
+      map_tile<Tile, kBackwards>(job, size, [&](i64) { return shared_converter(job, 0); });
     }
     report_slices<Tile>(job, slices);
   }

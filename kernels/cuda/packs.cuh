@@ -1,8 +1,9 @@
 // All global memory traffic: wide loads, element conversion, wide stores.
 //
 // A pack is kLanes elements at a multiple of kLanes in the flat tensor. Traversals supply
-// convert(index of the pack, lane, inputs...), which returns the output if the job has one.
+// convert(index of the pack, lane, inputs...), which returns the output, or nothing just to look.
 #pragma once
+#include "../arithmetic.cuh"
 #include "kernel.cuh"
 
 namespace gq {
@@ -74,22 +75,23 @@ template <class Job, class Tile>
 struct Operands {
   Pack<typename Job::Input, Tile> packs[Job::kInputs];
 
-  template <class Convert>
-  GQ_FN auto convert_lanes(i64 index, int begin, int end, Convert convert) const {
+  // Hands store() the pack of results, unless convert returns nothing.
+  template <class Convert, class Store>
+  GQ_FN void convert_lanes(i64 index, int begin, int end, Convert convert, Store store) const {
+    const auto at = [&](int lane) {
+      return Job::apply([&](int input) { return packs[input][lane]; },
+                        [&](auto... x) { return convert(index, lane, x...); });
+    };
+    constexpr bool kStores = !kSame<decltype(at(0)), void>;
     using Output = Pack<typename Job::Output, Tile>;
-    typename Output::Lanes output{};
+    [[maybe_unused]] typename Output::Lanes output{};
 #pragma unroll
     for (int lane = 0; lane < Tile::kLanes; ++lane) {
       if (lane < begin || end <= lane) continue;
-      const auto read = [&](int input) { return packs[input][lane]; };
-      const auto at_lane = [&](auto... x) { return convert(index, lane, x...); };
-      if constexpr (Job::kHasOutput) {
-        output.at[lane] = narrow<typename Job::Output>(Job::apply(read, at_lane));
-      } else {
-        Job::apply(read, at_lane);
-      }
+      if constexpr (kStores) output.at[lane] = narrow<typename Job::Output>(at(lane));
+      else at(lane);
     }
-    return bit_cast<Output>(output);
+    if constexpr (kStores) store(bit_cast<Output>(output));
   }
 };
 
@@ -111,9 +113,8 @@ class Batch {
   template <class Convert>
   GQ_FN void convert(Convert convert) const {
     for_each_pack([&](int pack, i64 index) {
-      [[maybe_unused]] const auto output =
-          operands_[pack].convert_lanes(index, 0, Tile::kLanes, convert);
-      if constexpr (Job::kHasOutput) output.store(job_.output_at(index));
+      const auto store = [&](const auto& output) { output.store(job_.output_at(index)); };
+      operands_[pack].convert_lanes(index, 0, Tile::kLanes, convert, store);
     });
   }
 
@@ -145,8 +146,50 @@ GQ_FN void convert_edge(const Job& job, i64 begin, i64 end, Convert convert) {
   for (int input = 0; input < Job::kInputs; ++input) {
     operands.packs[input].load_lanes(job.inputs[input] + index, first, last);
   }
-  [[maybe_unused]] const auto output = operands.convert_lanes(index, first, last, convert);
-  if constexpr (Job::kHasOutput) output.store_lanes(job.output_at(index), first, last);
+  operands.convert_lanes(index, first, last, convert, [&](const auto& output) {
+    output.store_lanes(job.output_at(index), first, last);
+  });
+}
+
+// A grid-stride loop over the whole tensor. The launch plan chooses a stride that keeps each lane
+// on one channel, so it may leave the grid's last threads idle.
+struct Strides {
+  i64 size, stride;
+  i64 tail_column;  // Where within a stride the last, partial pack falls.
+
+  template <class Tile>
+  static GQ_FN i64 column() { return thread_in_grid<Tile>() * Tile::kLanes; }
+
+  template <class Tile, class Job, class Convert>
+  GQ_FN void walk(const Job& job, Convert convert) const {
+    if (column<Tile>() >= stride) return;
+    for (i64 index = column<Tile>(); index < size; index += Tile::kPacks * stride) {
+      Batch<Job, Tile>(job, index, stride, size).convert(convert);
+    }
+    if (column<Tile>() == tail_column) convert_edge<Tile>(job, pack_start<Tile>(size), size, convert);
+  }
+};
+
+// One scheme for the whole block, built by one thread. Built by every warp, it would cost half as
+// much as a tile's elements do.
+template <class Job>
+GQ_FN auto shared_converter(const Job& job, i64 slice) {
+  __shared__ Uninitialized<typename Job::Scheme, 1> shared;
+  if (threadIdx.x == 0) shared[0] = job.scheme(slice);
+  __syncthreads();
+  return [scheme = shared[0]](i64, int, auto... x) { return scheme(x...); };
+}
+
+// The first whole pack of a run.
+template <class Tile>
+GQ_FN i64 body_of(i64 begin) { return pack_start<Tile>(begin + Tile::kLanes - 1); }
+
+// The two ends of a run that is shared by a team, on the team's first and last thread.
+template <class Tile, class Job, class Convert>
+GQ_FN void convert_edges(const Job& job, i64 begin, i64 end, int member, int team, Convert convert) {
+  const i64 body = body_of<Tile>(begin);
+  if (member == 0) convert_edge<Tile>(job, begin, minimum(body, end), convert);
+  if (member == team - 1) convert_edge<Tile>(job, maximum(pack_start<Tile>(end), body), end, convert);
 }
 
 }  // namespace gq

@@ -2,7 +2,6 @@
 //
 // The first pass leaves partial tallies as a (parts, channels) matrix, and Finish merges them. No
 // atomics: they would need a third launch to clear their target, and make float sums vary.
-#include "../arithmetic.cuh"
 #include "columns.cuh"
 #include "merge.cuh"
 
@@ -33,13 +32,9 @@ struct ReduceRows {
       for (i64 piece = part; piece < pieces; piece += parts) {
         const i64 outer = pieces_per_row.quotient(piece), nth = piece - outer * pieces_per_row.value;
         const i64 begin = (outer * channels.value + channel) * inner, end = begin + inner;
-        const i64 body = pack_start<Tile>(begin + Tile::kLanes - 1);
-        const i64 first = body + nth * stride * Tile::kPacks + member * Tile::kLanes;
+        const i64 first = body_of<Tile>(begin) + nth * stride * Tile::kPacks + member * Tile::kLanes;
         Batch<Job, Tile>(job, first, stride, end).convert(add);
-        if (nth == 0 && member == 0) convert_edge<Tile>(job, begin, minimum(body, end), add);
-        if (nth == 0 && member == team - 1) {
-          convert_edge<Tile>(job, maximum(pack_start<Tile>(end), body), end, add);
-        }
+        if (nth == 0) convert_edges<Tile>(job, begin, end, member, team, add);
       }
     }
     merge_in_team<Tile>(tally, team);
@@ -79,7 +74,7 @@ struct ReduceColumns {
       const i64 row = columns.inner.quotient(column), within = column - row * columns.inner.value;
       const i64 lap = columns.channels.quotient(row), channel = row - lap * columns.channels.value;
       const bool folded = period <= Tile::kSpan;
-      if (!folded && column >= columns.stride) break;
+      if (!folded && column >= columns.strides.stride) break;
       const i64 part = (folded ? blockIdx.x : lap) * columns.inner.value + within;
       partials[part * columns.channels.value + channel] = tallies[index];
     }

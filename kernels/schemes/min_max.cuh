@@ -19,14 +19,12 @@ struct Extremes {
   GQ_FN void merge(const Extremes& other) { include(other.low, other.high); }
 
   GQ_FN void include(T least, T greatest) {
-#ifdef __CUDACC__
-    // One instruction each, where a comparison and a selection are two.
-    low = min(low, least), high = max(high, greatest);
-#else
-    low = minimum(low, least), high = maximum(high, greatest);
-#endif
+    low = lesser_number(low, least), high = greater_number(high, greatest);
   }
 };
+
+// NaN in place of an infinity, so that Extremes skips it too.
+GQ_FN f32 nan_if_infinite(f32 x) { return x + x * 0.0f; }
 
 template <class Real>
 struct MinMax {
@@ -39,6 +37,21 @@ struct MinMax {
     // Adding zero makes -0 and subnormals +0, whichever of them the traversal met first.
     const auto tidy = [&](Real end) { return tally.is_empty() ? Real(0) : end + Real(0); };
     emit(tidy(tally.low), tidy(tally.high));
+  }
+};
+
+// Widens the extremes found so far. They stay inverted infinities until there is a value.
+template <bool kFiniteOnly>
+struct RunningMinMax {
+  using Tally = Extremes<f32>;
+  f32 low, high;
+
+  GQ_FN void operator()(Tally& tally, f32 x) const { tally.add(kFiniteOnly ? nan_if_infinite(x) : x); }
+
+  template <class Emit>
+  GQ_FN void report(Tally tally, Emit emit) const {
+    tally.include(low, high);
+    emit(tally.low + 0.0f, tally.high + 0.0f);
   }
 };
 

@@ -28,9 +28,9 @@ struct QuantizeMinCombined {
   GQ_FN i32 operator()(f32 x) const {
     const f32 steps = (clamp(x, range.low, range.high) - range.low) * scale;
     if constexpr (Codes<Code>::kSigned) {
-      return saturate<Code>(nudge_away(steps + f32(Codes<Code>::kLowest)));
+      return to_code<Code, Ties::kAway>(steps + f32(Codes<Code>::kLowest));
     } else {
-      return saturate<Code>(steps + 0.5f);
+      return to_code<Code, Ties::kUp>(steps);
     }
   }
 
@@ -54,7 +54,10 @@ struct QuantizeMinFirst {
     offset = first_step - f32(Codes<Code>::kLowest);
   }
 
-  GQ_FN i32 operator()(f32 x) const { return saturate<Code>(round_away(x * scale) - offset); }
+  GQ_FN i32 operator()(f32 x) const {
+    // The difference is whole already, so any rounding will do, and this one is free.
+    return to_code<Code, Ties::kEven>(round_away(x * scale) - offset);
+  }
 
   template <class Emit> GQ_FN void report(Emit emit) const { emit(range.low, range.high); }
 };
@@ -75,8 +78,7 @@ struct QuantizeScaled {
   }
 
   GQ_FN i32 operator()(f32 x) const {
-    const f32 steps = clamp(x, range.low, range.high) * scale;
-    return saturate<Code>(kTies == Ties::kEven ? round_even(steps) : nudge_away(steps));
+    return to_code<Code, kTies>(clamp(x, range.low, range.high) * scale);
   }
 
   template <class Emit> GQ_FN void report(Emit emit) const { emit(range.low, range.high); }

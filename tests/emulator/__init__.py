@@ -1,7 +1,7 @@
 """Runs the unmodified CUDA kernels on the CPU, behind a stand-in for CuPy.
 
 It checks bounds, alignment, unwritten reads, races, divergence, undefined arithmetic and argument
-sizes. It knows nothing of speed, streams or graphs, and its results are never GPU results.
+sizes. It knows nothing of speed or graphs, and its results are never GPU results.
 """
 
 import threading
@@ -15,6 +15,7 @@ import numpy as np
 from gpuquant import driver
 from tests.emulator.memory import ndarray
 from tests.emulator.runtime import KernelFault, build_kernel
+from tests.emulator.transfers import Transfers
 
 __all__ = ["EmulatedCupy", "KernelFault", "emulated_gpu"]
 
@@ -43,6 +44,8 @@ class EmulatedCupy:
             CUDARuntimeError=OSError,
         )
         self.cuda = SimpleNamespace(runtime=runtime, Device=self._device)
+        self.transfers = Transfers()
+        self.transfers.install(self.cuda)
 
     @property
     def current_device(self):

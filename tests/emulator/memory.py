@@ -13,6 +13,9 @@ ALIGNMENT = 256  # As cudaMalloc's. It also leaves a gap between allocations.
 WRITTEN_BY_HOST = 1 << 12  # An Access of runtime.cpp, at time 1.
 
 
+ALLOCATIONS = weakref.WeakValueDictionary()
+
+
 class Allocation:
     def __init__(self, count, dtype, device):
         size = count * dtype.itemsize
@@ -22,6 +25,7 @@ class Allocation:
         self.values = np.ndarray(count, dtype, buffer, start)
         self.shadow = np.zeros((count, 2), np.uint64)
         self.device = device
+        ALLOCATIONS[self.address] = self
         with lock:
             shadow = self.shadow.ctypes.data
             runtime().emulator_register(self.address, count, dtype.itemsize, shadow, device)
@@ -84,6 +88,9 @@ class ndarray:
 
     def reshape(self, *shape):
         return self.view_by(lambda array: array.reshape(*shape, copy=False))
+
+    def view(self, dtype):
+        return ndarray(self._cupy, self._allocation, self._values.view(dtype), self._last_writes)
 
     def __setitem__(self, key, source):
         self._require_current_device()

@@ -285,6 +285,16 @@ EXPORT uint16_t __float2bfloat16_rn(float value) {
   return __builtin_bit_cast(uint32_t, float(std::ldexp(eight_bits, exponent - 8))) >> 16;
 }
 
+EXPORT uint8_t __nv_cvt_float_to_fp8(float value, int, int is_e5m2) {
+  const int mantissa_bits = is_e5m2 ? 2 : 3, least_exponent = is_e5m2 ? -14 : -6;
+  const int sign = std::signbit(value) << 7;
+  if (std::isnan(value)) return 0x7f | sign;
+  const double magnitude = std::fmin(std::fabs(value), is_e5m2 ? 57344 : 448);
+  const int exponent = int(std::fmax(std::logb(magnitude), least_exponent));
+  const int significand = int(std::rint(std::ldexp(magnitude, mantissa_bits - exponent)));
+  return (((exponent - least_exponent) << mantissa_bits) + significand) | sign;
+}
+
 // ---- Inserted by the compiler
 
 #define ACCESS_HOOKS(size)                                                     \

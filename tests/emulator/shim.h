@@ -48,6 +48,8 @@ inline int __float2int_rz(float v) {
   return v >= 0x1p31f ? 0x7fffffff : v <= -0x1p31f ? -0x7fffffff - 1 : int(v);
 }
 
+inline int __float2int_rn(float v) { return __float2int_rz(__builtin_rintf(v)); }
+
 // CUDA's min and max return the other operand of a NaN.
 template <class T> T min(T a, T b) { return a != a || b < a ? b : a; }
 template <class T> T max(T a, T b) { return a != a || b > a ? b : a; }

@@ -1,8 +1,6 @@
 """Runs schemes in vectorised host loops, compiled on first use."""
 
 import ctypes
-import math
-import struct
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
@@ -13,84 +11,65 @@ from gpuquant.arrays import NUMPY, Array, Library
 from gpuquant.backends.cpu import plans
 from gpuquant.backends.cpu.compiler import Compiler
 from gpuquant.backends.cpu.threads import get_num_threads
-from gpuquant.backends.native import Variant, join_sources, pack_job
-from gpuquant.backends.protocol import Parameter
-from gpuquant.scheme import Layout, Scheme
-
-_pack_resources = struct.Struct("=3Q").pack
-"""The fields that follow a traversal's job: its scratch memory and its Workers."""
-_NO_RESOURCES = _pack_resources(0, 0, 1)
+from gpuquant.backends.native import Variant, join_sources, pack_job, pack_words
+from gpuquant.backends.protocol import Backend, Parameter
+from gpuquant.geometry import Geometry
+from gpuquant.scheme import Scheme
 
 
 class _Ready(NamedTuple):
     """A plan whose loop is compiled."""
 
     function: Callable[[bytes], None]
-    geometry: bytes
-    tasks: int
-    scratch_bytes: int
+    alone: bytes | None
+    """All that follows the job, if the call needs neither threads nor scratch memory."""
+    plan: plans.Plan
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     def __init__(self, compiler: Compiler) -> None:
-        self.compiler = compiler
+        self._compiler = compiler
         self._function = cache(self._compile)
-        self._ready = lru_cache(maxsize=4096)(self._prepare)
+        self._ready = lru_cache(maxsize=4096, typed=True)(self._prepare)
 
     def describe(self) -> str:
-        return f"{' '.join(self.compiler.command)}, up to {get_num_threads()} threads"
+        return f"{' '.join(self._compiler.command)}, up to {get_num_threads()} threads"
 
     def run(
         self,
         scheme: Scheme,
-        layout: Layout,
+        geometry: Geometry,
         library: Library,
         inputs: Sequence[Array],
         parameters: Sequence[Parameter],
         results: Sequence[Array],
     ) -> None:
-        address = library.address
-        job = pack_job(scheme, address, [*map(address, inputs), *map(address, results)], parameters)
-        self._call(self._ready(scheme, layout), job)
-
-    def run_pitched(
-        self,
-        scheme: Scheme,
-        layout: Layout,
-        pitch: int,
-        library: Library,
-        input: Array,
-        parameters: Sequence[Parameter],
-        results: Sequence[Array],
-    ) -> None:
-        address = library.address
-        job = pack_job(scheme, address, [address(input), *map(address, results)], parameters)
-        job += struct.pack("=2Q", max(layout[2], 1), pitch - layout[2])
-        self._call(self._ready(scheme, layout, "SweepPitched"), job)
-
-    def _call(self, ready: _Ready, job: bytes) -> None:
-        function, geometry, tasks, scratch_bytes = ready
-        if tasks == 1 and not scratch_bytes:
-            function(job + _NO_RESOURCES + geometry)
+        job = pack_job(scheme, library, library.addresses((*inputs, *results)), parameters)
+        function, alone, plan = self._ready(scheme, geometry)
+        if alone is not None:
+            function(job + alone)
             return
-        scratch = np.empty(scratch_bytes, np.uint8)
-        threads = min(tasks, get_num_threads())
+        scratch = np.empty(plan.scratch_bytes, np.uint8)
+        threads = min(plan.tasks, get_num_threads())
         share = self._share if threads > 1 else 0
-        function(job + _pack_resources(NUMPY.address(scratch), share, threads) + geometry)
+        function(job + _after_job(plan, NUMPY.address(scratch), share, threads))
 
     @cached_property
     def _share(self) -> int:
-        pool = self.compiler.load(join_sources("cpu/pool.cpp"))
+        pool = self._compiler.load(join_sources("cpu/pool.cpp"))
         return ctypes.cast(pool.share, ctypes.c_void_p).value or 0
 
-    def _prepare(self, scheme: Scheme, layout: Layout, traversal: str = "Sweep") -> _Ready:
-        plan = plans.plan(scheme, layout, traversal)
-        geometry = struct.pack("=9Q", *layout, *plan.box_size, *plan.boxes)
-        tasks = math.prod(plan.boxes)
-        return _Ready(self._function(plan.variant), geometry, tasks, plan.scratch_bytes)
+    def _prepare(self, scheme: Scheme, geometry: Geometry) -> _Ready:
+        plan = plans.plan(scheme, geometry)
+        alone = None if plan.tasks > 1 else _after_job(plan, 0, 0, 1)
+        return _Ready(self._function(plan.variant), alone, plan)
 
     def _compile(self, variant: Variant) -> Callable[[bytes], None]:
         # ctypes releases the GIL around the call.
-        function = self.compiler.load(variant.source())[variant.name]
+        function = self._compiler.load(variant.source())[variant.name]
         function.restype = None
         return function
+
+
+def _after_job(plan: plans.Plan, scratch: int, share: int, threads: int) -> bytes:
+    return pack_words(*plan.job_extension, scratch, share, threads, *plan.geometry)

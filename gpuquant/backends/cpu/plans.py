@@ -1,16 +1,19 @@
-"""How the host cuts a tensor into tasks. Pure, and blind to the thread count, so sums repeat."""
+"""How the host cuts a call into tasks. Pure, and blind to the thread count, so that sums repeat."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gpuquant.backends.native import Variant, ceil_div
-from gpuquant.scheme import Layout, Scheme
+from gpuquant.backends.native import Variant
+from gpuquant.geometry import Blocks, Geometry, Histogram, Images, Layout, Pitched, ceil_div
+from gpuquant.scheme import Scheme
 
-TASK_ELEMENTS = 1 << 17
+_TASK_ELEMENTS = 1 << 17
 """About 20 microseconds of work: less does not repay handing it to another thread."""
 _MOST_TASKS = 256
-_STRIP = 2048
+_COLUMNS = 2048
 """Columns::kChannels in kernels/cpu/sweep.cpp."""
+_BAND_COLUMNS = 1024
+"""MapBlocks::kStrip in kernels/cpu/blocks.cpp."""
 _ROWS_PER_TABLE = 512
 """Building a column's scheme costs as much as converting some tens of its elements."""
 
@@ -18,17 +21,51 @@ _ROWS_PER_TABLE = 512
 @dataclass(frozen=True)
 class Plan:
     variant: Variant
-    box_size: Layout
-    boxes: Layout
-    scratch_bytes: int
+    tasks: int
+    geometry: tuple[int, ...]
+    """The traversal's fields after its job, its scratch pointer and its workers."""
+    scratch_bytes: int = 0
+    job_extension: tuple[int, ...] = ()
 
 
-def plan(scheme: Scheme, layout: Layout, traversal: str) -> Plan:
+def plan(scheme: Scheme, geometry: Geometry) -> Plan:
+    match geometry:
+        case Pitched(rows, length, pitch):
+            sweep = _sweep(scheme, (rows, 1, length), "SweepPitched")
+            return replace(sweep, job_extension=(max(length, 1), pitch - length))
+        case Blocks(outer, length, inner, _):
+            units = outer * geometry.count_along * ceil_div(inner, _BAND_COLUMNS)
+            variant = Variant("cpu/blocks.cpp", "MapBlocks", scheme, (inner == 1,))
+            tasks, share = _share(units, outer * length * inner)
+            return Plan(variant, tasks, (*geometry, units, share))
+        case Histogram(size):
+            # Larger tasks, since each clears a window of its own and adds it to the counts.
+            tasks, share = _share(size, size // 4)
+            return Plan(Variant("cpu/histogram.cpp", "Histogram", scheme, ()), tasks, (size, share))
+        case Images(images, plane, channels, planar):
+            variant = Variant("cpu/image.cpp", "Image", scheme, (channels, planar))
+            tasks, share = _share(images * plane, images * plane * channels)
+            return Plan(variant, tasks, (images * plane, share, plane))
+        case _:
+            return _sweep(scheme, geometry, "Sweep")
+
+
+def _tasks_for(elements: int) -> int:
+    return min(max(elements // _TASK_ELEMENTS, 1), _MOST_TASKS)
+
+
+def _share(units: int, elements: int) -> tuple[int, int]:
+    """How many tasks, and how many units for each."""
+    share = max(ceil_div(units, _tasks_for(elements)), 1)
+    return ceil_div(units, share), share
+
+
+def _sweep(scheme: Scheme, layout: Layout, traversal: str) -> Plan:
     outer, channels, inner = layout
-    tasks = min(max(math.prod(layout) // TASK_ELEMENTS, 1), _MOST_TASKS)
+    tasks = _tasks_for(math.prod(layout))
     by_columns = channels > 1 and (inner == 1 or (0 < inner < 512 and outer >= 16))
     if by_columns:
-        across = min(ceil_div(channels, _STRIP // inner), tasks)
+        across = min(ceil_div(channels, _COLUMNS // inner), tasks)
         tables = max(outer // _ROWS_PER_TABLE, 2 // across, 1)
         cuts = (min(ceil_div(tasks, across), tables), across, 1)
     else:
@@ -40,12 +77,10 @@ def plan(scheme: Scheme, layout: Layout, traversal: str) -> Plan:
     rows, width, length = (max(ceil_div(n, cut), 1) for n, cut in zip(layout, cuts, strict=True))
     if cuts[2] > 1:
         length = ceil_div(length, 64) * 64  # No two tasks then write to one cache line.
-    boxes = (
-        max(ceil_div(outer, rows), 1),
-        ceil_div(channels, width),
-        max(ceil_div(inner, length), 1),
-    )
+    boxes = [
+        max(ceil_div(n, size), 1) for n, size in zip(layout, (rows, width, length), strict=True)
+    ]
     parts = boxes[0] * boxes[2]
     variant = Variant("cpu/sweep.cpp", traversal, scheme, ("Columns" if by_columns else "Rows",))
     scratch_bytes = parts * channels * scheme.tally_size if parts > 1 else 0
-    return Plan(variant, (rows, width, length), boxes, scratch_bytes)
+    return Plan(variant, math.prod(boxes), (*layout, rows, width, length, *boxes), scratch_bytes)

@@ -1,0 +1,130 @@
+"""The code types, and the checks on a scale and a zero point."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from gpuquant import dtypes
+from gpuquant.arrays import NUMPY, locate
+from gpuquant.backends.protocol import Parameter
+from gpuquant.call import Call
+from gpuquant.dtypes import DType, float32, qint8, quint8
+from gpuquant.parameters import host_values, is_ready, refuse, take
+
+_LEAST_SCALE = float(np.finfo(float32).tiny)
+_GREATEST_SCALE = float(np.finfo(float32).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    dtype: DType
+    struct: DType | str
+    """Its name in the kernels."""
+    zero_points: range
+    storage: DType
+    """The type of an array of codes."""
+    carrier: DType
+    """The type of an array of zero points. Where `storage` is only bytes, the two differ, so that
+    forgetting the code type is a mismatch."""
+    is_packed: bool = False
+    is_float8: bool = False
+
+
+def _integer(dtype: DType) -> Code:
+    limits = np.iinfo(dtype)
+    zero_points = range(1) if dtype.itemsize == 4 else range(limits.min, limits.max + 1)
+    return Code(dtype, dtype, zero_points, dtype, dtype)
+
+
+CODES = {
+    code.dtype: code
+    for code in (
+        *map(_integer, dtypes.QUANTIZED),
+        Code(np.dtype(ml_dtypes.int4), "i4", range(-8, 8), quint8, qint8, is_packed=True),
+        Code(np.dtype(ml_dtypes.uint4), "u4", range(16), quint8, qint8, is_packed=True),
+        Code(np.dtype(ml_dtypes.float8_e4m3fn), "e4m3", range(1), quint8, qint8, is_float8=True),
+        Code(np.dtype(ml_dtypes.float8_e5m2), "e5m2", range(1), quint8, qint8, is_float8=True),
+    )
+}
+
+
+@cache
+def resolve_code(argument: str, value: Any) -> Code:
+    return CODES[dtypes.resolve(argument, value, tuple(CODES))]
+
+
+def named_by(zero_point: Any) -> Code | None:
+    """The code type that a typed zero point names. Python's integers and int64 name none."""
+    if type(zero_point) is int or zero_point is None:
+        return None
+    if isinstance(zero_point, np.ndarray | np.generic):
+        return CODES.get(zero_point.dtype)
+    library, array = locate("zero_point", zero_point)
+    return CODES.get(library.dtype(array))
+
+
+def check_agreement(code: Code, named: Code | None, source: str) -> None:
+    if named is not None and named is not code and named.dtype != code.carrier:
+        raise TypeError(
+            f"zero_point has dtype {named.dtype}, but {source} is {code.dtype}; expected the same "
+            "type or a plain integer. For 4-bit and FP8 codes, pass dequantize their code_type"
+        )
+
+
+def is_single(value: Any) -> bool:
+    if value is None or type(value) in (float, int):
+        return True
+    return math.prod(locate("scale or zero_point", value)[1].shape) == 1
+
+
+def take_scale(call: Call, scale: Any) -> Parameter:
+    if isinstance(scale, float | np.float32):
+        if not call.slices_shape and _LEAST_SCALE <= scale <= _GREATEST_SCALE:
+            return float(scale)
+    elif is_ready(call, "scale", scale, float32) and (
+        _LEAST_SCALE <= scale.item(scale.argmin()) <= scale.item(scale.argmax()) <= _GREATEST_SCALE
+    ):
+        return scale
+    values = host_values(call, "scale", scale, float32)
+    if values is not None:
+        is_sound = (values >= _LEAST_SCALE) & (values <= _GREATEST_SCALE)
+        refuse(~is_sound, {"scale": values}, "a positive, finite and not subnormal float32")
+    return take(call, "scale", scale, values, float32)
+
+
+def take_zero_point(call: Call, code: Code, zero_point: Any) -> Parameter:
+    """One zero point may serve every slice."""
+    if zero_point is None:
+        return 0.0
+    if isinstance(zero_point, int | np.integer) and int(zero_point) in code.zero_points:
+        return float(zero_point)
+    if len(code.zero_points) > 16 and is_ready(call, "zero_point", zero_point, code.dtype):
+        return zero_point
+
+    library, array = locate("zero_point", zero_point)
+    single = math.prod(array.shape) == 1
+    if library.device is not None and call.home.device is not None:
+        if library.dtype(array) not in (code.dtype, code.carrier):
+            raise TypeError(
+                f"zero_point has dtype {library.dtype(array)}; on a GPU, expected {code.carrier}"
+            )
+        if single and call.slices_shape:
+            spread = library.empty(call.slices_shape, library.dtype(array))
+            library.assign(spread, array.reshape(()))
+            return call.adopt("zero_point", spread, code.carrier)
+        host_values(call, "zero_point", zero_point, code.carrier)
+        return call.adopt("zero_point", zero_point, code.carrier)
+
+    if single:
+        values = NUMPY.dense(library.to_numpy(array), float32)
+    else:
+        values = host_values(call, "zero_point", zero_point, float32)  # type: ignore[assignment]
+    least, most = code.zero_points[0], code.zero_points[-1]
+    is_sound = (least <= values) & (values <= most) & (values == np.rint(values))
+    accepted = f"an integer from {least} to {most}" if most else "0"
+    refuse(~is_sound, {"zero_point": values}, f"{accepted} for {code.dtype}")
+    return take(call, "zero_point", zero_point, values, code.carrier)

@@ -1,0 +1,35 @@
+"""Plans kernels/cuda/map.cu."""
+
+import math
+
+from gpuquant.backends.cuda.plans.kernel import Plan, Request, columns, divisor
+from gpuquant.geometry import Layout, Pitched, ceil_div
+
+
+def plan_map(request: Request, layout: Layout) -> Plan:
+    _, channels, inner = layout
+    size, tile, tuning = math.prod(layout), request.tile(), request.tuning
+    tiles = ceil_div(size, tile.elements)
+    if channels == 1 or size == 0:
+        launch = request.launch("map/MapTensor", tile, tiles, (size, channels), tuning.backwards)
+    elif inner >= tuning.shortest_row:
+        fields = (size, *divisor(inner), *divisor(channels))
+        options = (tuning.backwards, tuning.shortest_row, inner % tile.lanes != 0)
+        launch = request.launch("map/MapRows", tile, tiles, fields, *options)
+    else:
+        # Long columns spread the cost of their schemes, but not at the price of idle SMs.
+        full_device = request.sms * tuning.column_blocks_per_sm * tile.span
+        wanted = max(size // tuning.packs_per_column, min(size // tile.packs, full_device))
+        stride, walk = columns(layout, tile, wanted)
+        launch = request.launch("map/MapColumns", tile, ceil_div(stride, tile.span), walk)
+    return Plan((launch,))
+
+
+def plan_pitched(request: Request, geometry: Pitched) -> Plan:
+    rows, length, pitch = geometry
+    # Narrower packs where the rows demand it, so that each pack stays aligned and in one row.
+    start = request.output_offset // request.sizes[1]
+    tile = request.tile(math.gcd(request.lanes, start, *((length, pitch) if rows > 1 else ())))
+    fields = (*divisor(max(length, 1)), pitch - length, rows * length, 1)
+    blocks = ceil_div(rows * length, tile.elements)
+    return Plan((request.launch("map/MapPitched", tile, blocks, fields),))

@@ -1,0 +1,94 @@
+"""Scale and zero-point quantization. FP8 and 4-bit codes are one to a byte here."""
+
+import ml_dtypes
+import numpy as np
+
+from gpuquant.dtypes import DType
+from gpuquant.reference.arithmetic import (
+    Values,
+    divide,
+    multiply,
+    nan_unless,
+    round_away,
+    round_even,
+    subtract,
+    to_float32,
+)
+from gpuquant.reference.min_max import extremes
+
+
+def quantize(
+    x: Values, scale: Values, zero_point: Values, *, dtype: DType, rounding: str
+) -> tuple[Values]:
+    scale, zero_point = _checked(scale, zero_point, dtype)
+    steps = multiply(x, divide(1, scale)) if rounding == "reciprocal_even" else divide(x, scale)
+    lowest, highest = _limits(dtype)
+    if _is_float8(dtype):
+        codes = np.clip(steps, lowest, highest).astype(dtype).view(np.uint8)
+        return (np.where(np.isnan(steps), 0x7F, codes),)
+    whole = round_away(steps) if rounding == "divide_away" else round_even(steps)
+    whole = np.where(np.isnan(whole), 0, whole).astype(np.float64)
+    return (np.clip(whole + zero_point, lowest, highest).astype(np.int64),)
+
+
+def dequantize(codes: Values, scale: Values, zero_point: Values, *, dtype: DType) -> tuple[Values]:
+    scale, zero_point = _checked(scale, zero_point, dtype)
+    return (multiply(to_float32(codes.view(dtype).astype(np.float64) - zero_point), scale),)
+
+
+def dynamic(
+    x: Values, *found: Values, dtype: DType, symmetric: bool
+) -> tuple[Values, Values, Values]:
+    """`found` is the range of the finite values, if another pass has found it."""
+    low, high = found or extremes(x, np.isfinite(x))
+    low, high = np.minimum(low, 0), np.maximum(high, 0)
+    lowest, highest = _limits(dtype)
+    if symmetric:
+        scale = divide(np.maximum(-low, high), highest)
+    else:
+        width, steps = subtract(high, low), highest - lowest
+        in_parts = subtract(divide(high, steps), divide(low, steps))
+        scale = np.where(np.isfinite(width), divide(width, steps), in_parts)
+    scale = np.where(scale == 0, 1, scale)
+    zero_point = np.clip(round_even(subtract(lowest, divide(low, scale))), lowest, highest)
+    zero_point = np.zeros(low.shape, int) if symmetric else zero_point.astype(int)
+    return *quantize(x, scale, zero_point, dtype=dtype, rounding="divide_even"), scale, zero_point
+
+
+def from_range(low: Values, high: Values, *, dtype: DType, source: str) -> tuple[Values, Values]:
+    valid = (low <= high) & np.isfinite(subtract(high, low))
+    low, high = low.astype(np.float64), high.astype(np.float64)
+    if source == "fake_quant":
+        exact = (high - low) / 255
+        scale, zero_point = to_float32(exact), np.clip(np.floor(-low / exact + 0.5), 0, 255) - 128
+    else:
+        low, high = np.minimum(low, 0), np.maximum(high, 0)
+        margin = np.where(high - low < 1e-6, 1e-6, 0)
+        low, high = low - margin, high + margin
+        if dtype.itemsize == 2:
+            scale, zero_point = (
+                divide(to_float32(np.maximum(-low, high)), 32767),
+                np.zeros_like(low),
+            )
+        else:
+            scale = divide(subtract(to_float32(high), to_float32(low)), 255)
+            zero_point = np.clip(round_away(to_float32(-128 - low / scale)), -128, 127)
+    valid &= scale > 0
+    return nan_unless(valid, scale), np.where(valid, zero_point + 128 * (dtype.kind == "u"), 0)
+
+
+def _is_float8(dtype: DType) -> bool:
+    return dtype.name.startswith("float8")
+
+
+def _limits(dtype: DType) -> tuple[int, int]:
+    limits = ml_dtypes.finfo(dtype) if _is_float8(dtype) else ml_dtypes.iinfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
+def _checked(scale: Values, zero_point: Values, dtype: DType) -> tuple[Values, Values]:
+    """A NaN scale for a faulty slice."""
+    lowest, highest = (0, 0) if _is_float8(dtype) or dtype.itemsize == 4 else _limits(dtype)
+    holds = (lowest <= zero_point) & (zero_point <= highest)
+    valid = holds & (scale > 0) & np.isfinite(scale)
+    return nan_unless(valid, scale), np.where(holds, zero_point, 0)

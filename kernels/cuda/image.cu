@@ -1,0 +1,109 @@
+// Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW.
+#include "packs.cuh"
+
+namespace gq {
+
+// Converts one channel. For bytes it is a row of a table, which is exact and costs one lookup.
+template <class Job, bool kIsTable = kSame<typename Job::Input, u8>>
+struct ChannelConverter {
+  typename Job::Scheme scheme;
+
+  GQ_FN auto operator()(f32 x) const { return narrow<typename Job::Output>(scheme(x)); }
+};
+
+template <class Job>
+struct ChannelConverter<Job, true> {
+  const typename Job::Output* row;
+
+  GQ_FN auto operator()(u8 x) const { return row[x]; }
+};
+
+// One job for each channel, alike but for their parameters, which so need no device memory.
+template <class Job, class Tile, int kChannels>
+struct Channels {
+  Job jobs[kChannels];
+
+  // The converters of channels first, first + 1 and so on, cyclically. For the whole block to call.
+  GQ_FN void prepare(int first, ChannelConverter<Job> (&converters)[kChannels]) const {
+    __shared__ Uninitialized<typename Job::Scheme, kChannels> schemes;
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      if (threadIdx.x == channel * 32 % Tile::kThreads) schemes[channel] = jobs[channel].scheme(0);
+    }
+    __syncthreads();
+    if constexpr (kSame<typename Job::Input, u8>) {
+      __shared__ typename Job::Output table[kChannels * 256];
+      for (int entry = threadIdx.x; entry < kChannels * 256; entry += Tile::kThreads) {
+        table[entry] = narrow<typename Job::Output>(schemes[entry / 256](entry % 256));
+      }
+      __syncthreads();
+#pragma unroll
+      for (int n = 0; n < kChannels; ++n) converters[n] = {table + (first + n) % kChannels * 256};
+    } else {
+#pragma unroll
+      for (int n = 0; n < kChannels; ++n) converters[n] = {schemes[(first + n) % kChannels]};
+    }
+  }
+};
+
+// The stride is a multiple of kChannels, so every pack of a thread starts on the same channel.
+template <class Job, class TileType, int kChannels>
+struct ImageInterleaved {
+  using Tile = TileType;
+  Channels<Job, Tile, kChannels> channels;
+  Strides strides;
+
+  GQ_FN void run() const {
+    ChannelConverter<Job> converters[kChannels];
+    channels.prepare(int(Strides::column<Tile>() % kChannels), converters);
+    strides.walk<Tile>(channels.jobs[0], [&](i64, int lane, auto x) {
+      return converters[lane % kChannels](x);
+    });
+  }
+};
+
+// A thread reads kLanes whole pixels, and writes one pack to each plane: a transposition in
+// registers. A plane is a multiple of kLanes pixels.
+template <class Job, class TileType, int kChannels>
+struct ImagePlanar {
+  using Tile = TileType;
+  using Output = Pack<typename Job::Output, Tile>;
+  Channels<Job, Tile, kChannels> channels;
+  i64 pixels;
+  Divisor plane;
+
+  GQ_FN void run() const {
+    ChannelConverter<Job> converters[kChannels];
+    channels.prepare(0, converters);
+    const Job& job = channels.jobs[0];
+    const i64 stride = i64(gridDim.x) * Tile::kSpan;
+    for (i64 first = thread_in_grid<Tile>() * Tile::kLanes; first < pixels; first += Tile::kPacks * stride) {
+      Pack<typename Job::Input, Tile> loaded[Tile::kPacks][kChannels];
+      for_each_pack(first, stride, [&](int pack, i64 pixel, int n) {
+        loaded[pack][n].load(job.inputs[0] + pixel * kChannels + n * Tile::kLanes);
+      });
+      for_each_pack(first, stride, [&](int pack, i64 pixel, int channel) {
+        typename Output::Lanes output;
+#pragma unroll
+        for (int lane = 0; lane < Tile::kLanes; ++lane) {
+          const int at = lane * kChannels + channel;
+          output.at[lane] = converters[channel](widen(loaded[pack][at / Tile::kLanes][at % Tile::kLanes]));
+        }
+        const i64 planes_before = plane.quotient(pixel) * (kChannels - 1) + channel;
+        bit_cast<Output>(output).store(job.output_at(pixel + planes_before * plane.value));
+      });
+    }
+  }
+
+  template <class Visit>
+  GQ_FN void for_each_pack(i64 first, i64 stride, Visit visit) const {
+#pragma unroll
+    for (int pack = 0; pack < Tile::kPacks; ++pack) {
+      if (first + pack * stride >= pixels) continue;
+#pragma unroll
+      for (int n = 0; n < kChannels; ++n) visit(pack, first + pack * stride, n);
+    }
+  }
+};
+
+}  // namespace gq

@@ -1,0 +1,120 @@
+// Scale and zero-point quantization, as ONNX and LiteRT define it.
+#pragma once
+#include "../float8.cuh"
+#include "min_max.cuh"
+#include "nibbles.cuh"
+
+namespace gq {
+
+GQ_FN f32 nan_unless_positive(f32 scale) {
+  return scale > 0 && is_finite(scale) ? scale : not_a_number();
+}
+
+// FP8 and 32-bit codes have no zero point but 0. Another makes the slice faulty.
+template <class Code>
+GQ_FN bool holds_zero_point(i32 zero_point) {
+  if constexpr (kIsFloat8<Code> || kSame<Code, i32>) return zero_point == 0;
+  else return Codes<Code>::kLowest <= zero_point && zero_point <= Codes<Code>::kHighest;
+}
+
+struct TimesReciprocal {
+  f32 reciprocal;
+
+  TimesReciprocal() = default;
+  GQ_FN explicit TimesReciprocal(f32 divisor) : reciprocal(1 / divisor) {}
+
+  GQ_FN f32 operator()(f32 x) const { return x * reciprocal; }
+};
+
+// NaN becomes the zero point, except in FP8, which keeps it.
+template <class Code, class Division, Ties kTies>
+struct AffineQuantize {
+  Division divide;
+  i32 zero_point;
+
+  AffineQuantize() = default;
+  GQ_FN AffineQuantize(f32 scale, i32 zero)
+      : divide{holds_zero_point<Code>(zero) ? nan_unless_positive(scale) : not_a_number()},
+        zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
+
+  GQ_FN i32 operator()(f32 x) const {
+    const f32 steps = divide(x);
+    if constexpr (kIsFloat8<Code>) {
+      return Code::encode(steps);
+    } else if constexpr (kSame<Code, i32>) {
+      const i32 code = to_code<i32, kTies>(steps);
+      return steps >= 0x1p31f ? Codes<i32>::kHighest : code;
+    } else {
+      // The zero point goes on after rounding: before it, an odd one would turn the ties.
+      const i32 lowest = Codes<Code>::kLowest - zero_point, highest = Codes<Code>::kHighest - zero_point;
+      return to_integer<kTies>(steps, lowest, highest) + zero_point;
+    }
+  }
+};
+
+template <class Code>
+struct AffineDequantize {
+  f32 scale;
+  i32 zero_point;
+
+  AffineDequantize() = default;
+  GQ_FN AffineDequantize(f32 given, i32 zero)
+      : scale(holds_zero_point<Code>(zero) ? nan_unless_positive(given) : not_a_number()),
+        zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
+
+  GQ_FN f32 operator()(i32 code) const {
+    if constexpr (kIsFloat8<Code>) return Code::decode(code) * scale;
+    else if constexpr (kSame<Code, i4>) return f32(((code & 15) ^ 8) - 8 - zero_point) * scale;
+    else return f32(code - zero_point) * scale;
+  }
+};
+
+// The finite values of a slice, and zero. A symmetric scheme needs only their largest magnitude.
+struct Peak {
+  f32 high = 0;
+
+  Peak() = default;
+  GQ_FN Peak(f32 low, f32 high) : high(maximum(-low, high)) {}
+
+  GQ_FN void add(f32 x) { high = greater_number(high, absolute(nan_if_infinite(x))); }
+  GQ_FN void merge(const Peak& other) { high = greater_number(high, other.high); }
+};
+
+struct Reach : Extremes<f32> {
+  GQ_FN Reach() { low = high = 0; }
+  GQ_FN Reach(f32 least, f32 greatest) : Reach() { include(least, greatest); }
+
+  GQ_FN void add(f32 x) { Extremes::add(nan_if_infinite(x)); }
+};
+
+// Chooses the scale and zero point that suit the slice's own values, and reports them.
+template <class Code, class ZeroPoint, class Values>
+struct DynamicQuantize {
+  using Survey = Values;
+  f32 scale;
+  AffineQuantize<Code, DivideBy, Ties::kEven> quantize;
+
+  DynamicQuantize() = default;
+  // From RunningMinMax, whose inverted infinities mean no values.
+  GQ_FN DynamicQuantize(f32 low, f32 high)
+      : DynamicQuantize(low <= high ? Survey(low, high) : Survey()) {}
+
+  GQ_FN explicit DynamicQuantize(Peak peak)
+      : scale(one_if_zero(peak.high / f32(Codes<Code>::kHighest))), quantize(scale, 0) {}
+
+  GQ_FN explicit DynamicQuantize(Reach reach) {
+    constexpr f32 kSteps = Codes<Code>::kSteps;
+    const f32 width = reach.high - reach.low;
+    scale = one_if_zero(is_finite(width) ? width / kSteps : reach.high / kSteps - reach.low / kSteps);
+    quantize = {scale, to_code<Code, Ties::kEven>(f32(Codes<Code>::kLowest) - reach.low / scale)};
+  }
+
+  static GQ_FN f32 one_if_zero(f32 scale) { return scale == 0 ? 1 : scale; }
+
+  GQ_FN i32 operator()(f32 x) const { return quantize(x); }
+
+  template <class Emit>
+  GQ_FN void report(Emit emit) const { emit(scale, ZeroPoint(quantize.zero_point)); }
+};
+
+}  // namespace gq

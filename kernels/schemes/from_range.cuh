@@ -1,0 +1,49 @@
+// The scale and zero point that the LiteRT converter gives a range. Its mix of precisions matters.
+#pragma once
+#include "../arithmetic.cuh"
+
+namespace gq {
+
+struct Affine {
+  f32 scale;
+  f32 signed_zero_point;
+};
+
+template <class Code>
+struct FromCalibration {
+  static GQ_FN Affine convert(f64 low, f64 high) {
+    low = minimum(low, 0.0), high = maximum(high, 0.0);
+    if (high - low < 1e-6) low -= 1e-6, high += 1e-6;
+    if constexpr (sizeof(Code) == 2) {
+      return {f32(maximum(-low, high)) / 32767.0f, 0};
+    } else {
+      const f32 scale = (f32(high) - f32(low)) / 255.0f;
+      return {scale, round_away(f32(-128 - low / f64(scale)))};
+    }
+  }
+};
+
+template <class Code>
+struct FromFakeQuant {
+  static GQ_FN Affine convert(f64 low, f64 high) {
+    const f64 scale = (high - low) / 255;
+    return {f32(scale), f32(clamp(round_up(-low / scale), 0.0, 255.0) - 128)};
+  }
+};
+
+// An elementwise map from the two bounds to one of the two results.
+template <class Code, template <class> class Source, bool kGivesScale>
+struct FromRange {
+  GQ_FN auto operator()(f32 low, f32 high) const {
+    const Affine affine = Source<Code>::convert(flush(low), flush(high));
+    const bool valid = flush(low) <= flush(high) && is_finite(high - low) && affine.scale > 0;
+    if constexpr (kGivesScale) {
+      return valid ? affine.scale : not_a_number();
+    } else {
+      const f32 zero_point = affine.signed_zero_point + (Codes<Code>::kSigned ? 0 : 128);
+      return to_code<Code, Ties::kEven>(valid ? zero_point : 0.0f);
+    }
+  }
+};
+
+}  // namespace gq

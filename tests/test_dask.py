@@ -1,0 +1,124 @@
+"""Dask arrays give the in-memory results, for any chunking, on a real cluster."""
+
+import os
+
+import numpy as np
+import pytest
+
+import gpuquant as gq
+from gpuquant import affine
+from gpuquant.testing import assert_same_bits
+
+pytestmark = pytest.mark.peer
+SHAPE = (21, 10, 9)
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options)
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        assert len(set(client.run(os.getpid).values())) == 2
+        yield client
+
+
+@pytest.fixture(params=[-1, (8, 7, 5)], ids=["whole", "ragged"])
+def check(request, client):
+    """Compares a pipeline on chunks of an array with the same on the array."""
+    import dask
+    import dask.array as da
+
+    def refuse(*arguments, **options):
+        raise AssertionError("something was computed early")
+
+    def check(pipeline, x):
+        with dask.config.set(scheduler=refuse):
+            lazy = pipeline(da.from_array(x, request.param))
+        results = dask.compute(*lazy, scheduler=client)
+        assert [(a.shape, a.dtype) for a in lazy] == [(a.shape, a.dtype) for a in results]
+        assert_same_bits(results, tuple(pipeline(x)))
+
+    return check
+
+
+@pytest.fixture
+def x(rng):
+    x = rng.standard_normal(SHAPE, np.float32) + 5
+    x[:8, :7, :5] = x[:, 3] = np.nan  # A chunk and a slice with no value.
+    return x
+
+
+@pytest.mark.parametrize("axis", [None, 1, -1])
+def test_min_max_quantize_and_dequantize(axis, x, check):
+    def pipeline(x):
+        found = gq.min_max(x, axis)
+        codes = gq.quantize(x, *found, gq.qint8, "SCALED", narrow_range=True, axis=axis)
+        return *found, *codes, gq.dequantize(*codes, "SCALED", axis=axis, dtype="float16")
+
+    check(pipeline, x)
+
+
+def test_ranges_given_in_memory(x, check):
+    check(lambda x: gq.quantize(x, [0] * 10, np.arange(10.0), gq.quint8, axis=1), x)
+    check(lambda x: gq.quantize(x, -1, np.float32(9), gq.quint16, "MIN_FIRST"), x)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint16])
+def test_shrink(dtype, check, rng):
+    codes = rng.integers(20_000, 50_000, SHAPE).astype(dtype)
+    check(lambda codes: gq.quantize_down_and_shrink_range(codes, -1, 1, gq.qint8), codes)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int4", "float8_e4m3fn"])
+@pytest.mark.parametrize(
+    ("slices", "options"),
+    [
+        ((), {}),
+        ((10,), {"axis": 1}),
+        ((21,), {"axis": 0}),
+        ((21, 10, 3), {"axis": 2, "block_size": 4}),
+        ((7, 10, 9), {"axis": 0, "block_size": 3}),
+    ],
+)
+def test_the_affine_pair(dtype, slices, options, x, check, rng):
+    scale = np.asarray(rng.uniform(0.5, 2, slices), np.float32)
+    zero_point = np.asarray(rng.integers(0, 1 if "float" in dtype else 3, slices)).astype(dtype)
+
+    def pipeline(x):
+        codes = affine.quantize(x, scale, zero_point, dtype, **options)
+        return codes, affine.dequantize(codes, scale, zero_point, shape=SHAPE, **options)
+
+    check(pipeline, x)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: gq.calibrate.Percentile(95), lambda: gq.calibrate.MinMax(0)]
+)
+def test_calibrators(make, x, client):
+    import dask.array as da
+
+    with client.as_current():
+        fed = make().update(da.from_array(x, (8, 4, 5)))
+    assert_same_bits(fed.range(), make().update(x).range())
+
+
+def test_what_dask_cannot_do_is_refused_at_once(x):
+    lazy = pytest.importorskip("dask.array").from_array(x)
+    with pytest.raises(TypeError, match="compute it first"):
+        gq.fake_quant_with_min_max_args(lazy)
+    with pytest.raises(TypeError, match="cannot be written"):
+        gq.quantize(lazy, 0, 1, gq.qint8, out=x)
+    with pytest.raises(ValueError, match=r"shape \(2,\); expected \(10,\)"):
+        gq.quantize(lazy, [0, 0], [1, 1], gq.qint8, axis=1)
+
+
+@pytest.mark.gpu
+def test_chunks_of_cupy(x):
+    import cupy
+
+    lazy = pytest.importorskip("dask.array").from_array(cupy.asarray(x), (8, 7, 5), asarray=False)
+    result = gq.quantize(lazy, *gq.min_max(lazy, 1), gq.qint8, axis=1)
+    computed = tuple(part.compute(scheduler="threads") for part in result)
+    assert {type(part) for part in computed} == {cupy.ndarray}
+    assert_same_bits(computed, gq.quantize(x, *gq.min_max(x, 1), gq.qint8, axis=1))
