@@ -164,7 +164,6 @@ X = np.ones((2, 6), np.float32)
             "no zero point",
         ),
         (lambda: affine.from_range(1, 0, "int8"), ValueError, "min <= max"),
-        (lambda: affine.from_range(0, 0, "int8", source="fake_quant"), ValueError, "wide enough"),
         (lambda: affine.from_range([0], [1, 2], "int8"), ValueError, "max has shape"),
     ],
 )

@@ -153,7 +153,10 @@ def converted(source, dtype):
     rng = np.random.default_rng(3)
     widths, steps = 10 ** rng.uniform(-3, 2, 40), rng.integers(0, 255, 40) + 0.5
     on_ties = np.stack([-steps * widths, (255 - steps) * widths], axis=1) / 255
-    tiny = [(0, 0), (-1e-7, 2e-7), (0, 9e-7)] if source == "calibration" else []
+    # For [0, 0] in int16 the converter's scale is subnormal, and so of no use.
+    tiny = [(-1e-7, 2e-7), (0, 9e-7), (3e-6, 3.5e-6)] + [(0, 0)] * (
+        source == "calibration" and dtype != "int16"
+    )
     ranges = np.float32([(-1, 1), (-0.1, 0.1), *tiny, *testing.random_ranges(rng, 12), *on_ties])
 
     def model(*inputs):
@@ -165,7 +168,7 @@ def converted(source, dtype):
             ]
         return [tf.reshape(x, [2, 1]) for x in inputs]
 
-    specs = [tf.TensorSpec([1, 2], name=f"x{n:03}") for n in range(len(ranges))]
+    specs = [tf.TensorSpec([1, 2]) for _ in ranges]
     function = tf.function(model, autograph=False).get_concrete_function(*specs)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -177,9 +180,7 @@ def converted(source, dtype):
     converter.inference_input_type = tf.as_dtype(dtype)
     from ai_edge_litert.interpreter import Interpreter
 
-    details = sorted(
-        Interpreter(model_content=converter.convert()).get_input_details(), key=lambda d: d["name"]
-    )
+    details = Interpreter(model_content=converter.convert()).get_input_details()
     scales, zero_points = zip(*(detail["quantization"] for detail in details), strict=True)
     return ranges, (np.float32(scales), np.array(zero_points, dtype))
 

@@ -3,13 +3,11 @@
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpuquant import dtypes
 from gpuquant.arrays import Array, locate
 from gpuquant.call import Call
 from gpuquant.dtypes import DType, float32, qint8, qint16, quint8
-from gpuquant.parameters import Needs, check_choice, check_range, refuse
+from gpuquant.parameters import Needs, check_choice, check_range
 from gpuquant.reference import affine as reference
 from gpuquant.scheme import Scheme
 
@@ -35,12 +33,10 @@ def from_range(min: Any, max: Any, dtype: Any, *, source: str = "calibration") -
     if (shape := tuple(locate("max", max)[1].shape)) != call.shape:
         raise ValueError(f"max has shape {shape}; expected {tuple(call.shape)}, as min")
     high = call.adopt("max", max, float32)
-    results = [call.run(scheme, other_input=high)[0] for scheme in schemes]
     if call.home.device is None:
-        lows, highs, scales = map(call.library.to_numpy, (call.input, high, results[0]))
+        lows, highs = map(call.library.to_numpy, (call.input, high))
         check_range(("min", "max"), lows, highs, Needs.ORDER_AND_WIDTH)
-        refuse(np.isnan(scales), {"min": lows, "max": highs}, "a range wide enough for a scale")
-    return ScaleAndZeroPoint._make(call.export(results))
+    return ScaleAndZeroPoint._make(call.export([call.run(s, other_input=high)[0] for s in schemes]))
 
 
 @cache

@@ -59,21 +59,24 @@ def from_range(low: Values, high: Values, *, dtype: DType, source: str) -> tuple
     valid = (low <= high) & np.isfinite(subtract(high, low))
     low, high = low.astype(np.float64), high.astype(np.float64)
     if source == "fake_quant":
+        is_tiny = high - low < 1e-6
+        low = np.where(is_tiny, np.minimum(low, -5e-7), low)
+        high = np.where(is_tiny, np.maximum(high, 5e-7), high)
         exact = (high - low) / 255
         scale, zero_point = to_float32(exact), np.clip(np.floor(-low / exact + 0.5), 0, 255) - 128
     else:
         low, high = np.minimum(low, 0), np.maximum(high, 0)
-        margin = np.where(high - low < 1e-6, 1e-6, 0)
-        low, high = low - margin, high + margin
         if dtype.itemsize == 2:
             scale, zero_point = (
                 divide(to_float32(np.maximum(-low, high)), 32767),
                 np.zeros_like(low),
             )
+            scale = np.where(scale == 0, np.float32(1e-6) / 32767, scale)
         else:
+            margin = np.where(high - low < 1e-6, 1e-6, 0)
+            low, high = low - margin, high + margin
             scale = divide(subtract(to_float32(high), to_float32(low)), 255)
             zero_point = np.clip(round_away(to_float32(-128 - low / scale)), -128, 127)
-    valid &= scale > 0
     return nan_unless(valid, scale), np.where(valid, zero_point + 128 * (dtype.kind == "u"), 0)
 
 

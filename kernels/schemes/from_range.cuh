@@ -13,10 +13,11 @@ template <class Code>
 struct FromCalibration {
   static GQ_FN Affine convert(f64 low, f64 high) {
     low = minimum(low, 0.0), high = maximum(high, 0.0);
-    if (high - low < 1e-6) low -= 1e-6, high += 1e-6;
     if constexpr (sizeof(Code) == 2) {
-      return {f32(maximum(-low, high)) / 32767.0f, 0};
+      const f32 scale = f32(maximum(-low, high)) / 32767.0f;
+      return {scale == 0 ? 1e-6f / 32767.0f : scale, 0};
     } else {
+      if (high - low < 1e-6) low -= 1e-6, high += 1e-6;
       const f32 scale = (f32(high) - f32(low)) / 255.0f;
       return {scale, round_away(f32(-128 - low / f64(scale)))};
     }
@@ -26,6 +27,7 @@ struct FromCalibration {
 template <class Code>
 struct FromFakeQuant {
   static GQ_FN Affine convert(f64 low, f64 high) {
+    if (high - low < 1e-6) low = minimum(low, -5e-7), high = maximum(high, 5e-7);
     const f64 scale = (high - low) / 255;
     return {f32(scale), f32(clamp(round_up(-low / scale), 0.0, 255.0) - 128)};
   }
@@ -36,7 +38,7 @@ template <class Code, template <class> class Source, bool kGivesScale>
 struct FromRange {
   GQ_FN auto operator()(f32 low, f32 high) const {
     const Affine affine = Source<Code>::convert(flush(low), flush(high));
-    const bool valid = flush(low) <= flush(high) && is_finite(high - low) && affine.scale > 0;
+    const bool valid = flush(low) <= flush(high) && is_finite(high - low);
     if constexpr (kGivesScale) {
       return valid ? affine.scale : not_a_number();
     } else {

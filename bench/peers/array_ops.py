@@ -1,0 +1,25 @@
+"""Array expressions in NumPy, or in CuPy on a GPU."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from bench.data import convert_arrays
+from bench.peers import Peer, Setting
+from bench.peers.expressions import expression
+from bench.workloads import Workload
+
+
+def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
+    # CuPy has no FP8, and NumPy's bfloat16 and FP8 are scalar loops that nobody would use.
+    if "fp8" in w.operation or (w.dtype == "bfloat16" and not setting.on_gpu):
+        return
+    xp = import_module("cupy") if setting.on_gpu else np
+    function = expression(
+        w, xp, lambda x, dtype: x.astype(dtype, copy=False), partial(xp.asarray, dtype=np.float32)
+    )
+    run = partial(function, *convert_arrays(xp.asarray, arguments))
+    yield Peer("CuPy" if setting.on_gpu else "NumPy", run, setting.on_gpu)

@@ -1,0 +1,47 @@
+"""ONNX Runtime's CPU operators, and its histogram calibrator."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from bench.peers import Peer, Setting
+from bench.workloads import Workload
+
+
+def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
+    if w.dtype != "float32" or not find_spec("onnx"):
+        return
+    from bench.onnx_models import session_for
+
+    x, threads = arguments[0], setting.threads
+    if w.operation == "calibrate":
+        yield Peer("ONNX Runtime", lambda: collect([x], "percentile"))
+    elif setting.on_gpu:
+        return
+    elif w.operation == "affine dynamic uint8":
+        yield Peer("ONNX Runtime", session_for("DynamicQuantizeLinear", [x], 3, threads))
+    elif w.operation.startswith(("affine quantize", "affine dequantize")):
+        scale = np.asarray(arguments[1], np.float32)
+        options = {} if w.axis is None else {"axis": w.axis, "block_size": w.block_size or 0}
+        if w.operation == "affine dequantize":
+            yield Peer(
+                "ONNX Runtime", session_for("DequantizeLinear", [x, scale], 1, threads, **options)
+            )
+        elif w.operation == "affine quantize":
+            inputs = [x, scale, np.zeros(scale.shape, np.int8)]
+            yield Peer("ONNX Runtime", session_for("QuantizeLinear", inputs, 1, threads, **options))
+
+
+def collect(batches: Sequence[Any], method: str, percentile: float = 99.99) -> Any:
+    """The collector behind ONNX Runtime's calibrators, with 2048 bins and an asymmetric range."""
+    from onnxruntime.quantization.calibrate import HistogramCollector
+
+    collector = HistogramCollector(method, False, 2048, 128, percentile, "same")
+    with contextlib.redirect_stdout(io.StringIO()):
+        for batch in batches:
+            collector.collect({"x": [batch]})
+    return collector

@@ -1,0 +1,65 @@
+"""torch's own operators where it has them, and array expressions, eager and compiled."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from bench.data import convert_arrays
+from bench.peers import Peer, Setting
+from bench.peers.expressions import expression
+from bench.workloads import Workload
+from gpuquant.arrays import locate
+
+
+def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
+    device = "cuda" if setting.on_gpu else "cpu"
+    torch.set_num_threads(setting.threads)
+    tensors = convert_arrays(locate("peer", torch.empty(0, device=device))[0].from_numpy, arguments)
+    with warnings.catch_warnings(action="ignore"):  # Its quantized tensors are deprecated.
+        if native := _native(w, tensors):
+            native()
+            yield Peer("torch", native, setting.on_gpu)
+    if w.operation == "calibrate":
+        return
+    function = expression(
+        w, torch, lambda x, dtype: x.to(getattr(torch, dtype)), partial(torch.tensor, device=device)
+    )
+    yield Peer("torch eager", partial(function, *tensors), setting.on_gpu)
+    # A thousand shapes in one graph take minutes to compile.
+    if setting.compiles and w.operation != "ragged batch":
+        torch.compiler.reset()
+        compiled = torch.compile(function, dynamic=False, fullgraph=True)
+        yield Peer("torch.compile", partial(compiled, *tensors), setting.on_gpu)
+
+
+def _native(w: Workload, tensors: list[Any]) -> Callable[[], Any] | None:
+    x, axis = tensors[0], w.axis
+    if w.block_size or len(w.shape) > 2 or w.dtype != "float32":
+        return None
+    zeros = None if axis is None else torch.zeros(w.shape[axis], dtype=torch.int32, device=x.device)
+    match w.operation:
+        case "min_max":
+            return partial(torch.aminmax, x, dim=None if axis is None else 1 - axis)
+        case "calibrate":
+            return partial(torch.histc, x, 2048)
+        case "affine quantize" | "affine dequantize":
+            scale = tensors[1]
+            if w.operation == "affine dequantize":
+                x = x * (scale if axis is None else scale.unsqueeze(1 - axis))
+            if axis is None:
+                quantize = partial(torch.quantize_per_tensor, x, scale, 0, torch.qint8)
+            else:
+                quantize = partial(torch.quantize_per_channel, x, scale, zeros, axis, torch.qint8)
+            return quantize if w.operation == "affine quantize" else quantize().dequantize
+        case "fake_quant args" | "fake_quant vars":
+            step = (tensors[2] - tensors[1]) / 255
+            zero = -tensors[1] / step
+            if axis is None:
+                return partial(torch.fake_quantize_per_tensor_affine, x, step, round(zero), 0, 255)
+            return partial(
+                torch.fake_quantize_per_channel_affine, x, step, zero.round().int(), axis, 0, 255
+            )
+    return None

@@ -1,0 +1,144 @@
+"""Reads a benchmark's JSON: ratios, tables, a plot, and a comparison of two runs."""
+
+import json
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from bench.workloads import parse_size
+
+Row = dict[str, Any]
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    """One row to a line, and never half a file."""
+    rows = ",\n".join(json.dumps(row) for row in content.get("rows", []))
+    head = json.dumps({key: value for key, value in content.items() if key != "rows"}, indent=1)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    draft.write_text(f'{head[:-2]},\n "rows": [\n{rows}\n]}}\n')
+    draft.replace(path)
+
+
+def own(row: Row, interface: str | None = None) -> dict[str, float]:
+    return row["ours"][interface or next(iter(row["ours"]))]  # type: ignore[no-any-return]
+
+
+def busy(times: dict[str, float]) -> float:
+    """The time that bandwidth is measured by: the kernel's on a GPU, else the call's."""
+    return times.get("kernel", times["call"])
+
+
+def bandwidth(row: Row) -> float:
+    return float(row["bytes"] / busy(own(row)) / 1e3)
+
+
+def share_of_copy(row: Row) -> float:
+    return busy(row["copy"]) / busy(own(row))
+
+
+def fastest_peer(row: Row) -> str | None:
+    return min(row["peers"], key=lambda name: row["peers"][name]["call"], default=None)
+
+
+def speedup(row: Row, peer: str | None = None, interface: str | None = None) -> float:
+    """In call time, over the named peer or else the fastest."""
+    return float(row["peers"][peer or fastest_peer(row)]["call"] / own(row, interface)["call"])
+
+
+def mean_speedup(rows: Iterable[Row], peer: str | None = None) -> float:
+    return statistics.geometric_mean(speedup(row, peer) for row in rows)
+
+
+def size_of(row: Row) -> str:
+    return str(row["name"].rpartition("/")[2])
+
+
+def markdown(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
+    cells = [header, ["---"] * len(header), *lines]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in cells)
+
+
+def table(rows: Sequence[Row]) -> str:
+    has_kernels = any("kernel" in own(row) for row in rows)
+
+    def line(row: Row) -> list[str]:
+        times, peer = own(row), fastest_peer(row)
+        on_gpu = [f"{times[key]:,.1f}" if key in times else "" for key in ("kernel", "host")]
+        return [
+            row["name"],
+            f"{times['call']:,.1f} ±{times['call_spread']:.0%}",
+            *(on_gpu if has_kernels else ()),
+            f"{row['ours']['torch']['call']:,.1f}" if "torch" in row["ours"] else "",
+            f"{bandwidth(row):,.1f}",
+            f"{share_of_copy(row):.0%}",
+            f"{speedup(row):.2f}x {peer}" if peer else "",
+        ]
+
+    gpu_columns = ("kernel µs", "host µs") if has_kernels else ()
+    header = (
+        "workload",
+        "call µs",
+        *gpu_columns,
+        "on torch tensors",
+        "GB/s",
+        "of copy",
+        "over the fastest peer",
+    )
+    return markdown(header, map(line, rows))
+
+
+def regressions(old: Sequence[Row], new: Sequence[Row]) -> list[str]:
+    """Times that grew by more than both runs' spreads together, and by 5% at least."""
+    before, found = {row["name"]: row["ours"] for row in old}, []
+    if not before.keys() & {row["name"] for row in new}:
+        return ["the two runs have no workload in common"]
+    for row in new:
+        for interface, now in row["ours"].items():
+            then = before.get(row["name"], {}).get(interface, {})
+            for key in {"call", "kernel"} & then.keys() & now.keys():
+                noise = max(then[f"{key}_spread"] + now[f"{key}_spread"], 0.05)
+                if now[key] > then[key] * (1 + noise):
+                    found.append(
+                        f"{row['name']} on {interface}: {key} {then[key]} -> {now[key]} µs"
+                    )
+    return found
+
+
+def plot(rows: Sequence[Row], title: str, path: Path) -> None:
+    """Throughput against size, for each operation's first form."""
+    from matplotlib.figure import Figure
+
+    series: dict[str, list[Row]] = {}
+    for row in rows:
+        series.setdefault(row["name"].rpartition("/")[0], []).append(row)
+    firsts = {name.partition("/")[0]: name for name in reversed(series) if name.endswith("float32")}
+    names = list(firsts.values())[::-1]
+    columns = min(len(names), 6)
+    figure = Figure(
+        figsize=(2.3 * max(columns, 3), 2 * -(-len(names) // columns) + 1), layout="constrained"
+    )
+    panels = figure.subplots(
+        -(-len(names) // columns), columns, sharex=True, sharey=True, squeeze=False
+    ).ravel()
+    for panel, name in zip(panels, names, strict=False):
+        points = sorted(series[name], key=lambda row: parse_size(size_of(row)))
+        sizes = [parse_size(size_of(row)) for row in points]
+        for label, style, times in (
+            ("gpuquant", "C0o-", [own(row) for row in points]),
+            ("fastest peer", "C1s-", [row["peers"].get(fastest_peer(row)) for row in points]),
+            ("copy", "k:", [row["copy"] for row in points]),
+        ):
+            rates = [
+                t and row["bytes"] / t["call"] / 1e3 for row, t in zip(points, times, strict=True)
+            ]
+            panel.loglog(sizes, rates, style, label=label, markersize=3)
+        panel.set_title(name.partition("/")[0], fontsize=9)
+    for panel in panels[len(names) :]:
+        panel.set_axis_off()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower right", ncols=3)
+    figure.suptitle(title)
+    figure.supxlabel("elements")
+    figure.supylabel("GB/s")
+    figure.savefig(path, dpi=70)

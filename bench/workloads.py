@@ -1,0 +1,288 @@
+"""What is measured: each operation on each form of input, described without allocating anything."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import gpuquant as gq
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+BLOCK = 32
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Random data: normal for floats and uniform for integers, unless it is a `span` of floats."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    span: tuple[float, float] | None = None
+    form: str = ""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Workload:
+    operation: str
+    form: str
+    size: int
+    dtype: str = "float32"
+
+    @property
+    def name(self) -> str:
+        return f"{self.operation}/{self.form}/{self.dtype}/{size_name(self.size)}"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        n = self.size
+        row = 32 if n < 1 << 20 else 4096
+        side = 16 if n < 1 << 20 else 224
+        return {
+            "odd": (n + 13,),
+            "first axis": (n // row, row),
+            "middle axis": (max(n // (64 * 49), 1), min(64, n // 49), 49),
+            "last axis": (n // row, row),
+            "3 channels": (n // 3, 3),
+            "100000 channels": (n // 100_000, 100_000),
+            "blocks": (n // row, row),
+            "blocks down": (n // row, row),
+            "NHWC": (n // (3 * side**2), side, side, 3),
+            "NCHW": (n // (3 * side**2), side, side, 3),
+        }.get(self.form, (n,))
+
+    @property
+    def axis(self) -> int | None:
+        if self.form in ("first axis", "blocks down"):
+            return 0
+        return None if len(self.shape) in (1, 4) else 1
+
+    @property
+    def block_size(self) -> int | None:
+        return BLOCK if self.form.startswith("blocks") else None
+
+    def data(self, dtype: str | None = None) -> Tensor:
+        return Tensor(self.shape, dtype or self.dtype, form=self.form)
+
+    def parameter(self, least: float, most: float) -> Tensor | float:
+        if self.axis is None:
+            return most
+        shape = [self.shape[self.axis]]
+        if self.block_size:
+            shape = [n // BLOCK if a == self.axis else n for a, n in enumerate(self.shape)]
+        return Tensor(tuple(shape), "float32", (least, most))
+
+    @property
+    def range(self) -> tuple[Tensor | float, Tensor | float]:
+        return self.parameter(-3, -2.5), self.parameter(2, 3.0)
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return OPERATIONS[self.operation].arguments(self)
+
+    def call(self) -> Callable[..., Any]:
+        """gpuquant's way, as a function of the arguments."""
+        return OPERATIONS[self.operation].call(self)
+
+
+@dataclass(frozen=True)
+class Operation:
+    arguments: Callable[[Workload], tuple[Any, ...]]
+    call: Callable[[Workload], Callable[..., Any]]
+    forms: tuple[str, ...] = ("tensor",)
+    variations: tuple[str, ...] = ()
+    """Further forms, measured only through NumPy or CuPy, in float32, and on large inputs."""
+    has_floats: bool = True
+    reads: int = 1
+    """How often the algorithm must read its data."""
+
+
+def size_name(size: int) -> str:
+    power = (size.bit_length() - 1) // 10
+    return f"{size >> 10 * power}{('', 'K', 'M', 'G')[power]}"
+
+
+def parse_size(name: str) -> int:
+    return int(name[:-1]) << 10 * ("KMG".index(name[-1].upper()) + 1)
+
+
+_AXES = ("tensor", "first axis", "last axis")
+_AWKWARD = ("middle axis", "3 channels", "100000 channels", "odd", "misaligned")
+
+
+def _floats(w: Workload) -> tuple[Any, ...]:
+    return w.data(), *w.range
+
+
+def _gradients(w: Workload) -> tuple[Any, ...]:
+    return Tensor(w.shape, w.dtype, form="eighths"), w.data(), *w.range
+
+
+def _wide_codes(w: Workload) -> tuple[Any, ...]:
+    return w.data("int32"), -3.0, 3.0
+
+
+def _alone(w: Workload) -> tuple[Any, ...]:
+    return (w.data(),)
+
+
+def _scaled(w: Workload) -> tuple[Any, ...]:
+    return w.data(), w.parameter(0.02, 0.03)
+
+
+def _quantize(mode: str, forms: tuple[str, ...], variations: tuple[str, ...] = ()) -> Operation:
+    def call(w: Workload) -> Callable[..., Any]:
+        axis = w.axis
+        return lambda x, low, high: gq.quantize(x, low, high, gq.qint8, mode, axis=axis)
+
+    return Operation(_floats, call, forms, variations)
+
+
+def _dequantize(mode: str, forms: tuple[str, ...], variations: tuple[str, ...] = ()) -> Operation:
+    def call(w: Workload) -> Callable[..., Any]:
+        axis, dtype = w.axis, w.dtype
+        return lambda q, low, high: gq.dequantize(q, low, high, mode, axis=axis, dtype=dtype)
+
+    return Operation(lambda w: (w.data("int8"), *w.range), call, forms, variations)
+
+
+def _with_slicing(
+    function: Callable[..., Any], *fixed: Any, **options: Any
+) -> Callable[[Workload], Callable[..., Any]]:
+    def call(w: Workload) -> Callable[..., Any]:
+        slicing = (
+            {"axis": w.axis} | ({"block_size": w.block_size} if w.block_size else {}) | options
+        )
+        return lambda *arguments: function(*arguments, *fixed, **slicing)
+
+    return call
+
+
+def _fake_quant(suffix: str) -> Callable[[Workload], Callable[..., Any]]:
+    kind = {None: "vars", 1: "vars_per_channel"}
+    return lambda w: getattr(gq, f"fake_quant_with_min_max_{kind[w.axis]}{suffix}")
+
+
+def _halves(w: Workload) -> tuple[Any, ...]:
+    half = Tensor((*w.shape[:-1], w.shape[-1] // 2), "uint8")
+    return half, half
+
+
+def _ragged(w: Workload) -> tuple[Any, ...]:
+    count = min(1000, w.size // 128)
+    shares = np.random.default_rng(0).uniform(0.1, 1.9, count)
+    return tuple(Tensor((int(share * w.size / count),), w.dtype) for share in shares)
+
+
+def _calibrate(w: Workload) -> Callable[..., Any]:
+    return gq.calibrate.Percentile(99.9).update
+
+
+def preprocessor(w: Workload) -> gq.Preprocessor:
+    return gq.Preprocessor(0.0187, -14, gq.qint8, divisor=255, mean=MEAN, std=STD, layout=w.form)
+
+
+OPERATIONS = {
+    "quantize MIN_COMBINED": _quantize("MIN_COMBINED", _AXES),
+    "quantize MIN_FIRST": _quantize("MIN_FIRST", ("tensor",)),
+    "quantize SCALED": _quantize("SCALED", _AXES, (*_AWKWARD, "mostly zero")),
+    "dequantize MIN_COMBINED": _dequantize("MIN_COMBINED", _AXES, _AWKWARD),
+    "dequantize MIN_FIRST": _dequantize("MIN_FIRST", ("tensor",)),
+    "dequantize SCALED": _dequantize("SCALED", ("tensor",)),
+    "min_max": Operation(_alone, _with_slicing(gq.min_max), _AXES, _AWKWARD),
+    "requantization_range": Operation(
+        _wide_codes, lambda w: gq.requantization_range, has_floats=False
+    ),
+    "requantize": Operation(
+        _wide_codes, lambda w: lambda *a: gq.requantize(*a, -1.0, 1.0, gq.quint8), has_floats=False
+    ),
+    "shrink": Operation(
+        _wide_codes,
+        lambda w: lambda *a: gq.quantize_down_and_shrink_range(*a, gq.quint8),
+        has_floats=False,
+        reads=2,
+    ),
+    "round trip": Operation(
+        _floats, _with_slicing(gq.quantize_and_dequantize_v2, range_given=True), _AXES
+    ),
+    "round trip, found range": Operation(
+        _floats, _with_slicing(gq.quantize_and_dequantize_v2), reads=2
+    ),
+    "round trip gradient": Operation(
+        _gradients,
+        lambda w: (
+            lambda g, x, low, high: gq.raw_ops.QuantizeAndDequantizeV4Grad(
+                gradients=g, input=x, input_min=low, input_max=high
+            )
+        ),
+    ),
+    "fake_quant args": Operation(_floats, lambda w: gq.fake_quant_with_min_max_args),
+    "fake_quant vars": Operation(
+        _floats, _fake_quant(""), ("tensor", "last axis"), ("mostly zero",)
+    ),
+    "fake_quant args gradient": Operation(
+        _gradients, lambda w: gq.fake_quant_with_min_max_args_gradient
+    ),
+    "fake_quant vars gradient": Operation(
+        _gradients, _fake_quant("_gradient"), ("tensor", "last axis")
+    ),
+    "concat": Operation(
+        _halves,
+        lambda w: (
+            lambda *halves: gq.quantized_concat(w.axis or 0, halves, (-1.0, -2.0), (3.0, 2.0))
+        ),
+        ("tensor", "last axis"),
+        has_floats=False,
+    ),
+    "affine quantize": Operation(
+        _scaled,
+        _with_slicing(gq.affine.quantize, 0, gq.qint8),
+        (*_AXES, "blocks"),
+        ("blocks down", "mostly zero"),
+    ),
+    "affine quantize int4": Operation(
+        _scaled, _with_slicing(gq.affine.quantize, 0, "int4"), ("blocks",)
+    ),
+    "affine quantize fp8": Operation(
+        _scaled, _with_slicing(gq.affine.quantize, 0, "float8_e4m3fn")
+    ),
+    "affine dequantize": Operation(
+        lambda w: (w.data("int8"), w.parameter(0.02, 0.03)),
+        lambda w: _with_slicing(gq.affine.dequantize, 0, output_dtype=w.dtype)(w),
+        (*_AXES, "blocks"),
+    ),
+    "affine dynamic": Operation(
+        _alone,
+        _with_slicing(gq.affine.quantize_dynamic, gq.qint8),
+        ("first axis", "blocks"),
+        ("blocks down",),
+    ),
+    "affine dynamic uint8": Operation(
+        _alone, _with_slicing(gq.affine.quantize_dynamic, gq.quint8, symmetric=False), reads=2
+    ),
+    "calibrate": Operation(_alone, _calibrate, variations=("mostly zero",), reads=2),
+    "images": Operation(
+        lambda w: (w.data("uint8"),), preprocessor, ("NHWC", "NCHW"), has_floats=False
+    ),
+    "ragged batch": Operation(
+        _ragged, lambda w: lambda *tensors: gq.quantize_batch(tensors, gq.qint8, "SCALED"), reads=2
+    ),
+}
+
+
+def suite(sizes: list[int]) -> Iterator[tuple[Workload, bool]]:
+    """Each workload, and whether it is a main one, which also goes through torch tensors."""
+    for size in sizes:
+        for name, operation in OPERATIONS.items():
+            for form in operation.forms:
+                yield Workload(name, form, size), True
+            if size > 1 << 20:
+                for form in operation.variations:
+                    yield Workload(name, form, size), False
+                if operation.has_floats:
+                    yield Workload(name, operation.forms[0], size, "bfloat16"), False
