@@ -51,7 +51,9 @@ def make_bench(on_gpu: bool, compiles: bool, rounds: int) -> tuple[Bench, int]:
         return Bench(HostClock(setting.threads), setting, rounds=rounds), memory // 2
     import cupy
 
-    return Bench(GpuClock(cupy), setting, 0.01, rounds), min(memory, cupy.cuda.Device().mem_info[0])
+    return Bench(GpuClock(cupy), setting, rounds=rounds), min(
+        memory, cupy.cuda.Device().mem_info[0]
+    )
 
 
 def jobs(bench: Bench, sizes: list[int], patterns: list[str]) -> dict[str, Callable[[], Row]]:
@@ -75,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     on_gpu = status.name == "cuda" and status.available
     old = json.loads(options.compare.read_text())["rows"] if options.compare else None
     compiles = on_gpu and not options.quick if options.compile is None else options.compile
-    bench, memory = make_bench(on_gpu, compiles, 1 if options.quick else 3)
+    bench, memory = make_bench(on_gpu, compiles, 1 if options.quick else 3 if on_gpu else 7)
     usual = ["1M"] if options.quick else ["1K", "1M", *(("64M", "1G") if on_gpu else ("32M",))]
     sizes = options.sizes or [*map(parse_size, usual)]
     if too_large := [size for size in sizes if 64 * size > memory]:

@@ -26,6 +26,15 @@ class MachineCode:
     def count(self, pattern: str) -> int:
         return sum(bool(re.match(pattern, opcode)) for opcode in self.opcodes)
 
+    def widest(self, access: str) -> int:
+        """In bytes, among the LDG or STG instructions."""
+        widths = [
+            re.search(r"\.[US]?(8|16|64|128)(\.|$)", op)
+            for op in self.opcodes
+            if op.startswith(access)
+        ]
+        return max((int(width[1]) // 8 if width else 4 for width in widths), default=0)
+
 
 def compile_kernel(source: str, architecture: int) -> tuple[str, bytes]:
     """The PTX and the cubin that RawModule would get. A warning is an error."""

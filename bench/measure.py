@@ -28,7 +28,7 @@ Row = dict[str, Any]
 class Bench:
     clock: HostClock
     setting: Setting
-    seconds: float = 0.02
+    seconds: float = 0.01
     rounds: int = 3
     find_peers: Callable[..., Any] = peers_for
 

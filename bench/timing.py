@@ -34,6 +34,15 @@ class Samples:
         return result
 
 
+def _wait_until_idle() -> None:
+    """Another library's threads may spin for a long time after its last call."""
+    for _ in range(200):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
+
+
 class HostClock:
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -46,7 +55,7 @@ class HostClock:
         """Returns what a pool has kept."""
 
     def sample(self, run: Run, seconds: float, samples: Samples) -> None:
-        time.sleep(seconds)  # Another library's threads may still be spinning.
+        _wait_until_idle()
         self._sample_calls(run, seconds, samples)
 
     def _sample_calls(self, run: Run, seconds: float, samples: Samples) -> None:

@@ -45,12 +45,13 @@ def quantize_batch(
     shapes = [array.shape for array in inputs]
     sizes = [math.prod(shape) for shape in shapes]
     *offsets, total = accumulate((size + -size % 16 for size in sizes), initial=0)
+    parts = [*zip(offsets, sizes, strict=True)]
     call.slices_shape = (len(inputs),)
     results = call.allocate(scheme, (total,), None)
     if library is not home:
         library.assign(results[0], 0)  # The gaps between outputs travel back too.
     call.backend.run_many(
-        min_max_scheme(call.dtype), scheme, library, inputs, options, offsets, results
+        min_max_scheme(call.dtype), scheme, library, inputs, options, parts, results
     )
     output, lows, highs = call.export(results)
     if (
@@ -60,5 +61,5 @@ def quantize_batch(
         raise ValueError(
             f"tensors[{is_faulty.argmax()}] has an infinite range; expected finite values"
         )
-    outputs = home.carve(output, offsets, shapes)
+    outputs = home.carve(output, parts, shapes)
     return [*map(QuantizeV2, outputs, home.unstack(lows), home.unstack(highs))]

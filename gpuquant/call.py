@@ -65,9 +65,14 @@ class Call:
             self.layout = split(self.shape, check_axis(axis, len(self.shape)))
             self.slices_shape = self.layout[1:2]
 
-    def reads(self, argument: str, library: Library, array: Array) -> None:
-        """Notes an array that `out` must not overlap."""
-        self._given.append((argument, library, array))
+    def holds(self, argument: str, value: Any, dtype: DType) -> bool:
+        """Whether a parameter is already what a backend takes, so that adopting it is free."""
+        library = self.library
+        is_alike = type(value) is type(self.input) and library is self.home
+        if is_alike and library.holds(value, self.slices_shape, dtype):
+            self._given.append((argument, library, value))
+            return True
+        return False
 
     def adopt_all(self, argument: str, arrays: Sequence[Array]) -> list[Array]:
         """As adopt, for many arrays of the caller's library, in the input's type."""
@@ -87,7 +92,7 @@ class Call:
         found = source.dtype(array)
         if found != dtype and not is_real(found):
             raise TypeError(f"{argument} has dtype {found}; expected real numbers")
-        self.reads(argument, source, array)
+        self._given.append((argument, source, array))
         dense = source.dense(array, dtype)
         if source is library or None not in (source.device, library.device):
             return dense
@@ -109,15 +114,15 @@ class Call:
 
     def allocate(self, scheme: Scheme, shape: tuple[int, ...], out: Any) -> list[Array]:
         """The output, of `shape`, and the reports."""
-        empty = self.library.empty
+        library = self.library
         if scheme.output is None:
             results = []
         elif out is None:
-            results = [empty(shape, scheme.output)]
+            results = [library.empty_output(shape, scheme.output)]
         else:
             results = [self.writable(out, shape, scheme.output)]
         for dtype in scheme.reports:
-            results.append(empty(self.slices_shape, dtype))
+            results.append(library.empty(self.slices_shape, dtype))
         return results
 
     def export(self, results: list[Array], out: Any = None) -> list[Array]:

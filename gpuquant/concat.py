@@ -43,47 +43,48 @@ def quantized_concat(
         )
     call = Call("values[0]", values[0], (quint8, qint32))
     axis = int(check_count("concat_dim", concat_dim, 0, len(call.shape) - 1))
-    inputs = [call.input, *(_take_input(call, axis, n, values[n]) for n in range(1, len(values)))]
-    ranges = [
-        take_range(call, (f"input_mins[{n}]", f"input_maxes[{n}]"), low, high, Needs.FINITE_WIDTH)
-        for n, (low, high) in enumerate(zip(input_mins, input_maxes, strict=True))
-    ]
+    before, after = call.shape[:axis], call.shape[axis + 1 :]
+    inputs, ranges = [call.input], []
+    for index in range(1, len(values)):
+        inputs.append(_take_input(call, _names(index)[0], values[index], before, after))
+    for index, low in enumerate(input_mins):
+        ranges.append(
+            take_range(call, _names(index)[1], low, input_maxes[index], Needs.FINITE_WIDTH)
+        )
     scheme, union = _scheme(call.dtype), _union(call, ranges)
 
-    library = call.library
-    before, after = call.shape[:axis], call.shape[axis + 1 :]
-    shape = (*before, sum(codes.shape[axis] for codes in inputs), *after)
-    output = (
-        library.empty(shape, call.dtype) if out is None else call.writable(out, shape, call.dtype)
-    )
-    reports = [library.empty((), float32), library.empty((), float32)]
-    rows, start = output.reshape(math.prod(before), math.prod(shape[axis:])), 0
-    for codes, own_range in zip(inputs, ranges, strict=True):
-        length = math.prod(codes.shape[axis:])
-        results = (rows[:, start : start + length], *reports)
-        geometry = Pitched(len(rows), length, rows.shape[1])
-        call.backend.run(scheme, geometry, library, (codes,), (*own_range, *union), results)
-        start += length
-    return QuantizedConcat._make(call.export([output, *reports], out))
+    sizes = [codes.shape[axis] for codes in inputs]
+    results = call.allocate(scheme, (*before, total := sum(sizes), *after), out)
+    rows, inner, start = math.prod(before), math.prod(after), 0
+    for codes, size, own_range in zip(inputs, sizes, ranges, strict=True):
+        geometry = Pitched(rows, size * inner, total * inner, start * inner)
+        call.backend.run(scheme, geometry, call.library, (codes,), (*own_range, *union), results)
+        start += size
+    return QuantizedConcat._make(call.export(results, out))
 
 
-def _take_input(call: Call, axis: int, index: int, value: Any) -> Array:
-    argument = f"values[{index}]"
+@cache
+def _names(index: int) -> tuple[str, tuple[str, str]]:
+    return f"values[{index}]", (f"input_mins[{index}]", f"input_maxes[{index}]")
+
+
+def _take_input(
+    call: Call, argument: str, value: Any, before: tuple[int, ...], after: tuple[int, ...]
+) -> Array:
     library, codes = locate(argument, value)
-    if library.dtype(codes).newbyteorder("=") != call.dtype:
-        raise TypeError(f"{argument} has dtype {library.dtype(codes)}; expected {call.dtype}")
-    shape, first = tuple(codes.shape), tuple(call.shape)
-    if (
-        len(shape) != len(first)
-        or shape[:axis] + shape[axis + 1 :] != first[:axis] + first[axis + 1 :]
-    ):
-        raise ValueError(f"{argument} has shape {shape}; expected {first}, apart from axis {axis}")
+    dtype, shape, axis = library.dtype(codes), codes.shape, len(before)
+    if dtype != call.dtype and dtype.newbyteorder("=") != call.dtype:
+        raise TypeError(f"{argument} has dtype {dtype}; expected {call.dtype}")
+    if len(shape) != len(call.shape) or shape[:axis] != before or shape[axis + 1 :] != after:
+        raise ValueError(
+            f"{argument} has shape {tuple(shape)}; expected {tuple(call.shape)}, apart from axis {axis}"
+        )
     return call.adopt(argument, value, call.dtype)
 
 
 def _union(call: Call, ranges: list[tuple[Parameter, Parameter]]) -> Sequence[Parameter]:
     lows, highs = zip(*ranges, strict=True)
-    if all(type(bound) is float for bound in lows + highs):
+    if {*map(type, lows + highs)} == {float}:
         low, high = min(lows), max(highs)
         if max(-low, high) > 1e38 and is_faulty(call, _scheme(call.dtype), (low, high) * 2):
             raise ValueError(

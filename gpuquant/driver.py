@@ -166,11 +166,17 @@ class CupyLibrary(Library):
         with self._driver.on(self.device):
             return self.empty(shape, dtype)
 
+    empty_output = empty
+
     def dense(self, array: Array, dtype: DType) -> Array:
         if array.dtype == dtype and array.flags.c_contiguous:
             return array
         with self._driver.on(self.device):
             return array.astype(dtype, order="C")
+
+    def holds(self, array: Array, shape: tuple[int, ...], dtype: DType) -> bool:
+        is_here = array.data.device_id == self.device and array.flags.c_contiguous
+        return bool(is_here and array.shape == shape and array.dtype == dtype)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         with self._driver.on(self.device):

@@ -9,11 +9,12 @@ Layout: TypeAlias = tuple[int, int, int]
 
 
 class Pitched(NamedTuple):
-    """One slice, written to rows that start `pitch` elements apart."""
+    """One slice, written from `start` on to rows that lie `pitch` elements apart."""
 
     rows: int
     length: int
     pitch: int
+    start: int
 
 
 class Blocks(NamedTuple):

@@ -48,31 +48,18 @@ def take_range(
             high = _plain_number(high)
         if type(low) is float is type(high) and -_PLAIN < low < high < _PLAIN:
             return low, high
-    elif (
-        is_ready(call, names[0], low, dtype)
-        and is_ready(call, names[1], high, dtype)
-        and np.count_nonzero(low < high) == low.size
-        and -_PLAIN < low.item(low.argmin()) < high.item(high.argmax()) < _PLAIN
-    ):
-        return low, high
+    if call.holds(names[0], low, dtype) and call.holds(names[1], high, dtype):
+        library = call.library
+        if library.device is not None:
+            return low, high
+        least, most = library.to_numpy(low), library.to_numpy(high)
+        is_ordered = 0 < least.size == np.count_nonzero(least < most)
+        if is_ordered and -_PLAIN < least.item(least.argmin()) < most.item(most.argmax()) < _PLAIN:
+            return (low, high) if call.slices_shape else (least.item(), most.item())
 
     lows, highs = host_values(call, names[0], low, dtype), host_values(call, names[1], high, dtype)
     check_range(names, lows, highs, needs)
     return take(call, names[0], low, lows, dtype), take(call, names[1], high, highs, dtype)
-
-
-def is_ready(call: Call, argument: str, value: Any, dtype: DType) -> bool:
-    """Whether a parameter is a NumPy array, not empty, that the backend can read as it is."""
-    if type(value) is not np.ndarray or call.library is not NUMPY or not value.size:
-        return False
-    call.reads(argument, NUMPY, value)
-    flags = value.flags
-    return (
-        value.shape == call.slices_shape
-        and value.dtype == dtype
-        and flags.c_contiguous
-        and flags.aligned
-    )
 
 
 def host_values(call: Call, argument: str, value: Any, dtype: DType) -> NDArray[Any] | None:

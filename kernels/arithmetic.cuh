@@ -51,7 +51,8 @@ GQ_FN f64 round_even(f64 v) { return GQ_MATH(rint)(v); }
 GQ_FN f32 round_up(f32 v) { return GQ_MATH(floorf)(v + 0.5f); }
 GQ_FN f64 round_up(f64 v) { return GQ_MATH(floor)(v + 0.5); }
 
-enum class Ties { kAway, kEven, kUp };
+// kNone is for values that are whole already.
+enum class Ties { kAway, kEven, kUp, kNone };
 
 // These name a kind of code. The codes themselves travel in bytes.
 struct i4;
@@ -71,21 +72,39 @@ template <class Code> struct Codes : IntegerCodes<8 * sizeof(Code), (Code(-1) < 
 template <> struct Codes<i4> : IntegerCodes<4, true> {};
 template <> struct Codes<u4> : IntegerCodes<4, false> {};
 
-// Rounds, and saturates at bounds that a float32 holds and that include 0. NaN becomes 0.
-template <Ties kTies>
-GQ_FN i32 to_integer(f32 v, i32 lowest, i32 highest) {
-  if constexpr (kTies == Ties::kAway) v = nudge_away(v);
-  if constexpr (kTies == Ties::kUp) v += 0.5f;  // For values that are not negative.
-#ifdef __CUDACC__
-  return clamp(kTies == Ties::kEven ? __float2int_rn(v) : __float2int_rz(v), lowest, highest);
-#else
-  v = clamp(v == v ? v : 0.0f, f32(lowest), f32(highest));
-  return i32(kTies == Ties::kEven ? round_even(v) : v);
-#endif
-}
+// Rounds to a code between two bounds, which a float32 must hold. NaN counts as 0.
+class Saturation {
+ public:
+  Saturation() = default;
+  GQ_FN Saturation(i32 lowest, i32 highest) : lowest_(Bound(lowest)), highest_(Bound(highest)) {}
 
+  template <Ties kTies>
+  GQ_FN i32 round(f32 v) const {
+    if constexpr (kTies == Ties::kAway) v = nudge_away(v);
+    if constexpr (kTies == Ties::kUp) v += 0.5f;  // Where no code is negative.
+#ifdef __CUDACC__
+    return clamp(kTies == Ties::kEven ? __float2int_rn(v) : __float2int_rz(v), lowest_, highest_);
+#else
+    v = clamp(v == v ? v : 0.0f, lowest_, highest_);
+    return i32(kTies == Ties::kEven ? round_even(v) : v);
+#endif
+  }
+
+ private:
+  // The GPU's conversion saturates, so there the clamp can follow it.
+#ifdef __CUDACC__
+  using Bound = i32;
+#else
+  using Bound = f32;
+#endif
+  Bound lowest_, highest_;
+};
+
+// For constructors. In a loop, g++ turns constant bounds into masks, at twice the instructions.
 template <class Code, Ties kTies>
-GQ_FN i32 to_code(f32 v) { return to_integer<kTies>(v, Codes<Code>::kLowest, Codes<Code>::kCap); }
+GQ_FN i32 to_code(f32 v) {
+  return Saturation(Codes<Code>::kLowest, Codes<Code>::kCap).round<kTies>(v);
+}
 
 // Correctly rounded division by one positive number. A quotient below 2^-100 may be inexact.
 #ifdef __CUDACC__

@@ -92,4 +92,17 @@ struct Job {
   }
 };
 
+// One of a job's many tensors, or a part of one.
+struct Piece {
+  const void* input;
+  i64 output_offset, size, slice;
+
+  template <class Job>
+  GQ_FN Job of(Job job) const {
+    job.inputs[0] = static_cast<const typename Job::Input*>(input);
+    if constexpr (Job::kHasOutput) job.results[0] = job.output_at(output_offset);
+    return job;
+  }
+};
+
 }  // namespace gq

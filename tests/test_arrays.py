@@ -149,3 +149,14 @@ import gpuquant
 assert not {"cupy", "torch", "tensorflow", "jax", "dask"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_large_results_memory_is_reused_only_after_its_last_view():
+    codes = np.zeros((2048, 2100), np.uint8)
+    first = gq.dequantize(codes, 1, 2)
+    address, view = first.ctypes.data, first[5:].T[3]
+    del first
+    second = gq.dequantize(codes, 7, 8)
+    assert (view == 1).all() and (second == 7).all()
+    del view
+    assert gq.dequantize(codes, 3, 4).ctypes.data == address

@@ -46,7 +46,7 @@ def test_a_sound_backend_passes_and_reports(tmp_path):
 
 @pytest.mark.parametrize(
     ("sound", "broken"),
-    [("to_code<Code, kTies>", "to_code<Code, Ties::kEven>"), ("0x1.fffffep-2f", "0.5f")],
+    [("round<kTies>(x * scale)", "round<Ties::kEven>(x * scale)"), ("0x1.fffffep-2f", "0.5f")],
 )
 def test_a_wrong_rounding_is_caught_and_can_be_reproduced(
     sound, broken, sabotage, capsys, tmp_path

@@ -13,7 +13,7 @@ from gpuquant.arrays import NUMPY, locate
 from gpuquant.backends.protocol import Parameter
 from gpuquant.call import Call
 from gpuquant.dtypes import DType, float32, qint8, quint8
-from gpuquant.parameters import host_values, is_ready, refuse, take
+from gpuquant.parameters import host_values, refuse, take
 
 _LEAST_SCALE = float(np.finfo(float32).tiny)
 _GREATEST_SCALE = float(np.finfo(float32).max)
@@ -61,7 +61,7 @@ def named_by(zero_point: Any) -> Code | None:
     """The code type that a typed zero point names. Python's integers and int64 name none."""
     if type(zero_point) is int or zero_point is None:
         return None
-    if isinstance(zero_point, np.ndarray | np.generic):
+    if isinstance(zero_point, (np.ndarray, np.generic)):
         return CODES.get(zero_point.dtype)
     library, array = locate("zero_point", zero_point)
     return CODES.get(library.dtype(array))
@@ -82,13 +82,18 @@ def is_single(value: Any) -> bool:
 
 
 def take_scale(call: Call, scale: Any) -> Parameter:
-    if isinstance(scale, float | np.float32):
+    if isinstance(scale, (float, np.float32)):
         if not call.slices_shape and _LEAST_SCALE <= scale <= _GREATEST_SCALE:
             return float(scale)
-    elif is_ready(call, "scale", scale, float32) and (
-        _LEAST_SCALE <= scale.item(scale.argmin()) <= scale.item(scale.argmax()) <= _GREATEST_SCALE
-    ):
-        return scale
+    elif call.holds("scale", scale, float32) and call.slices_shape:
+        if call.library.device is not None:
+            return scale
+        known = call.library.to_numpy(scale)
+        least, most = (
+            (known.item(known.argmin()), known.item(known.argmax())) if known.size else (1, 1)
+        )
+        if _LEAST_SCALE <= least <= most <= _GREATEST_SCALE:
+            return scale
     values = host_values(call, "scale", scale, float32)
     if values is not None:
         is_sound = (values >= _LEAST_SCALE) & (values <= _GREATEST_SCALE)
@@ -100,9 +105,11 @@ def take_zero_point(call: Call, code: Code, zero_point: Any) -> Parameter:
     """One zero point may serve every slice."""
     if zero_point is None:
         return 0.0
-    if isinstance(zero_point, int | np.integer) and int(zero_point) in code.zero_points:
+    if isinstance(zero_point, (int, np.integer)) and int(zero_point) in code.zero_points:
         return float(zero_point)
-    if len(code.zero_points) > 16 and is_ready(call, "zero_point", zero_point, code.dtype):
+    # Every value of an 8-bit or 16-bit type is a sound zero point.
+    needs_no_check = len(code.zero_points) > 16 or call.library.device is not None
+    if needs_no_check and call.slices_shape and call.holds("zero_point", zero_point, code.carrier):
         return zero_point
 
     library, array = locate("zero_point", zero_point)

@@ -1,6 +1,5 @@
 """What gpuquant needs from an array library."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -41,6 +40,10 @@ class Library(ABC):
     def from_numpy(self, array: NDArray[Any]) -> Array:
         """Takes over an array that nothing else will change. Never blocks."""
 
+    def empty_output(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """As empty, for a result that may be large."""
+        return self.empty(shape, dtype)
+
     def addresses(self, arrays: Sequence[Array]) -> list[int]:
         return [*map(self.address, arrays)]
 
@@ -48,13 +51,17 @@ class Library(ABC):
         return array.view(dtype)
 
     def carve(
-        self, flat: Array, offsets: Sequence[int], shapes: Sequence[tuple[int, ...]]
+        self, flat: Array, parts: Sequence[tuple[int, int]], shapes: Sequence[tuple[int, ...]]
     ) -> list[Array]:
-        """Views of a flat array."""
+        """Views of a flat array, each at an offset and of a size."""
         return [
-            flat[offset : offset + math.prod(shape)].reshape(shape)
-            for offset, shape in zip(offsets, shapes, strict=True)
+            flat[at : at + size].reshape(shape)
+            for (at, size), shape in zip(parts, shapes, strict=True)
         ]
+
+    @abstractmethod
+    def holds(self, array: Array, shape: tuple[int, ...], dtype: DType) -> bool:
+        """Whether one of the library's own arrays is dense, on this device, and as described."""
 
     def unstack(self, vector: Array) -> Sequence[Array]:
         """A 0-d view of each element."""

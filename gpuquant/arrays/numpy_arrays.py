@@ -1,5 +1,7 @@
 """NumPy arrays."""
 
+import math
+import os
 from collections.abc import Sequence
 from ctypes import c_size_t
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuquant.arrays import host_memory
 from gpuquant.arrays.library import Library
 from gpuquant.dtypes import DType
 
@@ -20,6 +23,12 @@ class NumpyLibrary(Library):
     name = "NumPy"
     empty = staticmethod(np.empty)  # type: ignore[assignment]
 
+    def empty_output(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+        size = math.prod(shape) * dtype.itemsize
+        if size < host_memory.LARGE or os.name != "posix":
+            return np.empty(shape, dtype)
+        return host_memory.recycled(size).view(dtype).reshape(shape)
+
     def address(self, array: NDArray[Any]) -> int:
         return _word_at(id(array) + _DATA_OFFSET).value
 
@@ -32,6 +41,12 @@ class NumpyLibrary(Library):
             return array
         with np.errstate(over="ignore", invalid="ignore"):
             return array.astype(dtype, order="C")
+
+    def holds(self, array: NDArray[Any], shape: tuple[int, ...], dtype: DType) -> bool:
+        flags = array.flags
+        return (
+            array.shape == shape and array.dtype == dtype and flags.c_contiguous and flags.aligned
+        )
 
     def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

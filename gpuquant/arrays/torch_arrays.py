@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gpuquant.arrays import host_memory
 from gpuquant.arrays.library import Library
 from gpuquant.dtypes import DType, bfloat16
 
@@ -24,6 +25,11 @@ def _numpy_dtype(dtype: torch.dtype) -> DType:
 @cache
 def _torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
+
+
+@cache
+def _scalar(dtype: DType, place: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=_torch_dtype(dtype), device=place)
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +49,15 @@ class TorchLibrary(Library):
         return _numpy_dtype(array.dtype)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
-        return torch.empty(shape, dtype=_torch_dtype(dtype), device=self._place)
+        if shape:
+            return torch.empty(*shape, dtype=_torch_dtype(dtype), device=self._place)
+        return torch.empty_like(_scalar(dtype, self._place))  # Twice as fast as parsing arguments.
+
+    def empty_output(self, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
+        tensor = self.empty(shape, dtype)
+        if self.device is None and tensor.nbytes >= host_memory.LARGE:
+            host_memory.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        return tensor
 
     def dense(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
         if array.dtype is _torch_dtype(dtype) and array.is_contiguous() and not array.is_neg():
@@ -51,11 +65,11 @@ class TorchLibrary(Library):
         return self.empty(array.shape, dtype).copy_(array.detach())
 
     def to_numpy(self, array: torch.Tensor) -> NDArray[Any]:
-        dtype = self.dtype(array)
+        dtype = _numpy_dtype(array.dtype)
         if dtype.isbuiltin == 2:  # One of ml_dtypes', which torch does not hand to NumPy.
             bits = self.reinterpret(array.detach().resolve_neg(), np.dtype(f"i{dtype.itemsize}"))
             return np.asarray(bits.numpy(force=True)).view(dtype)
-        return np.asarray(array.numpy(force=True))
+        return array.numpy(force=True)  # type: ignore[no-any-return]
 
     def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
         if array.dtype == bfloat16:
@@ -65,17 +79,24 @@ class TorchLibrary(Library):
             return tensor
         return tensor.pin_memory().to(self._place, non_blocking=True)
 
+    def holds(self, array: torch.Tensor, shape: tuple[int, ...], dtype: DType) -> bool:
+        is_here = array.dtype is _torch_dtype(dtype) and array.device == self._place
+        return is_here and array.shape == shape and self.dense(array, dtype) is array
+
     def reinterpret(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
         return array.view(_torch_dtype(dtype))
 
     def carve(
-        self, flat: torch.Tensor, offsets: Sequence[int], shapes: Sequence[tuple[int, ...]]
+        self,
+        flat: torch.Tensor,
+        parts: Sequence[tuple[int, int]],
+        shapes: Sequence[tuple[int, ...]],
     ) -> list[torch.Tensor]:
         # One call for each view, where a slice and a reshape are two.
         view = flat.as_strided
         return [
             view(shape, _dense_strides(shape), at)
-            for at, shape in zip(offsets, shapes, strict=True)
+            for (at, _), shape in zip(parts, shapes, strict=True)
         ]
 
     def unstack(self, vector: torch.Tensor) -> Sequence[torch.Tensor]:
@@ -95,7 +116,8 @@ class TorchLibrary(Library):
             target[...] = source
 
     def stream(self) -> int:
-        return int(torch.cuda.current_stream(self._place).cuda_stream)
+        # What torch.compile and Triton call. The public form builds an object, in microseconds.
+        return torch._C._cuda_getCurrentRawStream(self.device)  # type: ignore[no-any-return]
 
 
 _library = cache(TorchLibrary)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuquant.arrays import Library
 from gpuquant.backends.protocol import Parameter
 from gpuquant.dtypes import DType, bfloat16
@@ -100,3 +103,8 @@ def pack_job(
 
 def pack_words(*words: int) -> bytes:
     return struct.pack(f"={len(words)}Q", *words)
+
+
+def list_pieces(addresses: Sequence[int], parts: Sequence[tuple[int, int]]) -> NDArray[np.int64]:
+    """One Piece of kernels/job.cuh for each whole tensor."""
+    return np.array([addresses, *zip(*parts, strict=True), range(len(parts))], np.int64).T.copy()

@@ -1,6 +1,5 @@
 """The primitives that a backend provides."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -28,6 +27,7 @@ class Backend(ABC):
     ) -> None:
         """Maps the inputs, reduces them, or both. `results` is the output, then the reports."""
 
+    @abstractmethod
     def run_many(
         self,
         reduce: Scheme,
@@ -35,18 +35,11 @@ class Backend(ABC):
         library: Library,
         inputs: Sequence[Array],
         options: Sequence[float],
-        offsets: Sequence[int],
+        parts: Sequence[tuple[int, int]],
         results: Sequence[Array],
     ) -> None:
         """Reduces each input, then converts it with what that reported, followed by `options`.
 
-        The output is flat, and each input's part starts at its offset, a multiple of 16. The
-        reports have one value for each input.
+        The output is flat, and `parts` has each input's offset in it, a multiple of 16, and size.
+        The reports have one value for each input.
         """
-        output, *reports = results
-        found = [library.empty((), dtype) for dtype in reduce.reports]
-        for index, (array, offset) in enumerate(zip(inputs, offsets, strict=True)):
-            size = math.prod(array.shape)
-            parts = [output[offset : offset + size], *(r[index : index + 1] for r in reports)]
-            self.run(reduce, (1, 1, size), library, [array], (), found)
-            self.run(convert, (1, 1, size), library, [array], (*found, *options), parts)

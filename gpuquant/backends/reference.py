@@ -26,7 +26,8 @@ class ReferenceBackend(Backend):
         targets = [library.to_numpy(result) for result in results]
         with np.errstate(all="ignore"):
             match geometry:
-                case Pitched(rows, length, _):
+                case Pitched(rows, length, pitch, start):
+                    targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
                     values = _apply(scheme, (rows, 1, length), arrays, given)
                 case Blocks():
                     values = _apply_to_blocks(scheme, geometry, arrays[0], given)
@@ -42,6 +43,23 @@ class ReferenceBackend(Backend):
                     values = _apply(scheme, geometry, arrays, given)
             for target, value in zip(targets, values, strict=True):
                 target[...] = value.reshape(target.shape)
+
+    def run_many(
+        self,
+        reduce: Scheme,
+        convert: Scheme,
+        library: Library,
+        inputs: Sequence[Array],
+        options: Sequence[float],
+        parts: Sequence[tuple[int, int]],
+        results: Sequence[Array],
+    ) -> None:
+        output, *reports = results
+        found = [library.empty((), dtype) for dtype in reduce.reports]
+        for index, (array, (offset, size)) in enumerate(zip(inputs, parts, strict=True)):
+            own = [output[offset : offset + size], *(r[index : index + 1] for r in reports)]
+            self.run(reduce, (1, 1, size), library, [array], (), found)
+            self.run(convert, (1, 1, size), library, [array], (*found, *options), own)
 
 
 def _apply(

@@ -6,10 +6,10 @@
 namespace gq {
 
 // The survey as a job of its own, which tallies and has no output.
-template <class Job>
+template <class Job, class Survey>
 struct SurveyJob : Job {
   struct Scheme {
-    using Tally = typename Job::Scheme::Survey;
+    using Tally = Survey;
 
     template <class Input> GQ_FN void operator()(Tally& survey, Input x) const { survey.add(x); }
   };
@@ -21,7 +21,8 @@ struct SurveyJob : Job {
 template <class Job, bool kAlongLastAxis>
 struct MapBlocks {
   using Scheme = typename Job::Scheme;
-  static constexpr int kStrip = 1024;
+  static constexpr int kStrip = 1024, kTable = kStrip + 16;
+  static constexpr int kGroupElements = 4096;  // They stay in the L1 cache.
   Job job;
   void* no_scratch;
   Workers workers;
@@ -30,61 +31,75 @@ struct MapBlocks {
 
   void run() const {
     workers.for_each((units + units_per_task - 1) / units_per_task, [this](i64 task) {
-      run_units(task * units_per_task, minimum((task + 1) * units_per_task, units));
+      const i64 begin = task * units_per_task, end = minimum(begin + units_per_task, units);
+      if constexpr (kAlongLastAxis) map_runs(begin, end);
+      else for (i64 unit = begin; unit < end; ++unit) map_strip(unit);
     });
   }
 
-  GQ_FN void run_units(i64 begin, i64 end) const {
-    const i64 strips = kAlongLastAxis ? 1 : (shape.inner + kStrip - 1) / kStrip;
-    const i64 blocks = maximum<i64>((shape.length + shape.block_size - 1) / shape.block_size, 1);
-    i64 outer = begin / strips / blocks, block = begin / strips % blocks, strip = begin % strips;
-    for (i64 unit = begin; unit < end; ++unit) {
-      const i64 start = block * shape.block_size, rows = minimum(shape.block_size, shape.length - start);
-      const i64 first = (outer * shape.length + start) * shape.inner + strip * kStrip;
-      const i64 slice = (outer * blocks + block) * shape.inner + strip * kStrip;
-      if constexpr (kAlongLastAxis) map_run(slice, first, rows);
-      else map_strip(slice, first, rows, minimum<i64>(kStrip, shape.inner - strip * kStrip));
-      if (++strip < strips) continue;
-      strip = 0;
-      if (++block == blocks) block = 0, ++outer;
-    }
-  }
+  GQ_FN i64 blocks_along() const { return (shape.length + shape.block_size - 1) / shape.block_size; }
 
+  // The schemes of `count` slices. survey(surveys) fills theirs, if the scheme needs them.
   template <class Survey>
-  GQ_FN Scheme surveyed(i64 slice, const Survey& survey) const {
-    const Scheme scheme(survey);
-    scheme.report(job.emitter(slice));
-    return scheme;
-  }
-
-  GQ_FN void map_run(i64 slice, i64 first, i64 count) const {
+  GQ_FN void build(i64 slice, i64 count, Transposed<Scheme, kTable>& schemes, Survey survey) const {
     if constexpr (kSurveys<Scheme>) {
-      const auto survey = convert_row(SurveyJob<Job>{job}, first, count, {});
-      convert_row(job, first, count, surveyed(slice, survey));
+      Transposed<typename Scheme::Survey, kTable> surveys;
+      survey(surveys);
+      for (i64 n = 0; n < count; ++n) schemes.set(n, Scheme(surveys.get(n)));
+      const Job own = job;
+      for (i64 n = 0; n < count; ++n) schemes.get(n).report(own.emitter(slice + n));
     } else {
-      convert_row(job, first, count, job.scheme(slice));
+      build_schemes(job, slice, count, schemes);
     }
   }
 
-  GQ_FN void map_strip(i64 slice, i64 first, i64 rows, i64 width) const {
-    Transposed<Scheme, kStrip + 16> schemes;
-    if constexpr (kSurveys<Scheme>) {
-      Transposed<typename Scheme::Survey, kStrip + 16> surveys;
-      const auto surveyor = [](i64) { return typename SurveyJob<Job>::Scheme{}; };
-      for (i64 column = 0; column < width; ++column) surveys.set(column, {});
+  // Short runs go in groups, or each would wait for the divisions in its constructor.
+  GQ_FN void map_runs(i64 begin, i64 end) const {
+    const i64 group = clamp<i64>(kGroupElements / shape.block_size, 1, kStrip);
+    i64 row = begin / blocks_along() * shape.length, start = begin % blocks_along() * shape.block_size;
+    for (; begin < end; begin += group) {
+      const i64 count = minimum(group, end - begin);
+      i64 bounds[kStrip + 1];
+      for (i64 n = 0; n < count; ++n) {
+        bounds[n] = row + start;
+        start += shape.block_size;
+        if (start >= shape.length) start = 0, row += shape.length;
+      }
+      bounds[count] = row + start;
+
+      Transposed<Scheme, kTable> schemes;
+      build(begin, count, schemes, [&](auto& surveys) {
+        using Surveying = SurveyJob<Job, decltype(surveys.get(0))>;
+        for (i64 n = 0; n < count; ++n) {
+          surveys.set(n, convert_row(Surveying{job}, bounds[n], bounds[n + 1] - bounds[n], {}));
+        }
+      });
+      for (i64 n = 0; n < count; ++n) {
+        convert_row(job, bounds[n], bounds[n + 1] - bounds[n], schemes.get(n));
+      }
+    }
+  }
+
+  GQ_FN void map_strip(i64 unit) const {
+    const i64 strips = (shape.inner + kStrip - 1) / kStrip;
+    const i64 band = unit / strips, column = unit % strips * kStrip;
+    const i64 start = band % blocks_along() * shape.block_size;
+    const i64 rows = minimum(shape.block_size, shape.length - start);
+    const i64 width = minimum<i64>(kStrip, shape.inner - column);
+    const i64 first = (band / blocks_along() * shape.length + start) * shape.inner + column;
+
+    Transposed<Scheme, kTable> schemes;
+    build(band * shape.inner + column, width, schemes, [&](auto& surveys) {
+      using Surveying = SurveyJob<Job, decltype(surveys.get(0))>;
+      const auto surveyor = [](i64) { return typename Surveying::Scheme{}; };
+      for (i64 n = 0; n < width; ++n) surveys.set(n, {});
       for (i64 row = 0; row < rows; ++row) {
-        convert_run(SurveyJob<Job>{job}, first + row * shape.inner, width, surveyor, surveys);
+        convert_run(Surveying{job}, first + row * shape.inner, width, surveyor, surveys);
       }
-      for (i64 column = 0; column < width; ++column) {
-        schemes.set(column, surveyed(slice + column, surveys.get(column)));
-      }
-    } else {
-      for (i64 column = 0; column < width; ++column) schemes.set(column, job.scheme(slice + column));
-    }
+    });
     Transposed<NoTally, 1> none;
     for (i64 row = 0; row < rows; ++row) {
-      const auto scheme_at = [&](i64 column) { return schemes.get(column); };
-      convert_run(job, first + row * shape.inner, width, scheme_at, none);
+      convert_run(job, first + row * shape.inner, width, [&](i64 n) { return schemes.get(n); }, none);
     }
   }
 };

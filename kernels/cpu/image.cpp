@@ -1,4 +1,5 @@
 // Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW.
+#include "look_up.h"
 #include "runs.h"
 #include "tasks.h"
 
@@ -7,6 +8,7 @@ namespace gq {
 template <class Job, int kChannels, bool kPlanar>
 struct Image {
   using Output = typename Job::Output;
+  static constexpr int kPixelStride = kPlanar ? 1 : kChannels;  // In the output.
   Job jobs[kChannels];  // Alike but for their parameters.
   void* no_scratch;
   Workers workers;
@@ -23,37 +25,37 @@ struct Image {
       for (int channel = 0; channel < kChannels; ++channel) {
         for (int value = 0; value < 256; ++value) table[channel][value] = convert(channel, value);
       }
-      share([&table](int channel, u8 x) { return table[channel][x]; });
+      share([&](const u8* x, Output* y, i64 count) {
+        for (int channel = 0; channel < kChannels; ++channel) {
+          look_up<kChannels, kPixelStride>(table[channel], x + channel, y + channel * channel_stride(), count);
+        }
+      });
     } else {
-      share(convert);
+      share([convert, stride = channel_stride()](const auto* x, Output* y, i64 count) {
+        GQ_INDEPENDENT
+        for (i64 pixel = 0; pixel < count; ++pixel) {
+#pragma GCC unroll 4
+          for (int channel = 0; channel < kChannels; ++channel) {
+            y[pixel * kPixelStride + channel * stride] = convert(channel, widen(x[pixel * kChannels + channel]));
+          }
+        }
+      });
     }
   }
 
+  GQ_FN i64 channel_stride() const { return kPlanar ? plane : 1; }
+
+  // Calls convert_pixels(input, output, count) on stretches that fit the L1 cache and one image.
   template <class Convert>
-  GQ_FN void share(const Convert& convert) const {
+  GQ_FN void share(const Convert& convert_pixels) const {
     workers.for_each((pixels + task_size - 1) / task_size, [&](i64 task) {
       const i64 end = minimum((task + 1) * task_size, pixels);
       for (i64 first = task * task_size, count; first < end; first += count) {
-        count = kPlanar ? minimum(end - first, plane - first % plane) : end - first;
-        convert_pixels(first, count, convert);
+        count = minimum<i64>(minimum(end - first, kPlanar ? plane - first % plane : end), 2048);
+        const i64 start = kPlanar ? first + first / plane * (kChannels - 1) * plane : first * kChannels;
+        convert_pixels(jobs[0].inputs[0] + first * kChannels, jobs[0].output_at(start), count);
       }
     });
-  }
-
-  template <class Convert>
-  GQ_FN void convert_pixels(i64 first, i64 count, const Convert convert) const {
-    const i64 channel_stride = kPlanar ? plane : 1, pixel_stride = kPlanar ? 1 : kChannels;
-    const auto* const x = jobs[0].inputs[0] + first * kChannels;
-    const i64 start = kPlanar ? first + first / plane * (kChannels - 1) * plane : first * kChannels;
-    Output* const y = jobs[0].output_at(start);
-    GQ_INDEPENDENT
-    for (i64 pixel = 0; pixel < count; ++pixel) {
-#pragma GCC unroll 4
-      for (int channel = 0; channel < kChannels; ++channel) {
-        y[pixel * pixel_stride + channel * channel_stride] =
-            convert(channel, widen(x[pixel * kChannels + channel]));
-      }
-    }
   }
 };
 

@@ -48,12 +48,25 @@ class Transposed {
     }
   }
 
+  GQ_FN void merge(i64 index, const T& other) {
+    T item = get(index);
+    item.merge(other);
+    set(index, item);
+  }
+
  private:
   using Field = typename FieldOf<alignof(T)>::Type;
   static constexpr int kFields = sizeof(T) / sizeof(Field);
   struct Fields { Field at[kFields ? kFields : 1]; };
   alignas(64) Field fields_[kFields ? kFields : 1][kCount];
 };
+
+// The schemes of `count` consecutive slices. The job is a copy, so that the loop can be vectorised.
+template <class Job, class Schemes>
+GQ_FN void build_schemes(const Job job, i64 first, i64 count, Schemes& schemes) {
+  GQ_INDEPENDENT
+  for (i64 n = 0; n < count; ++n) schemes.set(n, job.scheme(first + n));
+}
 
 // Converts `count` elements from `first` on. The nth uses scheme_at(n) and, if any, tallies[n].
 template <class Job, class SchemeAt, class Tallies>
@@ -84,11 +97,7 @@ GQ_FN auto total_of(Tallies& tallies) {
     return tallies.get(0);
   } else {
 #pragma GCC unroll 1
-    for (int lane = 0; lane < kHalf; ++lane) {
-      auto tally = tallies.get(lane);
-      tally.merge(tallies.get(lane + kHalf));
-      tallies.set(lane, tally);
-    }
+    for (int lane = 0; lane < kHalf; ++lane) tallies.merge(lane, tallies.get(lane + kHalf));
     return total_of<kHalf / 2>(tallies);
   }
 }

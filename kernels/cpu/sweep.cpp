@@ -1,4 +1,5 @@
 // Map and reduce on the host. The tensor is cut into boxes, and each box is one task.
+#include "look_up.h"
 #include "runs.h"
 #include "tasks.h"
 
@@ -10,6 +11,7 @@ struct Interval {
   GQ_FN i64 length() const { return end - begin; }
 };
 
+// A walk visits a box, then calls finish(schemes, tallies), with one of each for every channel.
 struct Box {
   Interval outer, channels, inner;
 };
@@ -20,17 +22,39 @@ struct Rows {
 
   static GQ_FN i64 channels_at_once(const Layout&) { return kChannels; }
 
-  template <class Tally, class Job>
-  static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Tally* totals) {
-    typename Job::Scheme schemes[kChannels];
+  template <class Tally, class Job, class Finish>
+  static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Finish finish) {
+    Transposed<typename Job::Scheme, kChannels> schemes;
+    Transposed<Tally, kChannels> totals;
     const i64 channels = box.channels.length();
-    for (i64 n = 0; n < channels; ++n) schemes[n] = job.scheme(box.channels.begin + n);
+    build_schemes(job, box.channels.begin, channels, schemes);
+    for (i64 n = 0; n < channels; ++n) totals.set(n, Tally{});
     for (i64 outer = box.outer.begin; outer < box.outer.end; ++outer) {
       i64 first = (outer * layout.channels + box.channels.begin) * layout.inner + box.inner.begin;
       for (i64 n = 0; n < channels; ++n, first += layout.inner) {
-        totals[n].merge(convert_row(job, first, box.inner.length(), schemes[n]));
+        totals.merge(n, convert_row(job, first, box.inner.length(), schemes.get(n)));
       }
     }
+    finish(schemes, totals);
+  }
+};
+
+// One slice of bytes that become bytes: a table beats all but the shortest formula.
+struct Bytes {
+  static GQ_FN i64 channels_at_once(const Layout&) { return 1; }
+
+  template <class Tally, class Job, class Finish>
+  static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Finish finish) {
+    Transposed<typename Job::Scheme, 1> schemes;
+    build_schemes(job, 0, 1, schemes);
+    const auto scheme = schemes.get(0);
+    u8 table[256];
+    for (int code = 0; code < 256; ++code) table[code] = narrow<u8>(scheme(code));
+    for (i64 outer = box.outer.begin; outer < box.outer.end; ++outer) {
+      const i64 first = outer * layout.inner + box.inner.begin;
+      look_up_run(table, job.inputs[0] + first, job.output_at(first), box.inner.length());
+    }
+    finish(schemes, Transposed<Tally, 1>{});
   }
 };
 
@@ -43,8 +67,8 @@ struct Columns {
 
   static GQ_FN i64 channels_at_once(const Layout& layout) { return kChannels / layout.inner; }
 
-  template <class Tally, class Job>
-  static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Tally* totals) {
+  template <class Tally, class Job, class Finish>
+  static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Finish finish) {
     const i64 period = layout.channels * layout.inner;
     const i64 width = box.channels.length() * layout.inner;
     // A narrow tensor is taken several rows at a time, to keep the loop long.
@@ -53,10 +77,12 @@ struct Columns {
 
     Transposed<typename Job::Scheme, kTable> schemes;
     Transposed<Tally, kTable> tallies;
-    for (i64 n = 0, column = 0; n < box.channels.length(); ++n) {
-      const auto scheme = job.scheme(box.channels.begin + n);
-#pragma GCC unroll 1
-      for (i64 inner = 0; inner < layout.inner; ++inner) schemes.set(column++, scheme);
+    const i64 channels = box.channels.length();
+    build_schemes(job, box.channels.begin, channels, schemes);
+    // From the end, so that no scheme is overwritten before it has been spread.
+    for (i64 n = channels - 1; layout.inner > 1 && n >= 0; --n) {
+      const auto scheme = schemes.get(n);
+      for (i64 inner = 0; inner < layout.inner; ++inner) schemes.set(n * layout.inner + inner, scheme);
     }
     for (i64 filled = width; filled < rows * width; filled *= 2) {
       GQ_INDEPENDENT
@@ -70,11 +96,17 @@ struct Columns {
       convert_run(job, first, count, [&](i64 column) { return schemes.get(column); }, tallies);
     }
 
-    for (i64 row = 0, column = 0; row < rows; ++row) {
-      for (i64 n = 0; n < box.channels.length(); ++n) {
-        for (i64 inner = 0; inner < layout.inner; ++inner) totals[n].merge(tallies.get(column++));
-      }
+    for (i64 half = rows * width / 2; half >= width; half /= 2) {
+      GQ_INDEPENDENT
+      for (i64 column = 0; column < half; ++column) tallies.merge(column, tallies.get(half + column));
     }
+    for (i64 n = 0; layout.inner > 1 && n < channels; ++n) {
+      Tally total;
+      for (i64 inner = 0; inner < layout.inner; ++inner) total.merge(tallies.get(n * layout.inner + inner));
+      tallies.set(n, total);
+      schemes.set(n, schemes.get(n * layout.inner));
+    }
+    finish(schemes, tallies);
   }
 };
 
@@ -113,22 +145,19 @@ struct Sweep {
 
     for (i64 begin = channels.begin; begin < channels.end; begin += step) {
       const i64 count = minimum(step, channels.end - begin);
-      union Totals {  // A union leaves the unused ones unconstructed.
-        Totals() {}
-        Tally at[Walk::kChannels];
-      } totals;
-      for (i64 n = 0; n < count; ++n) totals.at[n] = Tally{};
-      Walk::visit(job, layout, {outer, {begin, begin + count}, inner}, totals.at);
-      for (i64 n = 0; n < count; ++n) finish(part, begin + n, totals.at[n]);
-    }
-  }
-
-  GQ_FN void finish(i64 part, i64 channel, const Tally& tally) const {
-    if constexpr (kReduces) {
-      if (parts() > 1) partials[part * layout.channels + channel] = tally;
-      else job.report(channel, tally);
-    } else {
-      if (part == 0) job.report(channel);
+      const Box box{outer, {begin, begin + count}, inner};
+      Walk::template visit<Tally>(job, layout, box, [&](const auto& schemes, const auto& tallies) {
+        const Job own = job;  // Its pointers then provably stay as they are.
+        if constexpr (kReduces) {
+          for (i64 n = 0; n < count; ++n) {
+            if (parts() > 1) partials[part * layout.channels + begin + n] = tallies.get(n);
+            else schemes.get(n).report(tallies.get(n), own.emitter(begin + n));
+          }
+        } else if constexpr (Job::kHasReport) {
+          if (part != 0) return;
+          for (i64 n = 0; n < count; ++n) schemes.get(n).report(own.emitter(begin + n));
+        }
+      });
     }
   }
 };
@@ -136,9 +165,9 @@ struct Sweep {
 // Writes rows that lie `gap` elements apart. No run may straddle two rows.
 template <class Job>
 struct PitchedJob : Job {
-  i64 row_length, gap;
+  i64 row_length, gap, start;
 
-  GQ_FN auto* output_at(i64 index) const { return Job::output_at(index + index / row_length * gap); }
+  GQ_FN auto* output_at(i64 index) const { return Job::output_at(start + index + index / row_length * gap); }
 };
 
 template <class Job, class Walk>

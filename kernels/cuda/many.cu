@@ -1,23 +1,17 @@
 // Reduces or maps many tensors of any sizes in one launch. Each tensor is one slice.
+//
+// A block takes one piece of at most a tile. The host lists the pieces, which spares each block a
+// search of ten dependent loads before its first useful one.
 #include "merge.cuh"
 #include "packs.cuh"
 
 namespace gq {
 
-// At most one tile of one tensor: the work of one block. The host lists them, which spares each
-// block a search of ten dependent loads before its first useful one.
-struct Piece {
-  const void* input;
-  i64 output_offset;
-  i64 size;
-  i64 slice;
-};
-
 // prepare(slice) returns the converter, and runs in the shadow of the loads.
 template <class Tile, class Job, class Prepare>
-GQ_FN void convert_piece(Job job, const Piece piece, Prepare prepare) {
-  job.inputs[0] = static_cast<const typename Job::Input*>(piece.input);
-  if constexpr (Job::kHasOutput) job.results[0] = job.output_at(piece.output_offset);
+GQ_FN void convert_piece(const Job& whole, const Piece piece, Prepare prepare) {
+  const Job job = piece.of(whole);
+  __builtin_assume(__isGlobal(job.inputs[0]));  // The compiler cannot tell of a loaded address.
   const Batch<Job, Tile> batch(job, threadIdx.x * Tile::kLanes, Tile::kSpan, piece.size);
   const auto convert = prepare(piece.slice);
   batch.convert(convert);
@@ -72,7 +66,7 @@ struct MapMany {
     // Backwards, to meet first what the reduction left in L2.
     const u32 index = gridDim.x - 1 - blockIdx.x;
     const Piece piece = pieces[index];
-    convert_piece<Tile>(job, piece, [&](i64 slice) { return shared_converter(job, slice); });
+    convert_piece<Tile>(job, piece, [&](i64 slice) { return shared_converter<Tile>(job, slice); });
     if (threadIdx.x == 0 && (index == 0 || pieces[index - 1].slice != piece.slice)) {
       job.report(piece.slice);
     }

@@ -33,7 +33,7 @@ struct MapTensor {
 
   GQ_FN void run() const {
     if (size > 0) {
-      map_tile<Tile, kBackwards>(job, size, [&](i64) { return shared_converter(job, 0); });
+      map_tile<Tile, kBackwards>(job, size, [&](i64) { return shared_converter<Tile>(job, 0); });
     }
     report_slices<Tile>(job, slices);
   }
@@ -43,10 +43,10 @@ struct MapTensor {
 template <class Job>
 struct PitchedJob : Job {
   Divisor row_length;
-  i64 gap;
+  i64 gap, start;
 
   GQ_FN auto* output_at(i64 index) const {
-    return Job::output_at(index + row_length.quotient(index) * gap);
+    return Job::output_at(start + index + row_length.quotient(index) * gap);
   }
 };
 
@@ -58,26 +58,31 @@ using MapPitched = MapTensor<PitchedJob<Job>, Tile, false>;
 template <class Job, class TileType, bool kBackwards, int kShortestRow, bool kRagged>
 struct MapRows {
   using Tile = TileType;
-  static_assert(kShortestRow >= Tile::kLanes);
+  static_assert(Tile::kElements <= 1 << 15, "the 32-bit division would be inexact");
   Job job;
   i64 size;
   Divisor inner, channels;
+  // Within a tile, a longer row is as good as one of the tile's length, and 32 bits are enough.
+  u64 row_length, row_multiplier;  // min(inner, kElements), and 2^32 over that, rounded up.
 
   GQ_FN void run() const {
     __shared__ Uninitialized<typename Job::Scheme, Tile::kElements / kShortestRow + 2> schemes;
     map_tile<Tile, kBackwards>(job, size, [&](i64 start) {
       const i64 first_row = inner.quotient(start);
-      const int rows = int(inner.quotient(minimum(start + Tile::kElements, size) - 1) - first_row) + 1;
-      for (int row = threadIdx.x; row < rows; row += Tile::kThreads) {
+      const u32 in_first_row = u32(minimum<i64>((first_row + 1) * inner.value - start, row_length));
+      const u32 origin = u32(start) + in_first_row - u32(row_length);
+      const auto row_of = [this, origin](i64 index) {
+        return int(__umulhi(u32(index) - origin, u32(row_multiplier)));
+      };
+
+      const int last_row = row_of(minimum(start + Tile::kElements, size) - 1);
+      for (int row = threadIdx.x; row <= last_row; row += Tile::kThreads) {
         schemes[row] = job.scheme(channels.remainder(first_row + row));
       }
       __syncthreads();
 
-      // What depends on the index alone is computed once for the whole pack.
-      return [this, first_row](i64 index, int lane, auto... x) {
-        const i64 row = inner.quotient(index);
-        const int lanes_in_row = int(minimum<i64>((row + 1) * inner.value - index, Tile::kLanes));
-        const auto scheme = schemes[int(row - first_row) + (kRagged && lane >= lanes_in_row)];
+      return [row_of](i64 index, int lane, auto... x) {
+        const auto scheme = schemes[row_of(kRagged ? index + lane : index)];
         return scheme(x...);
       };
     });

@@ -31,23 +31,28 @@ template <class Code, class Division, Ties kTies>
 struct AffineQuantize {
   Division divide;
   i32 zero_point;
+  Saturation steps_allowed;
 
   AffineQuantize() = default;
   GQ_FN AffineQuantize(f32 scale, i32 zero)
       : divide{holds_zero_point<Code>(zero) ? nan_unless_positive(scale) : not_a_number()},
-        zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
+        zero_point(holds_zero_point<Code>(zero) ? zero : 0),
+        steps_allowed(0, 0) {
+    if constexpr (!kIsFloat8<Code>) {
+      steps_allowed = {Codes<Code>::kLowest - zero_point, Codes<Code>::kCap - zero_point};
+    }
+  }
 
   GQ_FN i32 operator()(f32 x) const {
     const f32 steps = divide(x);
     if constexpr (kIsFloat8<Code>) {
       return Code::encode(steps);
     } else if constexpr (kSame<Code, i32>) {
-      const i32 code = to_code<i32, kTies>(steps);
+      const i32 code = steps_allowed.round<kTies>(steps);
       return steps >= 0x1p31f ? Codes<i32>::kHighest : code;
     } else {
       // The zero point goes on after rounding: before it, an odd one would turn the ties.
-      const i32 lowest = Codes<Code>::kLowest - zero_point, highest = Codes<Code>::kHighest - zero_point;
-      return to_integer<kTies>(steps, lowest, highest) + zero_point;
+      return steps_allowed.round<kTies>(steps) + zero_point;
     }
   }
 };

@@ -53,7 +53,9 @@ class ndarray:
         self._values, self._last_writes = values, last_writes
         self.shape, self.strides, self.dtype = values.shape, values.strides, values.dtype
         self.size, self.ndim, self.flags = values.size, values.ndim, values.flags
-        self.data = SimpleNamespace(ptr=values.ctypes.data if values.size else 0)
+        self.data = SimpleNamespace(
+            ptr=values.ctypes.data if values.size else 0, device_id=allocation.device
+        )
         self.device = SimpleNamespace(id=allocation.device)
 
     @classmethod

@@ -6,6 +6,7 @@
 #define __launch_bounds__(...)
 // Blocks run one after another, so one copy serves them all.
 #define __shared__ static
+#define __builtin_assume(fact)
 #define memcpy __builtin_memcpy
 
 struct alignas(8) uint2 { unsigned x, y; };
@@ -39,6 +40,7 @@ template <class T> void __stwb(T* target, T value) { *target = value; }
 template <class T>
 T atomicAdd(T* target, T value) { return T(emulator_atomic_add(target, value, sizeof value)); }
 
+inline unsigned __umulhi(unsigned a, unsigned b) { return 1ULL * a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }

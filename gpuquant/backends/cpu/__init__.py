@@ -11,7 +11,7 @@ from gpuquant.arrays import NUMPY, Array, Library
 from gpuquant.backends.cpu import plans
 from gpuquant.backends.cpu.compiler import Compiler
 from gpuquant.backends.cpu.threads import get_num_threads
-from gpuquant.backends.native import Variant, join_sources, pack_job, pack_words
+from gpuquant.backends.native import Variant, join_sources, list_pieces, pack_job, pack_words
 from gpuquant.backends.protocol import Backend, Parameter
 from gpuquant.geometry import Geometry
 from gpuquant.scheme import Scheme
@@ -53,6 +53,29 @@ class CpuBackend(Backend):
         threads = min(plan.tasks, get_num_threads())
         share = self._share if threads > 1 else 0
         function(job + _after_job(plan, NUMPY.address(scratch), share, threads))
+
+    def run_many(
+        self,
+        reduce: Scheme,
+        convert: Scheme,
+        library: Library,
+        inputs: Sequence[Array],
+        options: Sequence[float],
+        parts: Sequence[tuple[int, int]],
+        results: Sequence[Array],
+    ) -> None:
+        pieces = list_pieces(library.addresses(inputs), parts)
+        found = [library.empty((len(inputs),), dtype) for dtype in reduce.reports]
+        threads = min(plans.tasks_for(sum(parts[-1])), len(inputs), get_num_threads())
+        after_job = pack_words(
+            NUMPY.address(pieces), self._share if threads > 1 else 0, threads, len(inputs)
+        )
+        for scheme, parameters, targets in (
+            (reduce, (), found),
+            (convert, (*found, *options), results),
+        ):
+            job = pack_job(scheme, library, [0, *library.addresses(targets)], parameters)
+            self._function(Variant("cpu/many.cpp", "Many", scheme, ()))(job + after_job)
 
     @cached_property
     def _share(self) -> int:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from gpuquant.backends.native import Variant
+from gpuquant.dtypes import quint8
 from gpuquant.geometry import Blocks, Geometry, Histogram, Images, Layout, Pitched, ceil_div
 from gpuquant.scheme import Scheme
 
@@ -30,9 +31,9 @@ class Plan:
 
 def plan(scheme: Scheme, geometry: Geometry) -> Plan:
     match geometry:
-        case Pitched(rows, length, pitch):
+        case Pitched(rows, length, pitch, start):
             sweep = _sweep(scheme, (rows, 1, length), "SweepPitched")
-            return replace(sweep, job_extension=(max(length, 1), pitch - length))
+            return replace(sweep, job_extension=(max(length, 1), pitch - length, start))
         case Blocks(outer, length, inner, _):
             units = outer * geometry.count_along * ceil_div(inner, _BAND_COLUMNS)
             variant = Variant("cpu/blocks.cpp", "MapBlocks", scheme, (inner == 1,))
@@ -50,19 +51,19 @@ def plan(scheme: Scheme, geometry: Geometry) -> Plan:
             return _sweep(scheme, geometry, "Sweep")
 
 
-def _tasks_for(elements: int) -> int:
+def tasks_for(elements: int) -> int:
     return min(max(elements // _TASK_ELEMENTS, 1), _MOST_TASKS)
 
 
 def _share(units: int, elements: int) -> tuple[int, int]:
     """How many tasks, and how many units for each."""
-    share = max(ceil_div(units, _tasks_for(elements)), 1)
+    share = max(ceil_div(units, tasks_for(elements)), 1)
     return ceil_div(units, share), share
 
 
 def _sweep(scheme: Scheme, layout: Layout, traversal: str) -> Plan:
     outer, channels, inner = layout
-    tasks = _tasks_for(math.prod(layout))
+    tasks = tasks_for(math.prod(layout))
     by_columns = channels > 1 and (inner == 1 or (0 < inner < 512 and outer >= 16))
     if by_columns:
         across = min(ceil_div(channels, _COLUMNS // inner), tasks)
@@ -81,6 +82,8 @@ def _sweep(scheme: Scheme, layout: Layout, traversal: str) -> Plan:
         max(ceil_div(n, size), 1) for n, size in zip(layout, (rows, width, length), strict=True)
     ]
     parts = boxes[0] * boxes[2]
-    variant = Variant("cpu/sweep.cpp", traversal, scheme, ("Columns" if by_columns else "Rows",))
+    is_bytes = channels == 1 and scheme.input is quint8 is scheme.output
+    walk = "Bytes" if is_bytes else "Columns" if by_columns else "Rows"
+    variant = Variant("cpu/sweep.cpp", traversal, scheme, (walk,))
     scratch_bytes = parts * channels * scheme.tally_size if parts > 1 else 0
     return Plan(variant, math.prod(boxes), (*layout, rows, width, length, *boxes), scratch_bytes)

@@ -1,6 +1,5 @@
 """Runs schemes on a GPU: plans each distinct call once, then only packs bytes and launches."""
 
-import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from gpuquant.arrays import Array, Library
 from gpuquant.backends.cuda import plans
 from gpuquant.backends.cuda.tuning import Tuning
-from gpuquant.backends.native import Variant, pack_job, pack_words
+from gpuquant.backends.native import Variant, list_pieces, pack_job, pack_words
 from gpuquant.backends.protocol import Backend, Parameter
 from gpuquant.driver import Driver, Kernel
 from gpuquant.dtypes import qint32
@@ -62,12 +61,11 @@ class CudaBackend(Backend):
         library: Library,
         inputs: Sequence[Array],
         options: Sequence[float],
-        offsets: Sequence[int],
+        parts: Sequence[tuple[int, int]],
         results: Sequence[Array],
     ) -> None:
-        sizes = [math.prod(array.shape) for array in inputs]
         plan = plans.plan_many(
-            reduce, convert, library.addresses(inputs), sizes, offsets, self._tuning
+            reduce, convert, list_pieces(library.addresses(inputs), parts), self._tuning
         )
         table = library.from_numpy(plan.table)
         scratch = _scratch(library, plan.scratch_bytes)

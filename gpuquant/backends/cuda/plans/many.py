@@ -1,6 +1,5 @@
 """Plans kernels/cuda/many.cu."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,14 +20,9 @@ class ManyPlan:
 
 
 def plan_many(
-    reduce: Scheme,
-    convert: Scheme,
-    addresses: Sequence[int],
-    sizes: Sequence[int],
-    offsets: Sequence[int],
-    tuning: Tuning,
+    reduce: Scheme, convert: Scheme, tensors: NDArray[np.int64], tuning: Tuning
 ) -> ManyPlan:
-    tensors = np.array([addresses, offsets, sizes, range(len(sizes))], np.int64).T
+    """`tensors` has one Piece for each."""
     misalignment = int(np.bitwise_or.reduce(tensors[:, 0])) & 15
     converting = Request(convert, misalignment, 0, 1, tuning)
     reducing, tile = replace(converting, scheme=reduce), converting.tile()
@@ -44,7 +38,7 @@ def plan_many(
 
     launches = (
         reducing.launch("many/ReduceMany", replace(tile, streaming=False), len(pieces), ()),
-        reducing.launch("many/FinishMany", Tile(tile.threads), len(sizes), ()),
+        reducing.launch("many/FinishMany", Tile(tile.threads), len(tensors), ()),
         converting.launch("many/MapMany", tile, len(pieces), ()),
     )
     table = np.concatenate([pieces.ravel(), first_pieces])

@@ -13,7 +13,8 @@ def plan_map(request: Request, layout: Layout) -> Plan:
     if channels == 1 or size == 0:
         launch = request.launch("map/MapTensor", tile, tiles, (size, channels), tuning.backwards)
     elif inner >= tuning.shortest_row:
-        fields = (size, *divisor(inner), *divisor(channels))
+        row = min(inner, tile.elements)
+        fields = (size, *divisor(inner), *divisor(channels), row, ceil_div(2**32, row))
         options = (tuning.backwards, tuning.shortest_row, inner % tile.lanes != 0)
         launch = request.launch("map/MapRows", tile, tiles, fields, *options)
     else:
@@ -26,10 +27,12 @@ def plan_map(request: Request, layout: Layout) -> Plan:
 
 
 def plan_pitched(request: Request, geometry: Pitched) -> Plan:
-    rows, length, pitch = geometry
+    rows, length, pitch, start = geometry
     # Narrower packs where the rows demand it, so that each pack stays aligned and in one row.
-    start = request.output_offset // request.sizes[1]
-    tile = request.tile(math.gcd(request.lanes, start, *((length, pitch) if rows > 1 else ())))
-    fields = (*divisor(max(length, 1)), pitch - length, rows * length, 1)
+    offset = request.output_offset // request.sizes[1]
+    tile = request.tile(
+        math.gcd(request.lanes, offset, start, *((length, pitch) if rows > 1 else ()))
+    )
+    fields = (*divisor(max(length, 1)), pitch - length, start, rows * length, 1)
     blocks = ceil_div(rows * length, tile.elements)
     return Plan((request.launch("map/MapPitched", tile, blocks, fields),))

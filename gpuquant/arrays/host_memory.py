@@ -1,0 +1,69 @@
+"""Memory for large results on the host, where first touching fresh pages costs more than the work."""
+
+import ctypes
+import mmap
+from collections import deque
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LARGE = 16 << 20
+"""In bytes. malloc reuses smaller blocks by itself."""
+_HUGE_PAGE = 2 << 20
+_spare: deque[mmap.mmap] = deque(maxlen=2)
+"""Blocks whose arrays have died. The system may take their pages back whenever it needs them."""
+
+
+def recycled(size: int) -> NDArray[np.uint8]:
+    """Uninitialised bytes, in a spare block of the same size if there is one."""
+    size_in_pages = size + -size % _HUGE_PAGE
+    for block in tuple(_spare):
+        if len(block) == size_in_pages:
+            with suppress(ValueError):  # Another thread was quicker.
+                _spare.remove(block)
+                return np.asarray(_Lease(block, size))
+    try:
+        block = mmap.mmap(-1, size_in_pages, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size:,} bytes") from error
+    lease = _Lease(block, size)
+    prefer_huge_pages(lease.address, size_in_pages)
+    return np.asarray(lease)
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        start = address + -address % mmap.PAGESIZE
+        _madvise()(start, size - (start - address), mmap.MADV_HUGEPAGE)
+
+
+@cache
+def _madvise() -> Any:
+    function = ctypes.CDLL(None).madvise
+    function.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    return function
+
+
+class _Lease:
+    """The base of an array and all its views. When they have gone, the block is spare."""
+
+    def __init__(self, block: mmap.mmap, size: int) -> None:
+        # Held here, because modules are cleared before the last arrays die at exit.
+        self._block, self._spare, self._advice = block, _spare, mmap.MADV_FREE
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (self.address, False),
+        }
+
+    def __del__(self) -> None:
+        try:
+            self._block.madvise(self._advice)
+        except OSError:  # The pages could not be taken back, so the block is not kept.
+            return
+        self._spare.append(self._block)

@@ -1,0 +1,47 @@
+// Converts bytes through a table of 256 entries.
+#pragma once
+#include "../types.cuh"
+
+namespace gq {
+
+// The empty asm keeps the loop scalar, which is faster here than gathering into vectors.
+template <int kInputStride, int kOutputStride, class Output>
+GQ_FN void look_up(const Output* table, const u8* x, Output* y, i64 count) {
+#pragma GCC unroll 8
+  for (i64 n = 0; n < count; ++n) {
+    y[n * kOutputStride] = table[x[n * kInputStride]];
+    asm volatile("");
+  }
+}
+
+// The same for consecutive bytes.
+GQ_FN void look_up_run(const u8* table, const u8* x, u8* y, i64 count) {
+#ifdef __AVX2__
+  // A shuffle reads a row of 16 entries, and gives 0 for a negative index. Each row is stored as its
+  // difference from the one before, so the rows up to a byte's own add up to its entry.
+  using Bytes = char __attribute__((vector_size(32)));
+  using Unsigned = u8 __attribute__((vector_size(32)));
+  struct Row { u8 entries[16]; };
+  const Row* const rows = reinterpret_cast<const Row*>(table);
+  const auto doubled = [&](int row) { return bit_cast<Bytes>(Pair<Row>{rows[row], rows[row]}); };
+  Bytes steps[16];
+  for (int row = 0; row < 16; ++row) steps[row] = doubled(row) ^ (row % 8 ? doubled(row - 1) : Bytes{});
+
+  for (; count >= 32; x += 32, y += 32, count -= 32) {
+    Unsigned bytes;
+    memcpy(&bytes, x, 32);
+    Unsigned index = bytes & 0x7f;
+    Bytes lower{}, upper{};
+#pragma GCC unroll 8
+    for (int row = 0; row < 8; ++row, index -= 16) {
+      lower ^= __builtin_ia32_pshufb256(steps[row], Bytes(index));
+      upper ^= __builtin_ia32_pshufb256(steps[row + 8], Bytes(index));
+    }
+    const Bytes result = bytes > 0x7f ? upper : lower;
+    memcpy(y, &result, 32);
+  }
+#endif
+  look_up<1, 1>(table, x, y, count);
+}
+
+}  // namespace gq

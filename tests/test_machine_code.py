@@ -1,0 +1,92 @@
+"""What NVRTC makes of the kernels."""
+
+import ctypes
+import re
+import struct
+from functools import cache
+
+import numpy as np
+import pytest
+
+import gpuquant as gq
+from bench import dry_run, machine_code, static_analysis
+from bench.workloads import Workload
+
+
+@cache
+def hot_launches():
+    """The first launch of each pairing of a traversal and a scheme in the benchmark."""
+    launches = {}
+    for workload in static_analysis.hot_workloads():
+        if workload.form != "misaligned":
+            for launch in dry_run.launches_of(static_analysis.dry_call(workload)):
+                launches.setdefault(launch.name, launch)
+    return launches
+
+
+def other_launches():
+    """Those of the schemes that are never hot."""
+    bound, codes = dry_run.empty((), "float32"), dry_run.empty((9,), "uint8")
+    x, wide = dry_run.empty((9, 2), "float16"), dry_run.empty((9,), "int32")
+
+    def calls():
+        gq.requantize(wide, 0, 1, 0, 1, gq.qint8)
+        gq.quantized_concat(0, [codes] * 2, [bound] * 2, [bound] * 2)
+        gq.quantize_and_dequantize(dry_run.empty((9,), "float64"), 0, 0, round_mode="HALF_UP")
+        gq.affine.from_range(bound, bound, gq.qint8)
+        gq.affine.quantize_dynamic(x, "uint4", axis=1, symmetric=False)
+        gq.affine.quantize(dry_run.empty((9,), "float32"), 1, 0, "int4", rounding="reciprocal_even")
+        gq.affine.dequantize(codes, 1, 0, code_type="int4", shape=(17,))
+        gq.affine.dequantize(codes, 1, 0, code_type="float8_e4m3fn")
+
+    return dry_run.launches_of(calls)
+
+
+def covering(launches):
+    """Enough of them to include every traversal and every scheme."""
+    covered = set()
+    for launch in launches:
+        if not (parts := set(launch.name.split("_"))) <= covered:
+            covered |= parts
+            yield launch
+
+
+@pytest.mark.parametrize("name", sorted(hot_launches()))
+def test_hot_kernels_have_wide_accesses_and_no_local_memory(name):
+    launch = hot_launches()[name]
+    code = machine_code.analyse(launch.source)
+    # A generic access would mean that the compiler lost track of shared memory.
+    assert code.count(r"(LDL|STL|LD|ST)(\.|$)") == code.local_bytes == 0
+    assert code.registers <= 128
+    if not name.startswith("Finish"):
+        assert code.count(r"(LDG|STG)\.E.*\.128") >= 2
+        assert code.widest("LDG") >= 4
+
+
+@pytest.mark.parametrize("architecture", [75, 90, 120])
+def test_every_traversal_and_scheme_compiles_and_takes_the_bytes_that_we_pass(architecture):
+    launches = list(covering([*hot_launches().values(), *other_launches()]))
+    compiled = " ".join(launch.source.splitlines()[-1] for launch in launches)
+    for path in gq.backends.native.KERNELS.glob("cuda/*.cu"):
+        for traversal in re.findall(r"struct (\w+) {\n  using Tile", path.read_text()):
+            assert f"{traversal}<" in compiled
+    for launch in launches:
+        ptx, cubin = machine_code.compile_kernel(launch.source, architecture)
+        assert cubin.startswith(b"\x7fELF")
+        size = re.search(r"\.entry \w+\(\s*\.param .*?\[(\d+)\]", ptx)[1]
+        assert int(size) == len(launch.argument), launch.name
+
+
+def test_the_options_forbid_fusing_and_flush_subnormals():
+    launch = static_analysis.main_launch(Workload("dequantize MIN_COMBINED", "tensor", 1024))
+    ptx, _ = machine_code.compile_kernel(launch.source, 90)
+    arithmetic = set(re.findall(r"\b(?:mul|add|fma)\.[\w.]*f32", ptx))
+    assert arithmetic == {"mul.rn.ftz.f32", "add.rn.ftz.f32"}
+
+
+def test_cupy_passes_a_struct_of_bytes_unchanged():
+    from cupy._core._scalar import CScalar
+
+    argument = struct.pack("80Q", *range(80))
+    marshalled = CScalar(np.void(argument))
+    assert ctypes.string_at(marshalled.ptr, len(argument)) == argument
