@@ -1,6 +1,5 @@
 """Runs a call as far as its launches, on real CuPy arrays in memory that does not exist."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ import cupy
 import numpy as np
 
 from gpuquant import driver
+from gpuquant.backends.native import Variant
+from gpuquant.scheme import Scheme
 
 _H100 = {
     "name": b"H100 (dry run)",
@@ -34,31 +35,15 @@ class Launch:
     threads: int
     argument: bytes
 
-    def _job(self) -> tuple[float, int, float]:
-        """Bytes of an input element, inputs, and bytes of an output element."""
-        found = re.search(
-            r", (Pair<)?[a-z]+(\d+)>?, ([12]), (?:Nothing|(Pair<)?[a-z]+(\d+)>?), \d.*\n$",
-            self.source,
-        )
-        assert found is not None
-        per_unit = 2 if found[1] or found[4] else 1
-        input, output = (
-            int(found[n] or 0) / 8 / (1 if found[pair] else per_unit)
-            for n, pair in ((2, 1), (5, 4))
-        )
-        return input, int(found[3]), output
-
-    @property
-    def element_bytes(self) -> float:
-        input, inputs, output = self._job()
-        return input * inputs + output
-
-    @property
-    def has_output(self) -> bool:
-        return self._job()[2] > 0
-
 
 _launches: list[Launch] | None = None
+_schemes: dict[str, Scheme] = {}
+_source_of = Variant.source
+
+
+def _noting_source(variant: Variant) -> str:
+    _schemes[source := _source_of(variant)] = variant.scheme
+    return source
 
 
 def empty(shape: tuple[int, ...], dtype: Any, misaligned: bool = False) -> Any:
@@ -98,16 +83,22 @@ def no_gpu() -> Iterator[None]:
     with (
         mock.patch.object(driver, "load", lambda: dry),
         mock.patch.object(driver.CupyLibrary, "assign"),
+        mock.patch.object(Variant, "source", _noting_source),
     ):
         yield
 
 
 def launches_of(call: Callable[[], Any]) -> list[Launch]:
     global _launches
-    _launches = recorded = []
+    recorded: list[Launch] = []
+    _launches = recorded
     try:
         with no_gpu():
             call()
     finally:
         _launches = None
     return recorded
+
+
+def scheme_of(launch: Launch) -> Scheme:
+    return _schemes[launch.source]

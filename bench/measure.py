@@ -54,14 +54,14 @@ class Bench:
         with gq.use_backend(
             "cpu" if self.setting.on_gpu and workload.size > 1 << 20 else "reference"
         ):
-            expected = _flatten(workload.call()(*arguments))
+            expected = flatten(workload.call()(*arguments))
         read = sum(a.nbytes for a in arguments if isinstance(a, np.ndarray))
         traffic = read * OPERATIONS[workload.operation].reads + sum(a.nbytes for a in expected)
 
         ours: dict[str, tuple[HostClock, Run]] = {}
         for library in self.libraries(with_torch):
             run = partial(workload.call(), *data.place(library, workload.arguments, arguments))
-            testing.assert_same_bits(_flatten(run()), expected)
+            testing.assert_same_bits(flatten(run()), expected)
             ours[library.name] = self.clock, run
         peers, failures = self._sound_peers(workload, arguments, expected[0])
         copy = {"copy": (self.clock, self.clock.copy(traffic))}
@@ -88,7 +88,7 @@ class Bench:
         host = HostClock(self.setting.threads)
         for peer in self.find_peers(workload, arguments, self.setting):
             try:
-                _check_peer(workload, peer, expected)
+                check_peer(workload, peer, expected)
             except Exception as error:  # A peer's failure must not cost the others' figures.
                 failures[peer.name] = f"{type(error).__name__}: {error}"[:200]
                 continue
@@ -108,8 +108,8 @@ class Bench:
         )
         contenders: dict[str, Run] = {
             "stream": lambda: sum(1 for _ in prepare.stream([batch] * batches)),
-            "host": lambda: [np.copyto(pinned, batch.ravel()) for _ in range(batches)],
-            "upload": lambda: [copier.upload(target, pinned, library) for _ in range(batches)],
+            "host": partial(_repeat, batches, np.copyto, pinned, batch.ravel()),
+            "upload": partial(_repeat, batches, copier.upload, target, pinned, library),
         }
         times = race(
             {name: (self.clock, run) for name, run in contenders.items()}, self.seconds, self.rounds
@@ -161,15 +161,20 @@ class Bench:
         }
 
 
-def _flatten(result: Any) -> tuple[NDArray[Any], ...]:
+def _repeat(count: int, function: Callable[..., Any], *arguments: Any) -> None:
+    for _ in range(count):
+        function(*arguments)
+
+
+def flatten(result: Any) -> tuple[NDArray[Any], ...]:
     if isinstance(result, gq.calibrate.Calibrator):
         result = result.range()
     if isinstance(result, list | tuple):
-        return tuple(array for part in result for array in _flatten(part))
+        return tuple(array for part in result for array in flatten(part))
     return tuple(testing.as_arrays(result))
 
 
-def _check_peer(workload: Workload, peer: Peer, expected: NDArray[Any]) -> None:
+def check_peer(workload: Workload, peer: Peer, expected: NDArray[Any]) -> None:
     """A peer may round differently, but must do the same job."""
     result = peer.run()
     while isinstance(result, list | tuple):

@@ -4,6 +4,7 @@ That is the host's time for a call with the launch left out, and the sm_90 machi
 """
 
 import argparse
+import math
 import re
 import timeit
 from functools import partial
@@ -54,18 +55,22 @@ def analyse(workload: Workload) -> dict[str, Any]:
     deeper = machine_code.analyse(
         _TILE.sub(f"Tile<{threads}, {lanes}, {packs + 1},", launch.source)
     )
-    elements = lanes * (2 if "int4" in workload.operation else 3 if "Planar" in launch.name else 1)
+    scheme = dry_run.scheme_of(launch)
+    per_lane = math.prod(scheme.input.shape)  # A lane of a 4-bit scheme is a pair of elements.
+    elements = lanes * per_lane * (workload.shape[-1] if workload.form == "NCHW" else 1)
+    written = 0 if scheme.output is None else scheme.output.itemsize
+    element_bytes = (scheme.inputs * scheme.input.itemsize + written) / per_lane
     return {
         "name": workload.name.rpartition("/")[0],
         "kernel": launch.name,
         "instructions": round((len(deeper.opcodes) - len(code.opcodes)) / elements, 1),
         "conversions": round((deeper.count(_CONVERSION) - code.count(_CONVERSION)) / elements, 1),
-        "half_budget": round(launch.element_bytes * _SLOTS_PER_BYTE / 2, 1),
-        "half_conversion_budget": round(launch.element_bytes * _CONVERSIONS_PER_BYTE / 2, 1),
+        "half_budget": round(element_bytes * _SLOTS_PER_BYTE / 2, 1),
+        "half_conversion_budget": round(element_bytes * _CONVERSIONS_PER_BYTE / 2, 1),
         "registers": code.registers,
         "local_bytes": code.local_bytes,
         "load_bytes": code.widest("LDG"),
-        "store_bytes": code.widest("STG") if launch.has_output else None,
+        "store_bytes": code.widest("STG") if written else None,
     }
 
 

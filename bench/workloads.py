@@ -199,11 +199,13 @@ OPERATIONS = {
         _wide_codes, lambda w: gq.requantization_range, has_floats=False
     ),
     "requantize": Operation(
-        _wide_codes, lambda w: lambda *a: gq.requantize(*a, -1.0, 1.0, gq.quint8), has_floats=False
+        _wide_codes,
+        lambda w: lambda q, low, high: gq.requantize(q, low, high, -1.0, 1.0, gq.quint8),
+        has_floats=False,
     ),
     "shrink": Operation(
         _wide_codes,
-        lambda w: lambda *a: gq.quantize_down_and_shrink_range(*a, gq.quint8),
+        lambda w: lambda q, low, high: gq.quantize_down_and_shrink_range(q, low, high, gq.quint8),
         has_floats=False,
         reads=2,
     ),

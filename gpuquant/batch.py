@@ -54,10 +54,7 @@ def quantize_batch(
         min_max_scheme(call.dtype), scheme, library, inputs, options, parts, results
     )
     output, lows, highs = call.export(results)
-    if (
-        home.device is None
-        and (is_faulty := np.isnan(np.asarray(lows) + np.asarray(highs) * 0)).any()
-    ):
+    if home.device is None and (is_faulty := np.isnan(np.asarray(lows))).any():
         raise ValueError(
             f"tensors[{is_faulty.argmax()}] has an infinite range; expected finite values"
         )

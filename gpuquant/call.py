@@ -77,7 +77,7 @@ class Call:
     def adopt_all(self, argument: str, arrays: Sequence[Array]) -> list[Array]:
         """As adopt, for many arrays of the caller's library, in the input's type."""
         home, dtype = self.home, self.dtype
-        if self.library is home and home.export is None and {*map(home.dtype, arrays)} <= {dtype}:
+        if self.library is home and {*map(home.dtype, arrays)} <= {dtype}:
             return [home.dense(array, dtype) for array in arrays]
         return [self.adopt(argument, array, dtype) for array in arrays]
 
@@ -85,16 +85,16 @@ class Call:
         """Another array of the call, dense and where the work is done."""
         source, array = locate(argument, value)
         home, library = self.home, self.library
-        is_foreign = source is not home and None not in (source.device, home.device)
+        shares_gpu = source is not home and None not in (source.device, home.device)
         # Nothing would order the work of another device or another library's stream.
-        if is_foreign and (source.device, source.stream()) != (home.device, home.stream()):
+        if shares_gpu and (source.device, source.stream()) != (home.device, home.stream()):
             raise ValueError(f"{argument} is in {source}; expected {home}, or the host")
         found = source.dtype(array)
         if found != dtype and not is_real(found):
             raise TypeError(f"{argument} has dtype {found}; expected real numbers")
         self._given.append((argument, source, array))
         dense = source.dense(array, dtype)
-        if source is library or None not in (source.device, library.device):
+        if source is library or (shares_gpu and library is home):
             return dense
         return move(dense, source, library)
 
@@ -133,9 +133,7 @@ class Call:
         if out is not None:
             home.assign(out, results[0])
             results[0] = out
-        if home.export is None:
-            return results
-        return home.export(results, [array for _, _, array in self._given])
+        return results if home.export is None else home.export(results)
 
     def writable(self, out: Any, shape: tuple[int, ...], dtype: DType) -> Array:
         """Checks `out`, and returns it, or a stand-in if a kernel cannot write to it."""

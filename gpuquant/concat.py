@@ -77,7 +77,8 @@ def _take_input(
         raise TypeError(f"{argument} has dtype {dtype}; expected {call.dtype}")
     if len(shape) != len(call.shape) or shape[:axis] != before or shape[axis + 1 :] != after:
         raise ValueError(
-            f"{argument} has shape {tuple(shape)}; expected {tuple(call.shape)}, apart from axis {axis}"
+            f"{argument} has shape {tuple(shape)}; "
+            f"expected {tuple(call.shape)}, apart from axis {axis}"
         )
     return call.adopt(argument, value, call.dtype)
 

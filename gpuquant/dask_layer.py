@@ -11,8 +11,7 @@ import dask.array as da
 import numpy as np
 
 import gpuquant as gq
-from gpuquant.affine.codes import resolve_code
-from gpuquant.affine.operations import code_of, logical_shape
+from gpuquant.affine.codes import code_of, logical_shape, resolve_code
 from gpuquant.arrays import Array, locate
 from gpuquant.calibrate import Calibrator
 from gpuquant.call import Call

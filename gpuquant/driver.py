@@ -1,6 +1,5 @@
 """Every CuPy call that gpuquant makes. Nothing else needs a GPU in order to run."""
 
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -33,8 +32,6 @@ class Gpu:
 class Driver:
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
-        self._retained: list[tuple[Any, list[Array]]] = []
-        self._retained_lock = threading.Lock()
         self.current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
         self.library: Callable[[int], Library] = cache(
             lambda device: CupyLibrary(cupy, self, device)
@@ -93,15 +90,6 @@ class Driver:
         """A CuPy view. The current stream waits for the array's producer; the host does not."""
         with self.on(device):
             return self._cupy.from_dlpack(array)
-
-    def retain(self, arrays: list[Array], device: int) -> None:
-        """Keeps arrays alive for the work queued so far, and lets go of those that are done."""
-        with self.on(device):
-            done = self._cupy.cuda.Event(disable_timing=True)
-            done.record()
-        with self._retained_lock:
-            self._retained = [held for held in self._retained if not held[0].done]
-            self._retained.append((done, arrays))
 
     def copier(self, device: int) -> "Copier":
         return Copier(self._cupy, self, device)
@@ -184,7 +172,12 @@ class CupyLibrary(Library):
 
     def from_numpy(self, array: NDArray[Any]) -> Array:
         with self._driver.on(self.device):
-            return self._cupy.asarray(array)
+            # Flat, because CuPy uploads a 0-d array by filling it, which loses the sign of -0.
+            return self._cupy.asarray(array.reshape(-1)).reshape(array.shape)
+
+    def wait(self) -> None:
+        with self._driver.on(self.device):
+            self._cupy.cuda.runtime.deviceSynchronize()
 
     def assign(self, target: Array, source: Array) -> None:
         with self._driver.on(self.device):

@@ -78,6 +78,15 @@ class Model:
     operators: tuple[Operator, ...]
     """Of all subgraphs."""
 
+    def input(self, index: int | None = None) -> Tensor:
+        """The input at an index, which may be left out if there is only one."""
+        if index is None and len(self.inputs) == 1:
+            return self.inputs[0]
+        if index is None or not 0 <= index < len(self.inputs):
+            names = ", ".join(f"{n} for {tensor.name!r}" for n, tensor in enumerate(self.inputs))
+            raise ValueError(f"input is {index}; expected {names}")
+        return self.inputs[index]
+
     @property
     def runs_on_stock_runtime(self) -> bool | None:
         """None if that depends on the runtime's version."""

@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from gpuquant import dtypes, litert
-from gpuquant.affine.codes import CODES, check_agreement, named_by, take_scale, take_zero_point
-from gpuquant.affine.operations import quantizer
+from gpuquant.affine.codes import CODES, check_agreement, named_by
+from gpuquant.affine.parameters import take_scale, take_zero_point
+from gpuquant.affine.schemes import quantizer
 from gpuquant.arrays import Array
 from gpuquant.backends.native import instance
 from gpuquant.call import Call
@@ -50,22 +51,9 @@ class Preprocessor:
         self._dtype = dtypes.resolve("dtype", dtype, _OUTPUTS)
         self._planar, self._rounding = layout == "NCHW", rounding
         self._image_shape: tuple[int, ...] | None = None
-        _scheme(quint8, self._dtype, rounding)
+        _scheme(quint8, self._dtype, rounding)  # Checks the rounding now, not at the first call.
         affine = self._take_affine(scale, zero_point)
-        columns = [
-            _per_channel(name, value)
-            for name, value in (("divisor", divisor), ("mean", mean), ("std", std))
-        ]
-        counts = {len(column) for column in columns} - {1}
-        if len(counts) > 1:
-            raise ValueError(
-                f"divisor, mean and std have {[*map(len, columns)]} values; expected 1, or one for each channel"
-            )
-        # The scheme's parameters, channel after channel, for each channel count that they allow.
-        self._parameters = {
-            count: [v for n in range(count) for v in (*(c[n % len(c)] for c in columns), *affine)]
-            for count in counts or range(1, _MOST_CHANNELS + 1)
-        }
+        self._parameters = _by_channel_count(affine, divisor=divisor, mean=mean, std=std)
 
     @classmethod
     def for_litert(
@@ -83,65 +71,38 @@ class Preprocessor:
         Calls are checked against the model's image size. `layout` is the model's, and is read from
         its shape if None. `input` chooses among several inputs.
         """
-        inputs = litert.read(path).inputs
-        if input is None and len(inputs) == 1:
-            input = 0
-        if input not in range(len(inputs)):
-            names = ", ".join(f"{n} for {tensor.name!r}" for n, tensor in enumerate(inputs))
-            raise ValueError(f"input is {input}; expected {names}")
-        tensor = inputs[input]
-        shape = tensor.shape[-3:]
-        if layout is None and len(shape) == 3:
-            layout = "NCHW" if 0 < shape[0] <= _MOST_CHANNELS < shape[2] else "NHWC"
-        image_shape = (*shape[1:], *shape[:1]) if layout == "NCHW" else shape
-        if (
-            len(tensor.shape) not in (3, 4)
-            or image_shape[2] > _MOST_CHANNELS
-            or tensor.axis is not None
-        ):
-            raise ValueError(
-                f"the model's input {tensor.name!r} has shape {tensor.shape}; expected images of "
-                f"1 to {_MOST_CHANNELS} channels, quantized per tensor"
-            )
-        # An unquantized integer input takes the values as they are.
+        tensor = litert.read(path).input(input)
+        layout, image_shape = _image_form(tensor, layout)
+        # An integer input that is not quantized takes the values as they are.
         unquantized = (None, None) if tensor.dtype == "float32" else (1.0, 0)
-        affine = (tensor.scale, tensor.zero_point) if tensor.is_quantized else unquantized
+        scale, zero_point = (
+            (tensor.scale, tensor.zero_point) if tensor.is_quantized else unquantized
+        )
         options = {"divisor": divisor, "mean": mean, "std": std, "layout": layout}
-        preprocessor = cls(*affine, tensor.dtype, rounding=tensor.rounding, **options)
+        preprocessor = cls(scale, zero_point, tensor.dtype, rounding=tensor.rounding, **options)
         preprocessor._image_shape = image_shape
         return preprocessor
 
     def __call__(self, images: Any, *, out: Array = None) -> Array:
         """Takes one (H, W, C) image or an (N, H, W, C) batch, of uint8 or floats."""
         call = Call("images", images, _PIXELS)
-        shape = call.shape
-        if len(shape) not in (3, 4) or shape[-1] not in self._parameters:
-            channels = " or ".join(map(str, self._parameters))
-            raise ValueError(
-                f"images has shape {tuple(shape)}; expected (H, W, C) or (N, H, W, C), with C = {channels}"
+        self._check_shape(tuple(call.shape))
+        *batch, height, width, channels = call.shape
+        shape = (*batch, channels, height, width) if self._planar else call.shape
+        scheme, library = _scheme(call.dtype, self._dtype, self._rounding), call.library
+        results = call.allocate(scheme, shape, out)
+        if 0 not in shape:
+            geometry = Images(
+                math.prod(batch), height * width, channels, self._planar and channels > 1
             )
-        *batch, height, width, channels = shape
-        if self._image_shape and any(
-            0 <= a != b for a, b in zip(self._image_shape, shape[-3:], strict=True)
-        ):
-            raise ValueError(
-                f"images has (H, W, C) = {tuple(shape[-3:])}; the model expects {self._image_shape}"
-            )
-        scheme = _scheme(call.dtype, self._dtype, self._rounding)
-        results = call.allocate(
-            scheme, (*batch, channels, height, width) if self._planar else shape, out
-        )
-        if math.prod(shape):
-            is_planar = self._planar and channels > 1
-            geometry = Images(math.prod(batch), height * width, channels, is_planar)
             if (
-                is_planar
+                geometry.planar
                 and out is not None
-                and call.library.address(results[0]) == call.library.address(call.input)
+                and len({*library.addresses((call.input, *results))}) == 1
             ):
                 raise ValueError("out is the input; expected another array for layout NCHW")
             call.backend.run(
-                scheme, geometry, call.library, (call.input,), self._parameters[channels], results
+                scheme, geometry, library, (call.input,), self._parameters[channels], results
             )
         return call.export(results, out)[0]
 
@@ -153,6 +114,16 @@ class Preprocessor:
         """
         return stream(self, _PIXELS, batches)
 
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) not in (3, 4) or shape[-1] not in self._parameters:
+            raise ValueError(
+                f"images has shape {shape}; expected (H, W, C) or (N, H, W, C), "
+                f"with C = {' or '.join(map(str, self._parameters))}"
+            )
+        wanted = self._image_shape
+        if wanted and any(0 <= a != b for a, b in zip(wanted, shape[-3:], strict=True)):
+            raise ValueError(f"images has (H, W, C) = {shape[-3:]}; the model expects {wanted}")
+
     def _take_affine(self, scale: Any, zero_point: Any) -> tuple[float, float]:
         if self._dtype == float32:
             if scale is not None or zero_point is not None:
@@ -163,6 +134,39 @@ class Preprocessor:
         code, on_host = CODES[self._dtype], Call("images", 0.0)
         check_agreement(code, named_by(zero_point), "dtype")
         return take_scale(on_host, scale), take_zero_point(on_host, code, zero_point)
+
+
+def _image_form(tensor: litert.Tensor, layout: str | None) -> tuple[str, tuple[int, ...]]:
+    """A model input's layout, and the (H, W, C) of the images that it takes."""
+    if len(tensor.shape) in (3, 4) and tensor.axis is None:
+        first, second, third = tensor.shape[-3:]
+        is_planar = 0 < first <= _MOST_CHANNELS and not 0 < third <= _MOST_CHANNELS
+        layout = layout or ("NCHW" if is_planar else "NHWC")
+        image_shape = (second, third, first) if layout == "NCHW" else (first, second, third)
+        if image_shape[2] <= _MOST_CHANNELS:
+            return layout, image_shape
+    raise ValueError(
+        f"the model's input {tensor.name!r} has shape {tensor.shape}; expected images of "
+        f"1 to {_MOST_CHANNELS} channels, quantized per tensor"
+    )
+
+
+def _by_channel_count(affine: tuple[float, float], **given: Any) -> dict[int, list[float]]:
+    """The scheme's parameters, channel after channel, for each count that the arguments allow."""
+    columns = [_per_channel(argument, value) for argument, value in given.items()]
+    counts = {len(column) for column in columns} - {1}
+    if len(counts) > 1:
+        raise ValueError(
+            f"divisor, mean and std have {[*map(len, columns)]} values; "
+            "expected 1, or one for each channel"
+        )
+    channels = [
+        (*(column[n % len(column)] for column in columns), *affine) for n in range(_MOST_CHANNELS)
+    ]
+    return {
+        count: [value for channel in channels[:count] for value in channel]
+        for count in counts or range(1, _MOST_CHANNELS + 1)
+    }
 
 
 def _per_channel(argument: str, value: Any) -> list[float]:

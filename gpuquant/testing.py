@@ -78,8 +78,8 @@ def ties(
     """Floats at which an elementwise function steps to its next value, with their neighbours.
 
     Random floats almost never land there, and it is only there that roundings differ. One step is
-    found, by bisection, in each of `count` parts of [low, high] that has any. If the function returns
-    a tuple, its first item counts.
+    found, by bisection, in each of `count` parts of [low, high] that has any. Of a tuple of
+    results, the first counts.
     """
 
     def output(x: NDArray[Any]) -> NDArray[Any]:

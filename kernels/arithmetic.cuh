@@ -32,6 +32,14 @@ template <class T> GQ_FN T lesser_number(T p, T q) { return minimum(p, q); }
 template <class T> GQ_FN T greater_number(T p, T q) { return maximum(p, q); }
 #endif
 
+GQ_FN i32 multiply_high(i32 p, i32 q) {
+#ifdef __CUDACC__
+  return __mulhi(p, q);
+#else
+  return i32(i64(p) * q >> 32);
+#endif
+}
+
 GQ_FN f32 absolute(f32 v) { return GQ_MATH(fabsf)(v); }
 GQ_FN f64 absolute(f64 v) { return GQ_MATH(fabs)(v); }
 template <class Real> GQ_FN bool is_finite(Real v) { return absolute(v) <= kLargest<Real>; }
@@ -58,8 +66,7 @@ enum class Ties { kAway, kEven, kUp, kNone };
 struct i4;
 struct u4;
 
-template <int kBits, bool kHasSign>
-struct IntegerCodes {
+template <int kBits, bool kHasSign> struct IntegerCodes {
   static constexpr bool kSigned = kHasSign;
   static constexpr i64 kSteps = (1LL << kBits) - 1;
   static constexpr i32 kLowest = kSigned ? -(kSteps + 1) / 2 : 0;
@@ -78,8 +85,7 @@ class Saturation {
   Saturation() = default;
   GQ_FN Saturation(i32 lowest, i32 highest) : lowest_(Bound(lowest)), highest_(Bound(highest)) {}
 
-  template <Ties kTies>
-  GQ_FN i32 round(f32 v) const {
+  template <Ties kTies> GQ_FN i32 round(f32 v) const {
     if constexpr (kTies == Ties::kAway) v = nudge_away(v);
     if constexpr (kTies == Ties::kUp) v += 0.5f;  // Where no code is negative.
 #ifdef __CUDACC__
@@ -101,8 +107,7 @@ class Saturation {
 };
 
 // For constructors. In a loop, g++ turns constant bounds into masks, at twice the instructions.
-template <class Code, Ties kTies>
-GQ_FN i32 to_code(f32 v) {
+template <class Code, Ties kTies> GQ_FN i32 to_code(f32 v) {
   return Saturation(Codes<Code>::kLowest, Codes<Code>::kCap).round<kTies>(v);
 }
 

@@ -2,19 +2,20 @@
 #pragma once
 #include "arithmetic.cuh"
 
-#ifdef __CUDACC__
+// Before sm_89, CUDA's conversion is a long routine in float64.
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 890
+#define GQ_CONVERTS_FLOAT8
 #include <cuda_fp8.h>
 #endif
 
 namespace gq {
 
-template <int kMantissaBits>
-struct Float8 {
+template <int kMantissaBits> struct Float8 {
   static constexpr bool kIsE4m3 = kMantissaBits == 3;
   static constexpr f32 kHighest = kIsE4m3 ? 448 : 57344;
 
   static GQ_FN i32 encode(f32 v) {
-#ifdef __CUDACC__
+#ifdef GQ_CONVERTS_FLOAT8
     const i32 code = __nv_cvt_float_to_fp8(v, __NV_SATFINITE, kIsE4m3 ? __NV_E4M3 : __NV_E5M2);
 #else
     const i32 magnitude = minimum(bit_cast<i32>(v) & 0x7fffffff, bit_cast<i32>(f32(kHighest)));
@@ -40,7 +41,6 @@ using e5m2 = Float8<2>;
 
 template <class Code> constexpr bool kIsFloat8 = kSame<Code, e4m3> || kSame<Code, e5m2>;
 
-template <int kMantissaBits>
-struct Codes<Float8<kMantissaBits>> : Float8<kMantissaBits> {};
+template <int kMantissaBits> struct Codes<Float8<kMantissaBits>> : Float8<kMantissaBits> {};
 
 }  // namespace gq

@@ -36,14 +36,15 @@ struct Parameter {
   const void* per_slice;
   f64 uniform;
 
-  template <class T>
-  GQ_FN T at(i64 slice) const {
+  template <class T> GQ_FN T at(i64 slice) const {
     return flush(per_slice ? static_cast<const T*>(per_slice)[slice] : convert(uniform, T{}));
   }
 
  private:
   template <class T> static GQ_FN T convert(f64 value, T) { return T(value); }
-  template <class T> static GQ_FN Pair<T> convert(f64 value, Pair<T>) { return {T(value), T(value)}; }
+  template <class T> static GQ_FN Pair<T> convert(f64 value, Pair<T>) {
+    return {T(value), T(value)};
+  }
 };
 
 // All fields are 8 bytes wide, so the caller packs them with no padding rules.
@@ -71,15 +72,13 @@ struct Job {
   }
 
   // Calls convert on one element of each input, which read(input number) fetches.
-  template <class Read, class Convert>
-  static GQ_FN auto apply(Read read, Convert convert) {
+  template <class Read, class Convert> static GQ_FN auto apply(Read read, Convert convert) {
     static_assert(kInputs == 1 || kInputs == 2);
     if constexpr (kInputs == 1) return convert(widen(read(0)));
     else return convert(widen(read(0)), widen(read(1)));
   }
 
-  template <class... Tally>
-  GQ_FN void report(i64 slice, const Tally&... tally) const {
+  template <class... Tally> GQ_FN void report(i64 slice, const Tally&... tally) const {
     if constexpr (kHasReport) scheme(slice).report(tally..., emitter(slice));
   }
 
@@ -97,8 +96,7 @@ struct Piece {
   const void* input;
   i64 output_offset, size, slice;
 
-  template <class Job>
-  GQ_FN Job of(Job job) const {
+  template <class Job> GQ_FN Job of(Job job) const {
     job.inputs[0] = static_cast<const typename Job::Input*>(input);
     if constexpr (Job::kHasOutput) job.results[0] = job.output_at(output_offset);
     return job;

@@ -23,11 +23,17 @@ using i64 = long long;
 using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
 
 // Two neighbouring elements, which traversals move as one.
-template <class T> struct Pair { T first, second; };
+template <class T> struct Pair {
+  T first, second;
+};
 
 // The output type of a scheme that only reduces.
 struct Nothing {};
@@ -35,8 +41,7 @@ struct Nothing {};
 template <class A, class B> constexpr bool kSame = false;
 template <class A> constexpr bool kSame<A, A> = true;
 
-template <class To, class From>
-GQ_FN To bit_cast(const From& from) {
+template <class To, class From> GQ_FN To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof to);
@@ -45,8 +50,7 @@ GQ_FN To bit_cast(const From& from) {
 
 // Arithmetic flushes float32 subnormals by itself. This is for a value that may only be copied,
 // which is also what a compiler makes of x * 1.
-template <class T>
-GQ_FN T flush(T value) { return value; }
+template <class T> GQ_FN T flush(T value) { return value; }
 
 GQ_FN f32 flush(f32 value) {
   const u32 bits = bit_cast<u32>(value);
@@ -54,8 +58,7 @@ GQ_FN f32 flush(f32 value) {
 }
 
 // Exact. Schemes never see a 16-bit float.
-template <class T>
-GQ_FN T widen(T value) { return value; }
+template <class T> GQ_FN T widen(T value) { return value; }
 
 GQ_FN f32 widen(bf16 value) { return bit_cast<f32>(u32(value.bits) << 16); }
 
@@ -74,17 +77,16 @@ GQ_FN f32 widen(f16 value) {
 #endif
 }
 
-template <class T>
-GQ_FN auto widen(Pair<T> pair) {
+template <class T> GQ_FN auto widen(Pair<T> pair) {
   return Pair<decltype(widen(pair.first))>{widen(pair.first), widen(pair.second)};
 }
 
 // The bits of a finite magnitude in a narrower float format, rounded to nearest even.
-template <int kMantissaBits, int kBias>
-GQ_FN i32 round_magnitude(i32 magnitude) {
+template <int kMantissaBits, int kBias> GQ_FN i32 round_magnitude(i32 magnitude) {
   constexpr int kDropped = 23 - kMantissaBits;
   const u32 rebiased = u32(magnitude) - ((127 - kBias) << 23);
-  const i32 normal = i32(rebiased + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
+  const i32 normal =
+      i32(rebiased + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
   // Floats beside this one are as far apart as the format's subnormals, so the sum rounds for us.
   constexpr i32 kAnchor = (128 - kBias + kDropped) << 23;
   const i32 subnormal = bit_cast<i32>(bit_cast<f32>(magnitude) + bit_cast<f32>(kAnchor)) - kAnchor;
@@ -92,11 +94,9 @@ GQ_FN i32 round_magnitude(i32 magnitude) {
 }
 
 // A scheme's result in its storage type. Floats round to nearest even; codes already fit.
-template <class To, class From>
-GQ_FN To narrow(From value) { return To(value); }
+template <class To, class From> GQ_FN To narrow(From value) { return To(value); }
 
-template <>
-GQ_FN bf16 narrow<bf16>(f32 value) {
+template <> GQ_FN bf16 narrow<bf16>(f32 value) {
 #ifdef __CUDACC__
   return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
 #else
@@ -106,8 +106,7 @@ GQ_FN bf16 narrow<bf16>(f32 value) {
 #endif
 }
 
-template <>
-GQ_FN f16 narrow<f16>(f32 value) {
+template <> GQ_FN f16 narrow<f16>(f32 value) {
 #ifdef __CUDACC__
   return {__half_as_ushort(__float2half_rn(value))};
 #else
@@ -119,8 +118,7 @@ GQ_FN f16 narrow<f16>(f32 value) {
 #endif
 }
 
-template <class To, class From>
-GQ_FN To narrow(Pair<From> pair) {
+template <class To, class From> GQ_FN To narrow(Pair<From> pair) {
   using Item = decltype(To::first);
   return {narrow<Item>(pair.first), narrow<Item>(pair.second)};
 }

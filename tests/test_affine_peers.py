@@ -42,7 +42,9 @@ def packed(codes):
 def test_the_onnx_node_cases(backend):
     onnx = pytest.importorskip("onnx")
     cases = [c for c in onnx_cases() if "int2" not in c.name and "float4" not in c.name]
-    assert (len(onnx_cases()), len(cases)) == (31, 25)
+    assert (len(onnx_cases()), len(cases)) == (
+        (30, 24) if onnx.__version__.startswith("1.23.") else (31, 25)
+    )
     for case in cases:
         (node,) = case.model.graph.node
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}

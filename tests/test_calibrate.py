@@ -125,3 +125,14 @@ def test_pickles_of_format_1_still_open():
         assert vars(calibrator)["_settings"] == vars(fresh)["_settings"]
         assert_same_bits(calibrator.range(), fresh.update(data).range())
     assert_same_bits(stored[0].range(), (data[0], data[1]))
+
+
+@pytest.mark.gpu
+def test_a_range_waits_for_updates_on_a_side_stream(torch):
+    calibrator, x = MinMax(), torch.ones(9, device="cuda")
+    calibrator.update(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(400_000_000)
+        calibrator.update(x * 5)
+    assert calibrator.range() == (1, 5)

@@ -8,6 +8,10 @@ import textwrap
 
 import pytest
 
+from gpuquant.backends.cpu import plans
+from gpuquant.dtypes import float16
+from gpuquant.ranges import min_max_scheme
+
 PRELUDE = """
 import os, numpy as np, gpuquant as gq
 def check(size=1000):
@@ -157,6 +161,24 @@ def test_the_gil_is_released_during_a_call(start):
     assert ticks
     """
     finish(start(script, GPUQUANT_NUM_THREADS=1))
+
+
+@pytest.mark.peer
+def test_the_host_loops_compile_for_arm():
+    if not shutil.which("clang++"):
+        pytest.skip("no clang++")
+    source = plans.plan(min_max_scheme(float16), (9, 9, 1)).variant.source()
+    command = [
+        "clang++",
+        "--target=aarch64-linux-gnu",
+        "-std=c++17",
+        "-O3",
+        "-S",
+        "-o-",
+        "-xc++",
+        "-",
+    ]
+    assert "fpcr" in subprocess.check_output(command, input=source, text=True).lower()
 
 
 @pytest.mark.peer

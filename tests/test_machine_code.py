@@ -3,6 +3,7 @@
 import ctypes
 import re
 import struct
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,10 @@ import pytest
 import gpuquant as gq
 from bench import dry_run, machine_code, static_analysis
 from bench.workloads import Workload
+from gpuquant import backends, driver
+from gpuquant.backends.cuda import CudaBackend
+from gpuquant.backends.cuda.tuning import Tuning
+from gpuquant.backends.native import KERNELS
 
 
 @cache
@@ -67,7 +72,7 @@ def test_hot_kernels_have_wide_accesses_and_no_local_memory(name):
 def test_every_traversal_and_scheme_compiles_and_takes_the_bytes_that_we_pass(architecture):
     launches = list(covering([*hot_launches().values(), *other_launches()]))
     compiled = " ".join(launch.source.splitlines()[-1] for launch in launches)
-    for path in gq.backends.native.KERNELS.glob("cuda/*.cu"):
+    for path in KERNELS.glob("cuda/*.cu"):
         for traversal in re.findall(r"struct (\w+) {\n  using Tile", path.read_text()):
             assert f"{traversal}<" in compiled
     for launch in launches:
@@ -75,6 +80,15 @@ def test_every_traversal_and_scheme_compiles_and_takes_the_bytes_that_we_pass(ar
         assert cubin.startswith(b"\x7fELF")
         size = re.search(r"\.entry \w+\(\s*\.param .*?\[(\d+)\]", ptx)[1]
         assert int(size) == len(launch.argument), launch.name
+
+
+@pytest.mark.parametrize("change", [{"threads": 512}, {"pack_bytes": 32}], ids=str)
+def test_the_largest_tally_fits_shared_memory_under_the_sweeps_larger_tiles(change):
+    workload = Workload("fake_quant vars gradient", "last axis", 1 << 26, "float16")
+    with dry_run.no_gpu():
+        backend = CudaBackend(driver.load(), replace(Tuning(), **change))
+    with backends.forcing(backend, on_gpu=True):
+        assert machine_code.compile_kernel(static_analysis.main_launch(workload).source, 90)[1]
 
 
 def test_the_options_forbid_fusing_and_flush_subnormals():

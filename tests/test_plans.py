@@ -111,3 +111,14 @@ def test_host_loops_reach_past_2_to_the_32(axis, expected):
     x[-1, -1] = 5
     with gq.use_backend("cpu"):
         assert gq.min_max(x, axis).max.tolist() == expected
+
+
+def test_few_odd_rows_need_no_more_scratch_than_the_input():
+    assert plan_on_h100(MIN_MAX, (2, 2**24 + 1, 1)).scratch_bytes <= 4 * 2 * (2**24 + 1)
+
+
+def test_the_second_pass_stays_short_with_few_channels():
+    for layout in ((65536, 2, 511), (32768, 3, 256), (4096, 16, 196), (2**20, 2, 63)):
+        finish = plan_on_h100(MIN_MAX, layout).launches[1]
+        parts, channels, _ = finish.fields
+        assert parts * channels / (finish.blocks * finish.threads) < 150, layout

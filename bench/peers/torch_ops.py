@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -18,10 +18,9 @@ def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[P
     device = "cuda" if setting.on_gpu else "cpu"
     torch.set_num_threads(setting.threads)
     tensors = convert_arrays(locate("peer", torch.empty(0, device=device))[0].from_numpy, arguments)
-    with warnings.catch_warnings(action="ignore"):  # Its quantized tensors are deprecated.
-        if native := _native(w, tensors):
-            native()
-            yield Peer("torch", native, setting.on_gpu)
+    warnings.filterwarnings("ignore", ".*quantize_per_tensor")  # They are deprecated.
+    if native := _native(w, tensors):
+        yield Peer("torch", native, setting.on_gpu)
     if w.operation == "calibrate":
         return
     function = expression(
@@ -53,7 +52,8 @@ def _native(w: Workload, tensors: list[Any]) -> Callable[[], Any] | None:
                 quantize = partial(torch.quantize_per_tensor, x, scale, 0, torch.qint8)
             else:
                 quantize = partial(torch.quantize_per_channel, x, scale, zeros, axis, torch.qint8)
-            return quantize if w.operation == "affine quantize" else quantize().dequantize
+            codes = cache(quantize)  # Made at the first call, where a failure is only this peer's.
+            return quantize if w.operation == "affine quantize" else lambda: codes().dequantize()
         case "fake_quant args" | "fake_quant vars":
             step = (tensors[2] - tensors[1]) / 255
             zero = -tensors[1] / step

@@ -1,6 +1,7 @@
-"""The code types, and the checks on a scale and a zero point."""
+"""The code types, and how an array stores them."""
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,14 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from gpuquant import dtypes
-from gpuquant.arrays import NUMPY, locate
-from gpuquant.backends.protocol import Parameter
-from gpuquant.call import Call
-from gpuquant.dtypes import DType, float32, qint8, quint8
-from gpuquant.parameters import host_values, refuse, take
-
-_LEAST_SCALE = float(np.finfo(float32).tiny)
-_GREATEST_SCALE = float(np.finfo(float32).max)
+from gpuquant.arrays import locate
+from gpuquant.dtypes import DType, qint8, quint8
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,63 +70,36 @@ def check_agreement(code: Code, named: Code | None, source: str) -> None:
         )
 
 
-def is_single(value: Any) -> bool:
-    if value is None or type(value) in (float, int):
-        return True
-    return math.prod(locate("scale or zero_point", value)[1].shape) == 1
-
-
-def take_scale(call: Call, scale: Any) -> Parameter:
-    if isinstance(scale, (float, np.float32)):
-        if not call.slices_shape and _LEAST_SCALE <= scale <= _GREATEST_SCALE:
-            return float(scale)
-    elif call.holds("scale", scale, float32) and call.slices_shape:
-        if call.library.device is not None:
-            return scale
-        known = call.library.to_numpy(scale)
-        least, most = (
-            (known.item(known.argmin()), known.item(known.argmax())) if known.size else (1, 1)
-        )
-        if _LEAST_SCALE <= least <= most <= _GREATEST_SCALE:
-            return scale
-    values = host_values(call, "scale", scale, float32)
-    if values is not None:
-        is_sound = (values >= _LEAST_SCALE) & (values <= _GREATEST_SCALE)
-        refuse(~is_sound, {"scale": values}, "a positive, finite and not subnormal float32")
-    return take(call, "scale", scale, values, float32)
-
-
-def take_zero_point(call: Call, code: Code, zero_point: Any) -> Parameter:
-    """One zero point may serve every slice."""
-    if zero_point is None:
-        return 0.0
-    if isinstance(zero_point, (int, np.integer)) and int(zero_point) in code.zero_points:
-        return float(zero_point)
-    # Every value of an 8-bit or 16-bit type is a sound zero point.
-    needs_no_check = len(code.zero_points) > 16 or call.library.device is not None
-    if needs_no_check and call.slices_shape and call.holds("zero_point", zero_point, code.carrier):
-        return zero_point
-
-    library, array = locate("zero_point", zero_point)
-    single = math.prod(array.shape) == 1
-    if library.device is not None and call.home.device is not None:
-        if library.dtype(array) not in (code.dtype, code.carrier):
-            raise TypeError(
-                f"zero_point has dtype {library.dtype(array)}; on a GPU, expected {code.carrier}"
-            )
-        if single and call.slices_shape:
-            spread = library.empty(call.slices_shape, library.dtype(array))
-            library.assign(spread, array.reshape(()))
-            return call.adopt("zero_point", spread, code.carrier)
-        host_values(call, "zero_point", zero_point, code.carrier)
-        return call.adopt("zero_point", zero_point, code.carrier)
-
-    if single:
-        values = NUMPY.dense(library.to_numpy(array), float32)
+def code_of(stored: DType, code_type: Any, zero_point: Any) -> Code:
+    """What an array of dtype `stored` holds."""
+    named = named_by(zero_point)
+    if code_type is not None:
+        code = resolve_code("code_type", code_type)
+    elif stored == quint8 and named is not None and named.storage == quint8:
+        code = named
     else:
-        values = host_values(call, "zero_point", zero_point, float32)  # type: ignore[assignment]
-    least, most = code.zero_points[0], code.zero_points[-1]
-    is_sound = (least <= values) & (values <= most) & (values == np.rint(values))
-    accepted = f"an integer from {least} to {most}" if most else "0"
-    refuse(~is_sound, {"zero_point": values}, f"{accepted} for {code.dtype}")
-    return take(call, "zero_point", zero_point, values, code.carrier)
+        code = CODES.get(stored) or resolve_code("the dtype of codes", stored)
+    check_agreement(code, named, "the code type")
+    return code
+
+
+def stored_shape(code: Code, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return ((math.prod(shape) + 1) // 2,) if code.is_packed else shape
+
+
+def logical_shape(packed: Code | None, stored: tuple[int, ...], shape: Any) -> tuple[int, ...]:
+    """The shape of the values in an array of codes. `packed` is their type if two share a byte."""
+    if shape is None and packed:
+        raise ValueError(f"shape is None; expected the shape of the packed {packed.dtype} codes")
+    if shape is None:
+        return stored
+    wanted = tuple(map(operator.index, shape))
+    found, needed = (
+        ((math.prod(stored),), stored_shape(packed, wanted)) if packed else (stored, wanted)
+    )
+    if found != needed or min(wanted, default=0) < 0:
+        raise ValueError(
+            f"codes has shape {tuple(stored)}, but shape {wanted} needs {needed}; "
+            "if they are 4-bit codes, see that code_type says so"
+        )
+    return wanted

@@ -23,7 +23,7 @@ class ScaleAndZeroPoint(NamedTuple):
 
 
 def from_range(min: Any, max: Any, dtype: Any, *, source: str = "calibration") -> ScaleAndZeroPoint:
-    """The scale and zero point that the LiteRT converter gives a range, or each of an array of them.
+    """The scale and zero point that the LiteRT converter gives a range, or each of many.
 
     The converter has one formula for a range from `source="calibration"` data and another for
     one from a "fake_quant" node. int16 is symmetric.

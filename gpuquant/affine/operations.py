@@ -1,42 +1,35 @@
 """quantize, dequantize and quantize_dynamic."""
 
 import math
-import operator
 from collections.abc import Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
 
-from gpuquant import dtypes
 from gpuquant.affine.codes import (
-    CODES,
     Code,
     check_agreement,
-    is_single,
+    code_of,
+    logical_shape,
     named_by,
     resolve_code,
-    take_scale,
-    take_zero_point,
+    stored_shape,
 )
 from gpuquant.affine.nibbles import run_packed
+from gpuquant.affine.parameters import is_single, take_scale, take_zero_point
+from gpuquant.affine.schemes import dequantize_scheme, dynamic_schemes, quantize_scheme
 from gpuquant.arrays import NUMPY, Array, locate
 from gpuquant.backends.protocol import Parameter
 from gpuquant.call import Call
-from gpuquant.dtypes import FLOATS, DType, float32, quint8
+from gpuquant.dtypes import float32, quint8
 from gpuquant.geometry import Blocks, Layout, ceil_div, check_axis
 from gpuquant.lazy import is_lazy, on_dask
-from gpuquant.parameters import check_choice, check_count, check_flag
+from gpuquant.parameters import check_count, check_flag
 from gpuquant.ranges import running_min_max_scheme
-from gpuquant.reference import affine as reference
 from gpuquant.scheme import Scheme
 
-_ROUNDINGS = {
-    "divide_even": ("DivideBy", "Ties::kEven"),
-    "reciprocal_even": ("TimesReciprocal", "Ties::kEven"),
-    "divide_away": ("DivideBy", "Ties::kAway"),
-}
 _LONGEST_HELD_ROW = 32768
 """What one block of a GPU holds in registers. A longer row is shared by many, and read twice."""
-_SHORTEST_TABLED_BLOCK = 32
+_LONGEST_HELD_COLUMN = 128
+_SHORTEST_ROW = 32
 
 
 class DynamicQuantize(NamedTuple):
@@ -68,8 +61,8 @@ def quantize(
     call, code = Call("x", x), resolve_code("dtype", dtype)
     check_agreement(code, named_by(zero_point), "dtype")
     geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size)
-    scheme = _quantize_scheme(call.dtype, code, rounding)
-    return _run(call, code, scheme, geometry, parameters, _stored_shape(code, call.shape), out)[0]
+    scheme = quantize_scheme(call.dtype, code, rounding)
+    return _run(call, code, scheme, geometry, parameters, stored_shape(code, call.shape), out)[0]
 
 
 def dequantize(
@@ -101,7 +94,7 @@ def dequantize(
     call = Call("codes", codes, (code.storage,))
     call.shape = logical_shape(code if is_packed else None, call.shape, shape)
     geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size)
-    scheme = _dequantize_scheme(code, output_dtype)
+    scheme = dequantize_scheme(code, output_dtype)
     return _run(call, code if is_packed else None, scheme, geometry, parameters, call.shape, out)[0]
 
 
@@ -120,7 +113,7 @@ def quantize_dynamic(
     DynamicQuantizeLinear. All zeros get scale 1.
     """
     call, code = Call("x", x), resolve_code("dtype", dtype)
-    surveying, from_range = _dynamic_schemes(call.dtype, code, check_flag("symmetric", symmetric))
+    surveying, from_range = dynamic_schemes(call.dtype, code, check_flag("symmetric", symmetric))
     geometry = _slice(call, axis, block_size)
     parameters: Sequence[Parameter] = ()
     if not isinstance(geometry, Blocks):
@@ -132,51 +125,12 @@ def quantize_dynamic(
             parameters = call.run(running_min_max_scheme(call.dtype, True), (math.inf, -math.inf))
     scheme = from_range if parameters else surveying
     codes, scale, zero_point = _run(
-        call, code, scheme, geometry, parameters, _stored_shape(code, call.shape), out
+        call, code, scheme, geometry, parameters, stored_shape(code, call.shape), out
     )
     # Only NumPy can hold a zero point that names every code type.
-    return DynamicQuantize(
-        codes,
-        scale,
-        zero_point.astype(code.dtype, copy=False) if call.home is NUMPY else zero_point,
-    )
-
-
-def code_of(stored: DType, code_type: Any, zero_point: Any) -> Code:
-    """What an array of dtype `stored` holds."""
-    named = named_by(zero_point)
-    if code_type is not None:
-        code = resolve_code("code_type", code_type)
-    elif stored == quint8 and named is not None and named.storage == quint8:
-        code = named
-    else:
-        code = CODES.get(stored) or resolve_code("the dtype of codes", stored)
-    check_agreement(code, named, "the code type")
-    return code
-
-
-def logical_shape(packed: Code | None, stored: tuple[int, ...], shape: Any) -> tuple[int, ...]:
-    if shape is None:
-        if packed:
-            raise ValueError(
-                f"shape is None; expected the shape of the packed {packed.dtype} codes"
-            )
-        return stored
-    wanted = tuple(map(operator.index, shape))
-    expected = _stored_shape(packed, wanted) if packed else wanted
-    if (
-        min(wanted, default=0) < 0
-        or (math.prod(stored),) * bool(packed) + tuple(stored) * (not packed) != expected
-    ):
-        raise ValueError(
-            f"codes has shape {tuple(stored)}, but shape {wanted} needs {expected}; "
-            "if they are 4-bit codes, see that code_type says so"
-        )
-    return wanted
-
-
-def _stored_shape(code: Code, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return ((math.prod(shape) + 1) // 2,) if code.is_packed else shape
+    if call.home is NUMPY:
+        zero_point = zero_point.astype(code.dtype, copy=False)
+    return DynamicQuantize(codes, scale, zero_point)
 
 
 def _slice(call: Call, axis: int | None, block_size: int | None) -> Layout | Blocks:
@@ -192,7 +146,12 @@ def _slice(call: Call, axis: int | None, block_size: int | None) -> Layout | Blo
     call.slices_shape = (*before, ceil_div(length, size), *after)
     if not math.prod(shape):
         return 1, 0, 0
-    return Blocks(math.prod(before), length, math.prod(after), min(size, length))
+    outer, inner, size = math.prod(before), math.prod(after), min(size, length)
+    if inner == 1 and length % size == 0 and size >= _SHORTEST_ROW:
+        return 1, outer * length // size, size  # Whole blocks along the last axis are just rows.
+    if outer == 1 and size == length > _LONGEST_HELD_COLUMN:
+        return length, inner, 1  # One block down each column is just the last axis.
+    return Blocks(outer, length, inner, size)
 
 
 def _take_parameters(
@@ -202,10 +161,6 @@ def _take_parameters(
     if axis is not None and block_size is None and is_single(scale) and is_single(zero_point):
         axis = None
     geometry = _slice(call, axis, block_size)
-    if isinstance(geometry, Blocks):
-        outer, length, inner, size = geometry
-        if inner == 1 and length % size == 0 and size >= _SHORTEST_TABLED_BLOCK:
-            geometry = (1, outer * length // size, size)  # Just many short rows.
     return geometry, (take_scale(call, scale), take_zero_point(call, code, zero_point))
 
 
@@ -224,46 +179,3 @@ def _run(
     elif geometry[1]:
         call.backend.run(scheme, geometry, call.library, (call.input,), parameters, results)
     return call.export(results, out)
-
-
-def quantizer(code: Code, rounding: str) -> tuple[tuple[DType | str, ...], Any]:
-    """The template arguments of AffineQuantize, and its reference."""
-    check_choice("rounding", rounding, _ROUNDINGS)
-    if code.is_float8 and rounding == "divide_away":
-        raise ValueError(f"rounding is 'divide_away', but {code.dtype} rounds ties to even")
-    formula = partial(reference.quantize, dtype=code.dtype, rounding=rounding)
-    return (code.struct, *_ROUNDINGS[rounding]), formula
-
-
-@cache
-def _quantize_scheme(input: DType, code: Code, rounding: str) -> Scheme:
-    parameters = (float32, code.carrier)
-    return Scheme(
-        "affine", "AffineQuantize", *quantizer(code, rounding), input, code.storage, parameters
-    )
-
-
-@cache
-def _dequantize_scheme(code: Code, output_dtype: Any) -> Scheme:
-    output = dtypes.resolve("output_dtype", output_dtype, FLOATS)
-    formula = partial(reference.dequantize, dtype=code.dtype)
-    parameters = (float32, code.carrier)
-    return Scheme(
-        "affine", "AffineDequantize", (code.struct,), formula, code.storage, output, parameters
-    )
-
-
-@cache
-def _dynamic_schemes(input: DType, code: Code, symmetric: float) -> tuple[Scheme, Scheme]:
-    """One that surveys its slice, and one that is told the slice's range."""
-    if symmetric and code.dtype.name.startswith("u"):
-        raise ValueError(
-            f"dtype is {code.dtype}, which has no negative codes; pass symmetric=False"
-        )
-    if not symmetric and len(code.zero_points) == 1:
-        raise ValueError(f"symmetric is False, but {code.dtype} has no zero point other than 0")
-    arguments = (code.struct, code.carrier, "Peak" if symmetric else "Reach")
-    formula = partial(reference.dynamic, dtype=code.dtype, symmetric=bool(symmetric))
-    make = partial(Scheme, "affine", "DynamicQuantize", arguments, formula, input, code.storage)
-    reports = (float32, code.carrier)
-    return make((), reports), make((float32, float32), reports)

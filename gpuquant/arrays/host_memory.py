@@ -1,4 +1,4 @@
-"""Memory for large results on the host, where first touching fresh pages costs more than the work."""
+"""Memory for large results on the host, where touching fresh pages costs more than the work."""
 
 import ctypes
 import mmap

@@ -15,7 +15,7 @@ from gpuquant.arrays.numpy_arrays import NUMPY
 def _library(device: jax.Device) -> Library:
     if device.platform == "cpu":
         library: Library = copy.copy(NUMPY)
-        library.export = lambda results, _: jax.device_put(results, device)
+        library.export = partial(jax.device_put, device=device)
     else:
         library = copy.copy(driver.load().library(device.local_hardware_id))
         library.export = partial(_export_from_gpu, device.local_hardware_id)
@@ -23,10 +23,17 @@ def _library(device: jax.Device) -> Library:
     return library
 
 
-def _export_from_gpu(device: int, results: list[Array], read: list[Array]) -> list[Array]:
-    # JAX does not know that CuPy's stream is still reading, and would reuse freed memory.
-    driver.load().retain(read, device)
-    return [jax.dlpack.from_dlpack(result) for result in results]
+def _export_from_gpu(device: int, results: list[Array]) -> list[Array]:
+    """Blocks, because neither allocator knows of the other's stream.
+
+    JAX could otherwise reuse an input that our kernel still reads, and CuPy a result that JAX still
+    reads. So the results are copied to JAX's own memory, and all is finished before we return.
+    """
+    gpu = driver.load()
+    gpu.library(device).wait()
+    with gpu.on(device):
+        owned = [jax.numpy.array(jax.dlpack.from_dlpack(result), copy=True) for result in results]
+    return list(jax.block_until_ready(owned))
 
 
 def locate(array: jax.Array) -> tuple[Library, Array]:

@@ -18,9 +18,8 @@ class Library(ABC):
     name: str
     device: int | None = None
     """The CUDA device, or None for the host."""
-    export: Callable[[list[Array], list[Array]], list[Array]] | None = None
-    """Where the work is done on another kind of array than the caller's: takes a call's results
-    and the arrays that it read, and returns the results in the caller's kind."""
+    export: Callable[[list[Array]], list[Array]] | None = None
+    """Turns results into the caller's kind of array, where the work is done on another kind."""
 
     @abstractmethod
     def address(self, array: Array) -> int: ...
@@ -85,6 +84,9 @@ class Library(ABC):
     def stream(self) -> int | None:
         """The stream to launch on, or None for CuPy's current one."""
         return None
+
+    def wait(self) -> None:  # noqa: B027 (the host has nothing to wait for)
+        """Blocks until the device has finished the work of all its streams."""
 
     def __str__(self) -> str:
         return f"{self.name} on {'the host' if self.device is None else f'GPU {self.device}'}"

@@ -115,6 +115,10 @@ class TorchLibrary(Library):
         else:
             target[...] = source
 
+    def wait(self) -> None:
+        if self.device is not None:
+            torch.cuda.synchronize(self._place)
+
     def stream(self) -> int:
         # What torch.compile and Triton call. The public form builds an object, in microseconds.
         return torch._C._cuda_getCurrentRawStream(self.device)  # type: ignore[no-any-return]

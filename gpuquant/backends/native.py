@@ -91,7 +91,7 @@ def join_sources(*files: str) -> str:
 def pack_job(
     scheme: Scheme, library: Library, addresses: list[int], parameters: Sequence[Parameter]
 ) -> bytes:
-    """`addresses` are those of the inputs and results. Several sets of parameters give as many jobs."""
+    """`addresses` are the inputs' and results'. Several sets of parameters give as many jobs."""
     if len(parameters) > (count := len(scheme.parameters)):
         sets = [parameters[start : start + count] for start in range(0, len(parameters), count)]
         return b"".join([pack_job(scheme, library, addresses, one) for one in sets])

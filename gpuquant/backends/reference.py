@@ -35,7 +35,7 @@ class ReferenceBackend(Backend):
                     (bins,) = _apply(scheme, (1, 1, size), arrays, given)
                     values = [targets[0] + np.bincount(bins[bins >= 0], minlength=targets[0].size)]
                 case Images(images, plane, channels, planar):
-                    by_channel = list(np.reshape(given, (channels, -1)).T)
+                    by_channel = list(np.array(given).reshape(channels, -1).T)
                     (pixels,) = _apply(scheme, (images * plane, channels, 1), arrays, by_channel)
                     pixels = pixels.reshape(images, plane, channels)
                     values = [pixels.swapaxes(1, 2) if planar else pixels]

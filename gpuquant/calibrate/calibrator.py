@@ -93,7 +93,8 @@ class Calibrator:
         for known in self._seen.values():
             if known.low.shape != shape:
                 raise ValueError(
-                    f"{argument} has {shape[0]} slices along axis {self.axis}; expected {len(known.low)}"
+                    f"{argument} has {shape[0]} slices along axis {self.axis}; "
+                    f"expected {len(known.low)}"
                 )
         if library not in self._seen:
             self._seen[library] = _Seen(*map(library.from_numpy, self._nothing(shape)))
@@ -112,6 +113,7 @@ class Calibrator:
         total = None
         with self._lock:
             for library, seen in self._seen.items():
+                library.wait()
                 total = total or self._nothing(tuple(seen.low.shape))
                 _accumulate(total, _Seen(*map(library.to_numpy, seen)))
         return total

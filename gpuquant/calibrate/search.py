@@ -112,8 +112,8 @@ def least_divergence(data: Distribution, levels: int) -> tuple[float, float]:
         clipped = np.append(kept[:-1], share[last:].sum())
         return float(clipped @ np.log(clipped * kept.sum() / quantized))
 
-    # Clipping nearly everything to one value would look lossless too, so at most 1% may go.
-    first = int(np.searchsorted(share.cumsum(), 0.99))
+    # Clipping nearly everything to one value would look lossless too, so at most 0.1% may go.
+    first = int(np.searchsorted(share.cumsum(), 0.999))
     candidates = np.unique(np.linspace(first, magnitudes.size - 1, 256).astype(int))
     best = min(candidates[::-1], key=divergence)
     threshold = float(magnitudes[best] + widths[best] / 2) if best < magnitudes.size - 1 else np.inf

@@ -31,9 +31,8 @@ def inspect(path: Path, as_json: bool) -> None:
         return
     for side, tensors in (("input", model.inputs), ("output", model.outputs)):
         for index, tensor in enumerate(tensors):
-            print(
-                f"{side} {index}: {printable(tensor.name)} {tensor.dtype}{list(tensor.shape)}, {_quantization(tensor)}"
-            )
+            described = f"{printable(tensor.name)} {tensor.dtype}{list(tensor.shape)}"
+            print(f"{side} {index}: {described}, {_quantization(tensor)}")
     for kind, title in _KINDS.items():
         if operators := [operator for operator in model.operators if operator.kind == kind]:
             print(f"{title}:")

@@ -23,7 +23,7 @@ def running_min_max(
 ) -> tuple[Values, Values]:
     """Widens the extremes found so far. They stay inverted infinities until there is a value."""
     counted = np.isfinite(x) if finite_only else ~np.isnan(x)
-    found = counted.any(axis=(0, 2))[:, None]
+    found = np.reshape(counted.any(axis=(0, 2)), (-1, 1))
     least, greatest = extremes(x, counted)
     return (
         np.where(found, np.minimum(low, least), low) + 0,

@@ -27,7 +27,7 @@ def quantize_and_dequantize(
     lowest, highest = np.array(limits).astype(x.dtype)
 
     low_decides = fit(lowest, low) < fit(highest, high)
-    code: Values = np.where(low_decides, lowest, highest)
+    code = np.asarray(np.where(low_decides, lowest, highest))
     bound = np.where(low_decides, low, high)
     scale = minimum(fit(code, bound), np.finfo(x.dtype).max)
     step = divide(bound, code)

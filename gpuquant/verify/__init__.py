@@ -86,4 +86,5 @@ def _explain(trial: Trial, mismatch: testing.Mismatch, expected: Any) -> str:
 
     arguments = [describe(value) for value in _place(list(trial.args), np.asarray)]
     arguments += [f"{k}={describe(_place(v, np.asarray))}" for k, v in trial.keywords.items()]
-    return f"{mismatch.description}\nin {getattr(trial.func, '__name__', trial.func)}({', '.join(arguments)})"
+    function = getattr(trial.func, "__name__", type(trial.func).__name__)
+    return f"{mismatch.description}\nin {function}({', '.join(arguments)})"

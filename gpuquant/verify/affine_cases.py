@@ -18,6 +18,7 @@ from gpuquant.verify.case import (
     View,
     all_codes,
     cases,
+    misaligned,
     noise,
     sizes_and_views,
 )
@@ -36,6 +37,8 @@ _BLOCKS = (
     ((3, 70, 6), 1, 16),
     ((300, 33), 0, 256),
     ((9, 1030), 0, 4),
+    ((200, 6), 0, 200),
+    ((40, 2), 0, 2),
     ((0, 8), 1, 4),
 )
 """Shape, axis and block size: whole, short, odd and oversized blocks, along every axis."""
@@ -50,6 +53,7 @@ def _zero_points(rng: Rng, code: Code, shape: tuple[int, ...]) -> NDArray[Any]:
 def _hard_floats(rng: Rng, code: Code, scale: float, zero_point: int, dtype: DType) -> NDArray[Any]:
     if dtype.itemsize == 2:
         return testing.every_value(dtype)
+    steps: NDArray[Any]
     if code.is_float8:
         values = testing.every_value(code.dtype).astype(np.float64)
         steps = (values[1:] + values[:-1]) / 2
@@ -81,7 +85,7 @@ def affine_quantize(rng: Rng, code_type: str, rounding: str, dtype: DType) -> It
 def affine_dequantize(rng: Rng, code_type: str, dtype: DType) -> Iterator[Trial]:
     code = resolve_code("dtype", code_type)
     codes = all_codes(rng, code.storage)
-    options = {"code_type": code_type, "output_dtype": dtype}
+    options: dict[str, Any] = {"code_type": code_type, "output_dtype": dtype}
     options["shape"] = (2 * codes.size,) if code.is_packed else None
     for scale in _SCALES:
         yield partial(affine.dequantize, codes, scale, int(_zero_points(rng, code, ())), **options)
@@ -135,8 +139,8 @@ def affine_dynamic_slices_and_blocks(rng: Rng, code_type: str, dtype: DType) -> 
         x = noise(rng, shape, dtype)
         x[rng.random(shape) < 0.01] = rng.choice([np.nan, np.inf, -np.inf])
         yield partial(_dynamic, x, code_type, symmetric=code_type == "int8", **options)
-    misaligned = View(noise(rng, (641,), dtype), lambda flat: flat[1:].reshape(10, 64))
-    yield partial(_dynamic, misaligned, code_type, symmetric=code_type == "int8", axis=0)
+    view = View(noise(rng, (641,), dtype), misaligned((10, 64)))
+    yield partial(_dynamic, view, code_type, symmetric=code_type == "int8", axis=0)
 
 
 @cases(code_type=_TYPES)

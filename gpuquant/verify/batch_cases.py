@@ -9,7 +9,7 @@ import numpy as np
 import gpuquant as gq
 from gpuquant import testing
 from gpuquant.dtypes import DType, float16, float32
-from gpuquant.verify.case import Rng, Trial, View, cases, noise
+from gpuquant.verify.case import Rng, Trial, View, cases, misaligned, noise
 
 
 @cases(layout=("NHWC", "NCHW"), dtype=(gq.quint8, float32), channels=(3,), code=(gq.qint8,))
@@ -18,8 +18,8 @@ from gpuquant.verify.case import Rng, Trial, View, cases, noise
 def preprocessor(
     rng: Rng, layout: str, dtype: DType, channels: int, code: DType
 ) -> Iterator[Trial]:
-    affine = (None, None) if code == float32 else (2 / 255, 1)
-    make = partial(gq.Preprocessor, *affine, code, layout=layout)
+    scale, zero_point = (None, None) if code == float32 else (2 / 255, 1)
+    make = partial(gq.Preprocessor, scale, zero_point, code, layout=layout)
     # This normalisation puts every pixel on or beside a tie.
     on_ties = make(
         divisor=127.5, mean=1, rounding="reciprocal_even" if channels == 4 else "divide_even"
@@ -33,7 +33,7 @@ def preprocessor(
     for shape in ((1, 1), (3, 7, 5), (2, 300, 160), (0, 4, 4)):
         yield partial(by_channel, noise(rng, (*shape, channels), dtype))
     if channels == 3 and code == gq.qint8:
-        yield partial(by_channel, View(noise(rng, (193,), dtype), lambda v: v[1:].reshape(8, 8, 3)))
+        yield partial(by_channel, View(noise(rng, (193,), dtype), misaligned((8, 8, 3))))
 
 
 def _flat_batch(*arguments: Any, **options: Any) -> tuple[Any, ...]:

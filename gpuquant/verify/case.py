@@ -1,5 +1,6 @@
 """What a case is, and the registry that an operation joins by adding one."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -66,6 +67,11 @@ def cases(**choices: tuple[Any, ...]) -> Callable[[_Trials], _Trials]:
         return trials
 
     return register
+
+
+def misaligned(shape: tuple[int, ...]) -> Callable[[Any], Any]:
+    """A view of a longer, flat array that starts at its second element."""
+    return lambda flat: flat[1 : 1 + math.prod(shape)].reshape(shape)
 
 
 def probes(function: Callable[..., Any], low: float, high: float, dtype: DType) -> NDArray[Any]:

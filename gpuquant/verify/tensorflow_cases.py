@@ -17,6 +17,7 @@ from gpuquant.verify.case import (
     View,
     all_codes,
     cases,
+    misaligned,
     noise,
     probes,
     sizes_and_views,
@@ -93,7 +94,7 @@ def quantize_sizes_and_views(rng: Rng, dtype: DType) -> Iterator[Trial]:
     for x in sizes_and_views(rng, dtype):
         yield partial(gq.quantize, x, -5.0, 4.0, gq.qint8)
     for shape in ((61, 50), (1000, 3)):
-        x = View(noise(rng, (3051,), dtype), lambda v, s=shape: v[1 : 1 + s[0] * s[1]].reshape(s))
+        x = View(noise(rng, (3051,), dtype), misaligned(shape))
         for axis in (0, 1):
             high = rng.uniform(1, 5, shape[axis]).astype(float32)
             yield partial(gq.quantize, x, -high, high, gq.qint8, axis=axis)
@@ -101,6 +102,7 @@ def quantize_sizes_and_views(rng: Rng, dtype: DType) -> Iterator[Trial]:
 
 @cases()
 def dequantize_sizes_and_views(rng: Rng) -> Iterator[Trial]:
+    yield partial(gq.dequantize, np.array(1, gq.quint8), 0.0, np.array(-0.0, float32), "SCALED")
     for codes in sizes_and_views(rng, gq.quint8):
         yield partial(gq.dequantize, codes, -5.0, 4.0)
 

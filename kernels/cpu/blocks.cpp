@@ -6,8 +6,7 @@
 namespace gq {
 
 // The survey as a job of its own, which tallies and has no output.
-template <class Job, class Survey>
-struct SurveyJob : Job {
+template <class Job, class Survey> struct SurveyJob : Job {
   struct Scheme {
     using Tally = Survey;
 
@@ -18,8 +17,7 @@ struct SurveyJob : Job {
 
 // kAlongLastAxis: blocks are runs in memory. Otherwise they are bands of rows, with one slice in
 // each column.
-template <class Job, bool kAlongLastAxis>
-struct MapBlocks {
+template <class Job, bool kAlongLastAxis> struct MapBlocks {
   using Scheme = typename Job::Scheme;
   static constexpr int kStrip = 1024, kTable = kStrip + 16;
   static constexpr int kGroupElements = 4096;  // They stay in the L1 cache.
@@ -33,11 +31,14 @@ struct MapBlocks {
     workers.for_each((units + units_per_task - 1) / units_per_task, [this](i64 task) {
       const i64 begin = task * units_per_task, end = minimum(begin + units_per_task, units);
       if constexpr (kAlongLastAxis) map_runs(begin, end);
-      else for (i64 unit = begin; unit < end; ++unit) map_strip(unit);
+      else
+        for (i64 unit = begin; unit < end; ++unit) map_strip(unit);
     });
   }
 
-  GQ_FN i64 blocks_along() const { return (shape.length + shape.block_size - 1) / shape.block_size; }
+  GQ_FN i64 blocks_along() const {
+    return (shape.length + shape.block_size - 1) / shape.block_size;
+  }
 
   // The schemes of `count` slices. survey(surveys) fills theirs, if the scheme needs them.
   template <class Survey>
@@ -56,7 +57,8 @@ struct MapBlocks {
   // Short runs go in groups, or each would wait for the divisions in its constructor.
   GQ_FN void map_runs(i64 begin, i64 end) const {
     const i64 group = clamp<i64>(kGroupElements / shape.block_size, 1, kStrip);
-    i64 row = begin / blocks_along() * shape.length, start = begin % blocks_along() * shape.block_size;
+    i64 row = begin / blocks_along() * shape.length,
+        start = begin % blocks_along() * shape.block_size;
     for (; begin < end; begin += group) {
       const i64 count = minimum(group, end - begin);
       i64 bounds[kStrip + 1];
@@ -99,7 +101,8 @@ struct MapBlocks {
     });
     Transposed<NoTally, 1> none;
     for (i64 row = 0; row < rows; ++row) {
-      convert_run(job, first + row * shape.inner, width, [&](i64 n) { return schemes.get(n); }, none);
+      convert_run(
+          job, first + row * shape.inner, width, [&](i64 n) { return schemes.get(n); }, none);
     }
   }
 };

@@ -17,7 +17,9 @@ class FloatMode {
   static State read() { return __builtin_ia32_stmxcsr(); }
   static void write(State state) { asm volatile("ldmxcsr %0" : : "m"(state) : "memory"); }
 #elif defined(__aarch64__)
-  struct State { unsigned long control, status; };
+  struct State {
+    unsigned long control, status;
+  };
   static constexpr State kFlushing = {1 << 24, 0};  // FZ.
 
   static State read() {
@@ -26,7 +28,10 @@ class FloatMode {
     return state;
   }
   static void write(State state) {
-    asm volatile("msr fpcr, %0\n msr fpsr, %1" : : "r"(state.control), "r"(state.status) : "memory");
+    asm volatile("msr fpcr, %0\n msr fpsr, %1"
+                 :
+                 : "r"(state.control), "r"(state.status)
+                 : "memory");
   }
 #else
 #error "gpuquant cannot make this processor flush subnormals"

@@ -4,8 +4,7 @@
 
 namespace gq {
 
-template <class Job>
-struct Histogram {
+template <class Job> struct Histogram {
   using Scheme = typename Job::Scheme;
   static constexpr int kBatch = 512;
   // Increments of one counter wait for each other, so elements outside the window, most of them
@@ -26,7 +25,9 @@ struct Histogram {
     __atomic_fetch_add(static_cast<u64*>(job.results[0]) + bin, count, __ATOMIC_RELAXED);
   }
 
-  static GQ_FN bool in_window(i32 bin) { return u32(bin - Scheme::kWindowStart) < Scheme::kWindowSize; }
+  static GQ_FN bool in_window(i32 bin) {
+    return u32(bin - Scheme::kWindowStart) < Scheme::kWindowSize;
+  }
   static GQ_FN bool is_rare(i32 bin) {
     return !in_window(bin) & (bin != Scheme::kCrowded) & (bin != Scheme::kSkipped);
   }
@@ -40,7 +41,8 @@ struct Histogram {
       i32 slots[kBatch], rare = 0;
       for (int n = 0; n < length; ++n) {
         const i32 bin = scheme(widen(x[n]));
-        slots[n] = in_window(bin) ? bin - Scheme::kWindowStart : Scheme::kWindowSize + (n & (kSpare - 1));
+        slots[n] =
+            in_window(bin) ? bin - Scheme::kWindowStart : Scheme::kWindowSize + (n & (kSpare - 1));
         crowd += bin == Scheme::kCrowded;
         rare += is_rare(bin);
       }

@@ -5,18 +5,19 @@
 
 namespace gq {
 
-template <class Job, int kChannels, bool kPlanar>
-struct Image {
+template <class Job, int kChannels, bool kPlanar> struct Image {
   using Output = typename Job::Output;
   static constexpr int kPixelStride = kPlanar ? 1 : kChannels;  // In the output.
-  Job jobs[kChannels];  // Alike but for their parameters.
+  Job jobs[kChannels];                                          // Alike but for their parameters.
   void* no_scratch;
   Workers workers;
   i64 pixels, task_size, plane;
 
   void run() const {
     typename Job::Scheme schemes[kChannels];
-    for (int channel = 0; channel < kChannels; ++channel) schemes[channel] = jobs[channel].scheme(0);
+    for (int channel = 0; channel < kChannels; ++channel) {
+      schemes[channel] = jobs[channel].scheme(0);
+    }
     const auto convert = [schemes](int channel, f32 x) __attribute__((always_inline)) {
       return narrow<Output>(schemes[channel](x));
     };
@@ -27,7 +28,8 @@ struct Image {
       }
       share([&](const u8* x, Output* y, i64 count) {
         for (int channel = 0; channel < kChannels; ++channel) {
-          look_up<kChannels, kPixelStride>(table[channel], x + channel, y + channel * channel_stride(), count);
+          look_up<kChannels, kPixelStride>(table[channel], x + channel,
+                                           y + channel * channel_stride(), count);
         }
       });
     } else {
@@ -36,7 +38,8 @@ struct Image {
         for (i64 pixel = 0; pixel < count; ++pixel) {
 #pragma GCC unroll 4
           for (int channel = 0; channel < kChannels; ++channel) {
-            y[pixel * kPixelStride + channel * stride] = convert(channel, widen(x[pixel * kChannels + channel]));
+            y[pixel * kPixelStride + channel * stride] =
+                convert(channel, widen(x[pixel * kChannels + channel]));
           }
         }
       });
@@ -46,13 +49,13 @@ struct Image {
   GQ_FN i64 channel_stride() const { return kPlanar ? plane : 1; }
 
   // Calls convert_pixels(input, output, count) on stretches that fit the L1 cache and one image.
-  template <class Convert>
-  GQ_FN void share(const Convert& convert_pixels) const {
+  template <class Convert> GQ_FN void share(const Convert& convert_pixels) const {
     workers.for_each((pixels + task_size - 1) / task_size, [&](i64 task) {
       const i64 end = minimum((task + 1) * task_size, pixels);
       for (i64 first = task * task_size, count; first < end; first += count) {
         count = minimum<i64>(minimum(end - first, kPlanar ? plane - first % plane : end), 2048);
-        const i64 start = kPlanar ? first + first / plane * (kChannels - 1) * plane : first * kChannels;
+        const i64 start =
+            kPlanar ? first + first / plane * (kChannels - 1) * plane : first * kChannels;
         convert_pixels(jobs[0].inputs[0] + first * kChannels, jobs[0].output_at(start), count);
       }
     });

@@ -17,15 +17,18 @@ GQ_FN void look_up(const Output* table, const u8* x, Output* y, i64 count) {
 // The same for consecutive bytes.
 GQ_FN void look_up_run(const u8* table, const u8* x, u8* y, i64 count) {
 #ifdef __AVX2__
-  // A shuffle reads a row of 16 entries, and gives 0 for a negative index. Each row is stored as its
-  // difference from the one before, so the rows up to a byte's own add up to its entry.
+  // A shuffle reads a row of 16 entries, and gives 0 for a negative index. Each row is stored as
+  // its difference from the one before, so the rows up to a byte's own add up to its entry.
   using Bytes = char __attribute__((vector_size(32)));
   using Unsigned = u8 __attribute__((vector_size(32)));
-  struct Row { u8 entries[16]; };
+  struct Row {
+    u8 entries[16];
+  };
   const Row* const rows = reinterpret_cast<const Row*>(table);
   const auto doubled = [&](int row) { return bit_cast<Bytes>(Pair<Row>{rows[row], rows[row]}); };
   Bytes steps[16];
-  for (int row = 0; row < 16; ++row) steps[row] = doubled(row) ^ (row % 8 ? doubled(row - 1) : Bytes{});
+  for (int row = 0; row < 16; ++row)
+    steps[row] = doubled(row) ^ (row % 8 ? doubled(row - 1) : Bytes{});
 
   for (; count >= 32; x += 32, y += 32, count -= 32) {
     Unsigned bytes;

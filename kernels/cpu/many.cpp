@@ -4,8 +4,7 @@
 
 namespace gq {
 
-template <class Job>
-struct Many {
+template <class Job> struct Many {
   Job job;
   const Piece* pieces;
   Workers workers;

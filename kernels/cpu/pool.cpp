@@ -65,8 +65,7 @@ class Pool {
   };
 
   // Called with the lock held, and returns with it.
-  template <class Ready>
-  void wait(pthread_cond_t& change, Ready ready) {
+  template <class Ready> void wait(pthread_cond_t& change, Ready ready) {
     if (ready()) return;
     pthread_mutex_unlock(&lock_);
     const i64 deadline = nanoseconds() + kSpinNanoseconds;

@@ -17,17 +17,22 @@ struct NoTally {
   GQ_FN void merge(NoTally) {}
 };
 
-template <class Scheme, class = void> struct TallyOf { using Type = NoTally; };
+template <class Scheme, class = void> struct TallyOf {
+  using Type = NoTally;
+};
 template <class Scheme> struct TallyOf<Scheme, decltype(void(sizeof(typename Scheme::Tally)))> {
   using Type = typename Scheme::Tally;
 };
 
-template <int kBytes> struct FieldOf { using Type = f32; };
-template <> struct FieldOf<8> { using Type = f64; };
+template <int kBytes> struct FieldOf {
+  using Type = f32;
+};
+template <> struct FieldOf<8> {
+  using Type = f64;
+};
 
 // An array of structs stored field by field, so that a loop over it loads whole vectors.
-template <class T, int kCount>
-class Transposed {
+template <class T, int kCount> class Transposed {
  public:
   GQ_FN T get(i64 index) const {
     if constexpr (kFields == 0) {
@@ -57,7 +62,9 @@ class Transposed {
  private:
   using Field = typename FieldOf<alignof(T)>::Type;
   static constexpr int kFields = sizeof(T) / sizeof(Field);
-  struct Fields { Field at[kFields ? kFields : 1]; };
+  struct Fields {
+    Field at[kFields ? kFields : 1];
+  };
   alignas(64) Field fields_[kFields ? kFields : 1][kCount];
 };
 
@@ -84,15 +91,15 @@ GQ_FN void convert_run(const Job& job, i64 first, i64 count, SchemeAt scheme_at,
       if constexpr (kSame<decltype(tally), NoTally>) return scheme(values...);
       else return scheme(tally, values...);
     };
-    if constexpr (Job::kHasOutput) output[n] = narrow<typename Job::Output>(Job::apply(read, convert));
+    if constexpr (Job::kHasOutput)
+      output[n] = narrow<typename Job::Output>(Job::apply(read, convert));
     else Job::apply(read, convert);
     tallies.set(n, tally);
   }
 }
 
 // Merges the first 2 * kHalf tallies, by halves so that this too is done in vectors.
-template <int kHalf, class Tallies>
-GQ_FN auto total_of(Tallies& tallies) {
+template <int kHalf, class Tallies> GQ_FN auto total_of(Tallies& tallies) {
   if constexpr (kHalf == 0) {
     return tallies.get(0);
   } else {

@@ -82,11 +82,15 @@ struct Columns {
     // From the end, so that no scheme is overwritten before it has been spread.
     for (i64 n = channels - 1; layout.inner > 1 && n >= 0; --n) {
       const auto scheme = schemes.get(n);
-      for (i64 inner = 0; inner < layout.inner; ++inner) schemes.set(n * layout.inner + inner, scheme);
+      for (i64 inner = 0; inner < layout.inner; ++inner) {
+        schemes.set(n * layout.inner + inner, scheme);
+      }
     }
     for (i64 filled = width; filled < rows * width; filled *= 2) {
       GQ_INDEPENDENT
-      for (i64 column = 0; column < filled; ++column) schemes.set(filled + column, schemes.get(column));
+      for (i64 column = 0; column < filled; ++column) {
+        schemes.set(filled + column, schemes.get(column));
+      }
     }
     for (i64 column = 0; column < rows * width; ++column) tallies.set(column, Tally{});
 
@@ -98,11 +102,15 @@ struct Columns {
 
     for (i64 half = rows * width / 2; half >= width; half /= 2) {
       GQ_INDEPENDENT
-      for (i64 column = 0; column < half; ++column) tallies.merge(column, tallies.get(half + column));
+      for (i64 column = 0; column < half; ++column) {
+        tallies.merge(column, tallies.get(half + column));
+      }
     }
     for (i64 n = 0; layout.inner > 1 && n < channels; ++n) {
       Tally total;
-      for (i64 inner = 0; inner < layout.inner; ++inner) total.merge(tallies.get(n * layout.inner + inner));
+      for (i64 inner = 0; inner < layout.inner; ++inner) {
+        total.merge(tallies.get(n * layout.inner + inner));
+      }
       tallies.set(n, total);
       schemes.set(n, schemes.get(n * layout.inner));
     }
@@ -110,8 +118,7 @@ struct Columns {
   }
 };
 
-template <class Job, class Walk>
-struct Sweep {
+template <class Job, class Walk> struct Sweep {
   using Tally = typename TallyOf<typename Job::Scheme>::Type;
   static constexpr bool kReduces = !kSame<Tally, NoTally>;
   Job job;
@@ -125,7 +132,9 @@ struct Sweep {
       // In a fixed order, so that float sums do not depend on the threads.
       for (i64 channel = 0; parts() > 1 && channel < layout.channels; ++channel) {
         Tally total;
-        for (i64 part = 0; part < parts(); ++part) total.merge(partials[part * layout.channels + channel]);
+        for (i64 part = 0; part < parts(); ++part) {
+          total.merge(partials[part * layout.channels + channel]);
+        }
         job.report(channel, total);
       }
     }
@@ -163,14 +172,14 @@ struct Sweep {
 };
 
 // Writes rows that lie `gap` elements apart. No run may straddle two rows.
-template <class Job>
-struct PitchedJob : Job {
+template <class Job> struct PitchedJob : Job {
   i64 row_length, gap, start;
 
-  GQ_FN auto* output_at(i64 index) const { return Job::output_at(start + index + index / row_length * gap); }
+  GQ_FN auto* output_at(i64 index) const {
+    return Job::output_at(start + index + index / row_length * gap);
+  }
 };
 
-template <class Job, class Walk>
-using SweepPitched = Sweep<PitchedJob<Job>, Walk>;
+template <class Job, class Walk> using SweepPitched = Sweep<PitchedJob<Job>, Walk>;
 
 }  // namespace gq

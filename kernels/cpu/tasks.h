@@ -23,8 +23,7 @@ struct Workers {
   i64 threads;
 
   // Calls work(index) for every index below `tasks`, in any order.
-  template <class Work>
-  void for_each(i64 tasks, const Work& work) const {
+  template <class Work> void for_each(i64 tasks, const Work& work) const {
     const Task task = [](const void* context, i64 index) __attribute__((noinline)) {
       (*static_cast<const Work*>(context))(index);
     };

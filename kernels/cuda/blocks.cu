@@ -7,18 +7,15 @@ namespace gq {
 
 // A thread's packs at first, first + stride and so on, to be gone through twice. If they do not
 // fit one batch, the second pass reads them again, from the cache as a rule.
-template <class Job, class Tile, bool kFits>
-struct Share : Batch<Job, Tile> {
+template <class Job, class Tile, bool kFits> struct Share : Batch<Job, Tile> {
   using Batch<Job, Tile>::Batch;
 };
 
-template <class Job, class Tile>
-struct Share<Job, Tile, false> {
+template <class Job, class Tile> struct Share<Job, Tile, false> {
   const Job& job;
   i64 first, stride, end;
 
-  template <class Convert>
-  GQ_FN void convert(Convert convert) const {
+  template <class Convert> GQ_FN void convert(Convert convert) const {
     for (i64 index = first; index < end; index += Tile::kPacks * stride) {
       Batch<Job, Tile>(job, index, stride, end).convert(convert);
     }
@@ -38,8 +35,7 @@ struct BlockGrid {
 
 // Blocks along the last axis are runs in memory, and each gets a team of neighbouring threads.
 // kRagged says that a run may begin or end inside a pack.
-template <class Job, class TileType, bool kFits, bool kRagged>
-struct MapRuns {
+template <class Job, class TileType, bool kFits, bool kRagged> struct MapRuns {
   using Tile = TileType;
   using Scheme = typename Job::Scheme;
   Job job;
@@ -75,8 +71,7 @@ struct MapRuns {
 
 // Blocks along another axis are bands of rows, with one slice in each column. A thread block takes
 // a band's next 2^width_log2 packs, and deals its rows out. `inner` is a multiple of kLanes.
-template <class Job, class TileType, bool kFits>
-struct MapBands {
+template <class Job, class TileType, bool kFits> struct MapBands {
   using Tile = TileType;
   using Scheme = typename Job::Scheme;
   Job job;
@@ -92,7 +87,8 @@ struct MapBands {
     const i64 column = strip_start + place * Tile::kLanes;
     const Pair<i64> bounds = grid.bounds(band);
     const i64 end = column < inner ? bounds.second * inner : 0;
-    const Share<Job, Tile, kFits> share{job, (bounds.first + row) * inner + column, rows * inner, end};
+    const Share<Job, Tile, kFits> share{job, (bounds.first + row) * inner + column, rows * inner,
+                                        end};
 
     // Each scheme is built by one thread, for all the rows. The layout is (lane, place).
     __shared__ Uninitialized<Scheme, kWarp * Tile::kLanes> schemes;

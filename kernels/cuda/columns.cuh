@@ -19,7 +19,8 @@ struct Columns {
     for (int lane = 0; lane < Tile::kLanes; ++lane) {
       schemes[lane] = job.scheme(channels.remainder(inner.quotient(first + lane)));
     }
-    strides.walk<Tile>(job, [&](i64, int lane, auto... x) { return convert(schemes[lane], lane, x...); });
+    strides.walk<Tile>(
+        job, [&](i64, int lane, auto... x) { return convert(schemes[lane], lane, x...); });
   }
 };
 

@@ -5,8 +5,7 @@ namespace gq {
 
 // Counts go to a register for the crowded bin, to shared memory for the window, and straight to
 // global memory for the rare rest.
-template <class Job, class TileType>
-struct Histogram {
+template <class Job, class TileType> struct Histogram {
   using Tile = TileType;
   using Scheme = typename Job::Scheme;
   Job job;
@@ -15,7 +14,9 @@ struct Histogram {
   GQ_FN void run() const {
     // The crowded bin's total goes in an extra slot.
     __shared__ u32 window[Scheme::kWindowSize + 1];
-    for (int slot = threadIdx.x; slot <= Scheme::kWindowSize; slot += Tile::kThreads) window[slot] = 0;
+    for (int slot = threadIdx.x; slot <= Scheme::kWindowSize; slot += Tile::kThreads) {
+      window[slot] = 0;
+    }
     __syncthreads();
 
     u64* const counts = static_cast<u64*>(job.results[0]);

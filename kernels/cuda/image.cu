@@ -4,23 +4,20 @@
 namespace gq {
 
 // Converts one channel. For bytes it is a row of a table, which is exact and costs one lookup.
-template <class Job, bool kIsTable = kSame<typename Job::Input, u8>>
-struct ChannelConverter {
+template <class Job, bool kIsTable = kSame<typename Job::Input, u8>> struct ChannelConverter {
   typename Job::Scheme scheme;
 
   GQ_FN auto operator()(f32 x) const { return narrow<typename Job::Output>(scheme(x)); }
 };
 
-template <class Job>
-struct ChannelConverter<Job, true> {
+template <class Job> struct ChannelConverter<Job, true> {
   const typename Job::Output* row;
 
   GQ_FN auto operator()(u8 x) const { return row[x]; }
 };
 
 // One job for each channel, alike but for their parameters, which so need no device memory.
-template <class Job, class Tile, int kChannels>
-struct Channels {
+template <class Job, class Tile, int kChannels> struct Channels {
   Job jobs[kChannels];
 
   // The converters of channels first, first + 1 and so on, cyclically. For the whole block to call.
@@ -47,8 +44,7 @@ struct Channels {
 };
 
 // The stride is a multiple of kChannels, so every pack of a thread starts on the same channel.
-template <class Job, class TileType, int kChannels>
-struct ImageInterleaved {
+template <class Job, class TileType, int kChannels> struct ImageInterleaved {
   using Tile = TileType;
   Channels<Job, Tile, kChannels> channels;
   Strides strides;
@@ -56,16 +52,14 @@ struct ImageInterleaved {
   GQ_FN void run() const {
     ChannelConverter<Job> converters[kChannels];
     channels.prepare(int(Strides::column<Tile>() % kChannels), converters);
-    strides.walk<Tile>(channels.jobs[0], [&](i64, int lane, auto x) {
-      return converters[lane % kChannels](x);
-    });
+    strides.walk<Tile>(channels.jobs[0],
+                       [&](i64, int lane, auto x) { return converters[lane % kChannels](x); });
   }
 };
 
 // A thread reads kLanes whole pixels, and writes one pack to each plane: a transposition in
 // registers. A plane is a multiple of kLanes pixels.
-template <class Job, class TileType, int kChannels>
-struct ImagePlanar {
+template <class Job, class TileType, int kChannels> struct ImagePlanar {
   using Tile = TileType;
   using Output = Pack<typename Job::Output, Tile>;
   Channels<Job, Tile, kChannels> channels;
@@ -77,7 +71,8 @@ struct ImagePlanar {
     channels.prepare(0, converters);
     const Job& job = channels.jobs[0];
     const i64 stride = i64(gridDim.x) * Tile::kSpan;
-    for (i64 first = thread_in_grid<Tile>() * Tile::kLanes; first < pixels; first += Tile::kPacks * stride) {
+    for (i64 first = thread_in_grid<Tile>() * Tile::kLanes; first < pixels;
+         first += Tile::kPacks * stride) {
       Pack<typename Job::Input, Tile> loaded[Tile::kPacks][kChannels];
       for_each_pack(first, stride, [&](int pack, i64 pixel, int n) {
         loaded[pack][n].load(job.inputs[0] + pixel * kChannels + n * Tile::kLanes);
@@ -87,7 +82,8 @@ struct ImagePlanar {
 #pragma unroll
         for (int lane = 0; lane < Tile::kLanes; ++lane) {
           const int at = lane * kChannels + channel;
-          output.at[lane] = converters[channel](widen(loaded[pack][at / Tile::kLanes][at % Tile::kLanes]));
+          output.at[lane] =
+              converters[channel](widen(loaded[pack][at / Tile::kLanes][at % Tile::kLanes]));
         }
         const i64 planes_before = plane.quotient(pixel) * (kChannels - 1) + channel;
         bit_cast<Output>(output).store(job.output_at(pixel + planes_before * plane.value));
@@ -95,8 +91,7 @@ struct ImagePlanar {
     }
   }
 
-  template <class Visit>
-  GQ_FN void for_each_pack(i64 first, i64 stride, Visit visit) const {
+  template <class Visit> GQ_FN void for_each_pack(i64 first, i64 stride, Visit visit) const {
 #pragma unroll
     for (int pack = 0; pack < Tile::kPacks; ++pack) {
       if (first + pack * stride >= pixels) continue;

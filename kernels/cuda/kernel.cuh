@@ -3,10 +3,10 @@
 #include "../job.cuh"
 
 // The whole of a variant's generated source is one use of this macro.
-#define GQ_ENTRY(name, ...)                                                     \
-  extern "C" __global__ void __launch_bounds__((__VA_ARGS__::Tile::kThreads))   \
-      name(const __VA_ARGS__ traversal) {                                       \
-    traversal.run();                                                            \
+#define GQ_ENTRY(name, ...)                                                   \
+  extern "C" __global__ void __launch_bounds__((__VA_ARGS__::Tile::kThreads)) \
+      name(const __VA_ARGS__ traversal) {                                     \
+    traversal.run();                                                          \
   }
 
 namespace gq {
@@ -37,14 +37,14 @@ struct Divisor {
 };
 
 // Shared memory for types with constructors, which __shared__ refuses.
-template <class T, int kCount>
-struct Uninitialized {
+template <class T, int kCount> struct Uninitialized {
   alignas(T) u8 bytes[kCount * sizeof(T)];
 
   GQ_FN T& operator[](int index) { return reinterpret_cast<T*>(bytes)[index]; }
 };
 
-template <class Tile>
-GQ_FN i64 thread_in_grid() { return i64(blockIdx.x) * Tile::kThreads + threadIdx.x; }
+template <class Tile> GQ_FN i64 thread_in_grid() {
+  return i64(blockIdx.x) * Tile::kThreads + threadIdx.x;
+}
 
 }  // namespace gq

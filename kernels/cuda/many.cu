@@ -18,8 +18,7 @@ GQ_FN void convert_piece(const Job& whole, const Piece piece, Prepare prepare) {
   if (threadIdx.x == 0) convert_edge<Tile>(job, pack_start<Tile>(piece.size), piece.size, convert);
 }
 
-template <class Job, class TileType>
-struct ReduceMany {
+template <class Job, class TileType> struct ReduceMany {
   using Tile = TileType;
   using Tally = typename Job::Scheme::Tally;
   Job job;
@@ -37,8 +36,7 @@ struct ReduceMany {
 };
 
 // One block for each tensor.
-template <class Job, class TileType>
-struct FinishMany {
+template <class Job, class TileType> struct FinishMany {
   using Tile = TileType;
   using Tally = typename Job::Scheme::Tally;
   Job job;
@@ -56,8 +54,7 @@ struct FinishMany {
   }
 };
 
-template <class Job, class TileType>
-struct MapMany {
+template <class Job, class TileType> struct MapMany {
   using Tile = TileType;
   Job job;
   const Piece* pieces;

@@ -4,8 +4,7 @@
 namespace gq {
 
 // Apart from the elements, because an empty tensor has slices too.
-template <class Tile, class Job>
-GQ_FN void report_slices(const Job& job, i64 slices) {
+template <class Tile, class Job> GQ_FN void report_slices(const Job& job, i64 slices) {
   const i64 threads = i64(gridDim.x) * Tile::kThreads;
   for (i64 slice = thread_in_grid<Tile>(); slice < slices; slice += threads) job.report(slice);
 }
@@ -25,8 +24,7 @@ GQ_FN void map_tile(const Job& job, i64 size, Prepare prepare) {
 }
 
 // One scheme for all elements.
-template <class Job, class TileType, bool kBackwards>
-struct MapTensor {
+template <class Job, class TileType, bool kBackwards> struct MapTensor {
   using Tile = TileType;
   Job job;
   i64 size, slices;
@@ -40,8 +38,7 @@ struct MapTensor {
 };
 
 // The same into rows that lie `gap` elements apart. No pack may straddle two rows.
-template <class Job>
-struct PitchedJob : Job {
+template <class Job> struct PitchedJob : Job {
   Divisor row_length;
   i64 gap, start;
 
@@ -50,8 +47,7 @@ struct PitchedJob : Job {
   }
 };
 
-template <class Job, class Tile>
-using MapPitched = MapTensor<PitchedJob<Job>, Tile, false>;
+template <class Job, class Tile> using MapPitched = MapTensor<PitchedJob<Job>, Tile, false>;
 
 // Runs of at least kShortestRow elements share a scheme. The block builds one for each row that
 // its tile touches, in shared memory. kRagged says that a pack may straddle two rows.
@@ -90,8 +86,7 @@ struct MapRows {
   }
 };
 
-template <class Job, class TileType>
-struct MapColumns {
+template <class Job, class TileType> struct MapColumns {
   using Tile = TileType;
   Job job;
   Columns columns;

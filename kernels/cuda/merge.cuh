@@ -8,9 +8,10 @@ namespace gq {
 constexpr int kWarp = 32;
 
 // Leaves the total of every `team` neighbouring lanes in each of them.
-template <class Tally>
-GQ_FN void merge_in_warp(Tally& tally, int team) {
-  struct Words { u32 at[sizeof(Tally) / sizeof(u32)]; };
+template <class Tally> GQ_FN void merge_in_warp(Tally& tally, int team) {
+  struct Words {
+    u32 at[sizeof(Tally) / sizeof(u32)];
+  };
   for (int distance = team / 2; distance > 0; distance /= 2) {
     Words words = bit_cast<Words>(tally);
 #pragma unroll
@@ -20,8 +21,7 @@ GQ_FN void merge_in_warp(Tally& tally, int team) {
 }
 
 // The same for teams of any power of two up to the block.
-template <class Tile, class Tally>
-GQ_FN void merge_in_team(Tally& tally, int team) {
+template <class Tile, class Tally> GQ_FN void merge_in_team(Tally& tally, int team) {
   merge_in_warp(tally, team < kWarp ? team : kWarp);
   if (team <= kWarp) return;
 
@@ -35,8 +35,7 @@ GQ_FN void merge_in_team(Tally& tally, int team) {
 
 // Merges each of `count` freshly written tallies in shared memory into the one at its index modulo
 // `period`.
-template <class Tile, class Tallies>
-GQ_FN void fold(Tallies& tallies, int count, int period) {
+template <class Tile, class Tallies> GQ_FN void fold(Tallies& tallies, int count, int period) {
   int half = period;
   while (2 * half < count) half *= 2;
   for (; half >= period; count = half, half /= 2) {

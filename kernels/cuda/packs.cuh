@@ -8,18 +8,29 @@
 
 namespace gq {
 
-template <int kBytes> struct WordOf { using Type = uint4; };
-template <> struct WordOf<8> { using Type = uint2; };
-template <> struct WordOf<4> { using Type = u32; };
-template <> struct WordOf<2> { using Type = u16; };
-template <> struct WordOf<1> { using Type = u8; };
+template <int kBytes> struct WordOf {
+  using Type = uint4;
+};
+template <> struct WordOf<8> {
+  using Type = uint2;
+};
+template <> struct WordOf<4> {
+  using Type = u32;
+};
+template <> struct WordOf<2> {
+  using Type = u16;
+};
+template <> struct WordOf<1> {
+  using Type = u8;
+};
 
 // Held as whole words: apart, four bytes would take four registers while their load is in flight.
-template <class T, class Tile>
-struct Pack {
+template <class T, class Tile> struct Pack {
   using Word = typename WordOf<Tile::kLanes * sizeof(T)>::Type;
   static constexpr int kWords = Tile::kLanes * sizeof(T) / sizeof(Word);
-  struct Lanes { T at[Tile::kLanes]; };
+  struct Lanes {
+    T at[Tile::kLanes];
+  };
 
   Word words[kWords];
 
@@ -71,8 +82,7 @@ struct Pack {
 };
 
 // The packs at one index, one from each input.
-template <class Job, class Tile>
-struct Operands {
+template <class Job, class Tile> struct Operands {
   Pack<typename Job::Input, Tile> packs[Job::kInputs];
 
   // Hands store() the pack of results, unless convert returns nothing.
@@ -96,9 +106,9 @@ struct Operands {
 };
 
 // A thread's packs at first, first + stride and so on, as far as they lie wholly before `end`.
-// Loading and converting are separate steps, so that a traversal can work while loads are in flight.
-template <class Job, class Tile>
-class Batch {
+// Loading and converting are separate steps, so that a traversal can work while loads are in
+// flight.
+template <class Job, class Tile> class Batch {
  public:
   GQ_FN Batch(const Job& job, i64 first, i64 stride, i64 end)
       : job_(job), first_(first), stride_(stride), room_(end - first - Tile::kLanes) {
@@ -110,8 +120,7 @@ class Batch {
     });
   }
 
-  template <class Convert>
-  GQ_FN void convert(Convert convert) const {
+  template <class Convert> GQ_FN void convert(Convert convert) const {
     for_each_pack([&](int pack, i64 index) {
       const auto store = [&](const auto& output) { output.store(job_.output_at(index)); };
       operands_[pack].convert_lanes(index, 0, Tile::kLanes, convert, store);
@@ -119,8 +128,7 @@ class Batch {
   }
 
  private:
-  template <class Visit>
-  GQ_FN void for_each_pack(Visit visit) const {
+  template <class Visit> GQ_FN void for_each_pack(Visit visit) const {
 #pragma unroll
     for (int pack = 0; pack < Tile::kPacks; ++pack) {
       if (pack * stride_ <= room_) visit(pack, first_ + pack * stride_);
@@ -132,8 +140,7 @@ class Batch {
   Operands<Job, Tile> operands_[Tile::kPacks];
 };
 
-template <class Tile>
-GQ_FN i64 pack_start(i64 index) { return index & -i64(Tile::kLanes); }
+template <class Tile> GQ_FN i64 pack_start(i64 index) { return index & -i64(Tile::kLanes); }
 
 // Converts [begin, end), a part of one pack that a Batch leaves out. It may be empty.
 template <class Tile, class Job, class Convert>
@@ -157,8 +164,7 @@ struct Strides {
   i64 size, stride;
   i64 tail_column;  // Where within a stride the last, partial pack falls.
 
-  template <class Tile>
-  static GQ_FN i64 column() { return thread_in_grid<Tile>() * Tile::kLanes; }
+  template <class Tile> static GQ_FN i64 column() { return thread_in_grid<Tile>() * Tile::kLanes; }
 
   template <class Tile, class Job, class Convert>
   GQ_FN void walk(const Job& job, Convert convert) const {
@@ -166,21 +172,24 @@ struct Strides {
     for (i64 index = column<Tile>(); index < size; index += Tile::kPacks * stride) {
       Batch<Job, Tile>(job, index, stride, size).convert(convert);
     }
-    if (column<Tile>() == tail_column) convert_edge<Tile>(job, pack_start<Tile>(size), size, convert);
+    if (column<Tile>() == tail_column) {
+      convert_edge<Tile>(job, pack_start<Tile>(size), size, convert);
+    }
   }
 };
 
 // One scheme for the whole block, built by one thread. Built by every warp, it would cost half as
 // much as a tile's elements do.
-template <class Tile, class Job>
-GQ_FN auto shared_converter(const Job& job, i64 slice) {
+template <class Tile, class Job> GQ_FN auto shared_converter(const Job& job, i64 slice) {
   __shared__ Uninitialized<typename Job::Scheme, 1> shared;
   if (threadIdx.x == 0) shared[0] = job.scheme(slice);
   __syncthreads();
   if constexpr (kSame<typename Job::Input, u8> && kSame<typename Job::Output, u8>) {
     // At two bytes an element, memory is faster than any formula but a table.
     __shared__ u8 table[256];
-    for (int code = threadIdx.x; code < 256; code += Tile::kThreads) table[code] = u8(shared[0](code));
+    for (int code = threadIdx.x; code < 256; code += Tile::kThreads) {
+      table[code] = u8(shared[0](code));
+    }
     __syncthreads();
     return [](i64, int, u8 code) { return table[code]; };
   } else {
@@ -189,15 +198,19 @@ GQ_FN auto shared_converter(const Job& job, i64 slice) {
 }
 
 // The first whole pack of a run.
-template <class Tile>
-GQ_FN i64 body_of(i64 begin) { return pack_start<Tile>(begin + Tile::kLanes - 1); }
+template <class Tile> GQ_FN i64 body_of(i64 begin) {
+  return pack_start<Tile>(begin + Tile::kLanes - 1);
+}
 
 // The two ends of a run that is shared by a team, on the team's first and last thread.
 template <class Tile, class Job, class Convert>
-GQ_FN void convert_edges(const Job& job, i64 begin, i64 end, int member, int team, Convert convert) {
+GQ_FN void convert_edges(const Job& job, i64 begin, i64 end, int member, int team,
+                         Convert convert) {
   const i64 body = body_of<Tile>(begin);
   if (member == 0) convert_edge<Tile>(job, begin, minimum(body, end), convert);
-  if (member == team - 1) convert_edge<Tile>(job, maximum(pack_start<Tile>(end), body), end, convert);
+  if (member == team - 1) {
+    convert_edge<Tile>(job, maximum(pack_start<Tile>(end), body), end, convert);
+  }
 }
 
 }  // namespace gq

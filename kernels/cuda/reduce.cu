@@ -9,8 +9,7 @@ namespace gq {
 
 // A team of threads works on one channel. Its rows are cut into pieces of one batch per thread,
 // which the channel's teams take in turn. A lone team reports at once, and needs no second pass.
-template <class Job, class TileType>
-struct ReduceRows {
+template <class Job, class TileType> struct ReduceRows {
   using Tile = TileType;
   using Tally = typename Job::Scheme::Tally;
   Job job;
@@ -30,9 +29,11 @@ struct ReduceRows {
       const auto add = [&](i64, int, auto... x) { return scheme(tally, x...); };
       const int stride = team * Tile::kLanes;
       for (i64 piece = part; piece < pieces; piece += parts) {
-        const i64 outer = pieces_per_row.quotient(piece), nth = piece - outer * pieces_per_row.value;
+        const i64 outer = pieces_per_row.quotient(piece),
+                  nth = piece - outer * pieces_per_row.value;
         const i64 begin = (outer * channels.value + channel) * inner, end = begin + inner;
-        const i64 first = body_of<Tile>(begin) + nth * stride * Tile::kPacks + member * Tile::kLanes;
+        const i64 first =
+            body_of<Tile>(begin) + nth * stride * Tile::kPacks + member * Tile::kLanes;
         Batch<Job, Tile>(job, first, stride, end).convert(add);
         if (nth == 0) convert_edges<Tile>(job, begin, end, member, team, add);
       }
@@ -46,8 +47,7 @@ struct ReduceRows {
 };
 
 // Each lane tallies its own column. A block that spans the period several times folds it into one.
-template <class Job, class TileType>
-struct ReduceColumns {
+template <class Job, class TileType> struct ReduceColumns {
   using Tile = TileType;
   using Tally = typename Job::Scheme::Tally;
   Job job;
@@ -56,9 +56,8 @@ struct ReduceColumns {
 
   GQ_FN void run() const {
     Tally of_lane[Tile::kLanes];
-    columns.walk<Tile>(job, [&](const auto& scheme, int lane, auto... x) {
-      return scheme(of_lane[lane], x...);
-    });
+    columns.walk<Tile>(
+        job, [&](const auto& scheme, int lane, auto... x) { return scheme(of_lane[lane], x...); });
 
     __shared__ Uninitialized<Tally, Tile::kSpan> tallies;
 #pragma unroll
@@ -82,8 +81,7 @@ struct ReduceColumns {
 };
 
 // A block finishes 2^width_log2 neighbouring channels, and spreads their parts over its threads.
-template <class Job, class TileType>
-struct Finish {
+template <class Job, class TileType> struct Finish {
   using Tile = TileType;
   using Tally = typename Job::Scheme::Tally;
   Job job;

@@ -11,8 +11,7 @@ GQ_FN f32 nan_unless_positive(f32 scale) {
 }
 
 // FP8 and 32-bit codes have no zero point but 0. Another makes the slice faulty.
-template <class Code>
-GQ_FN bool holds_zero_point(i32 zero_point) {
+template <class Code> GQ_FN bool holds_zero_point(i32 zero_point) {
   if constexpr (kIsFloat8<Code> || kSame<Code, i32>) return zero_point == 0;
   else return Codes<Code>::kLowest <= zero_point && zero_point <= Codes<Code>::kHighest;
 }
@@ -27,8 +26,7 @@ struct TimesReciprocal {
 };
 
 // NaN becomes the zero point, except in FP8, which keeps it.
-template <class Code, class Division, Ties kTies>
-struct AffineQuantize {
+template <class Code, class Division, Ties kTies> struct AffineQuantize {
   Division divide;
   i32 zero_point;
   Saturation steps_allowed;
@@ -57,8 +55,7 @@ struct AffineQuantize {
   }
 };
 
-template <class Code>
-struct AffineDequantize {
+template <class Code> struct AffineDequantize {
   f32 scale;
   i32 zero_point;
 
@@ -93,8 +90,7 @@ struct Reach : Extremes<f32> {
 };
 
 // Chooses the scale and zero point that suit the slice's own values, and reports them.
-template <class Code, class ZeroPoint, class Values>
-struct DynamicQuantize {
+template <class Code, class ZeroPoint, class Values> struct DynamicQuantize {
   using Survey = Values;
   f32 scale;
   AffineQuantize<Code, DivideBy, Ties::kEven> quantize;
@@ -110,7 +106,8 @@ struct DynamicQuantize {
   GQ_FN explicit DynamicQuantize(Reach reach) {
     constexpr f32 kSteps = Codes<Code>::kSteps;
     const f32 width = reach.high - reach.low;
-    scale = one_if_zero(is_finite(width) ? width / kSteps : reach.high / kSteps - reach.low / kSteps);
+    scale =
+        one_if_zero(is_finite(width) ? width / kSteps : reach.high / kSteps - reach.low / kSteps);
     quantize = {scale, to_code<Code, Ties::kEven>(f32(Codes<Code>::kLowest) - reach.low / scale)};
   }
 
@@ -118,8 +115,9 @@ struct DynamicQuantize {
 
   GQ_FN i32 operator()(f32 x) const { return quantize(x); }
 
-  template <class Emit>
-  GQ_FN void report(Emit emit) const { emit(scale, ZeroPoint(quantize.zero_point)); }
+  template <class Emit> GQ_FN void report(Emit emit) const {
+    emit(scale, ZeroPoint(quantize.zero_point));
+  }
 };
 
 }  // namespace gq

@@ -21,8 +21,7 @@ struct RangeUnion {
 };
 
 // Moves one input's codes to the output's range, given the union of all the inputs' ranges.
-template <class Code>
-struct Concat {
+template <class Code> struct Concat {
   DequantizeMinFirst<Code> decode;
   QuantizeMinFirst<Code> encode;
   f32 copies;

@@ -4,8 +4,7 @@
 
 namespace gq {
 
-template <class Code>
-struct DequantizeMinCombined {
+template <class Code> struct DequantizeMinCombined {
   f32 low, step;
 
   DequantizeMinCombined() = default;
@@ -19,8 +18,7 @@ struct DequantizeMinCombined {
   }
 };
 
-template <class Code>
-struct DequantizeMinFirst {
+template <class Code> struct DequantizeMinFirst {
   f32 origin, step;
 
   DequantizeMinFirst() = default;
@@ -33,8 +31,7 @@ struct DequantizeMinFirst {
   GQ_FN f32 operator()(i32 code) const { return origin + f32(code) * step; }
 };
 
-template <class Code>
-struct DequantizeScaled {
+template <class Code> struct DequantizeScaled {
   f32 step;
 
   DequantizeScaled() = default;

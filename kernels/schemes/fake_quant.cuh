@@ -21,8 +21,7 @@ struct NudgedRange {
 };
 
 // TensorFlow's `vars` divides by the step, and its other two multiply by the scale.
-template <bool kDivides>
-struct FakeQuant {
+template <bool kDivides> struct FakeQuant {
   NudgedRange range;
   f32 zero;
 
@@ -77,8 +76,7 @@ struct FakeQuantRangeGradient {
     return mask(x, gradient);
   }
 
-  template <class Emit>
-  GQ_FN void report(const Tally& tally, Emit emit) const {
+  template <class Emit> GQ_FN void report(const Tally& tally, Emit emit) const {
     const auto finish = [&](f64 sum) { return mask.masked == 1 ? 0.0f : f32(sum) + mask.masked; };
     emit(finish(tally.below), finish(tally.above));
   }

@@ -9,8 +9,7 @@ struct Affine {
   f32 signed_zero_point;
 };
 
-template <class Code>
-struct FromCalibration {
+template <class Code> struct FromCalibration {
   static GQ_FN Affine convert(f64 low, f64 high) {
     low = minimum(low, 0.0), high = maximum(high, 0.0);
     if constexpr (sizeof(Code) == 2) {
@@ -24,8 +23,7 @@ struct FromCalibration {
   }
 };
 
-template <class Code>
-struct FromFakeQuant {
+template <class Code> struct FromFakeQuant {
   static GQ_FN Affine convert(f64 low, f64 high) {
     if (high - low < 1e-6) low = minimum(low, -5e-7), high = maximum(high, 5e-7);
     const f64 scale = (high - low) / 255;
@@ -34,8 +32,7 @@ struct FromFakeQuant {
 };
 
 // An elementwise map from the two bounds to one of the two results.
-template <class Code, template <class> class Source, bool kGivesScale>
-struct FromRange {
+template <class Code, template <class> class Source, bool kGivesScale> struct FromRange {
   GQ_FN auto operator()(f32 low, f32 high) const {
     const Affine affine = Source<Code>::convert(flush(low), flush(high));
     const bool valid = flush(low) <= flush(high) && is_finite(high - low);

@@ -5,8 +5,7 @@
 namespace gq {
 
 // Skips NaN. Empty while low > high.
-template <class T>
-struct Extremes {
+template <class T> struct Extremes {
   T low, high;
 
   GQ_FN Extremes() {
@@ -26,14 +25,12 @@ struct Extremes {
 // NaN in place of an infinity, so that Extremes skips it too.
 GQ_FN f32 nan_if_infinite(f32 x) { return x + x * 0.0f; }
 
-template <class Real>
-struct MinMax {
+template <class Real> struct MinMax {
   using Tally = Extremes<Real>;
 
   GQ_FN void operator()(Tally& tally, Real x) const { tally.add(x); }
 
-  template <class Emit>
-  GQ_FN void report(const Tally& tally, Emit emit) const {
+  template <class Emit> GQ_FN void report(const Tally& tally, Emit emit) const {
     // Adding zero makes -0 and subnormals +0, whichever of them the traversal met first.
     const auto tidy = [&](Real end) { return tally.is_empty() ? Real(0) : end + Real(0); };
     emit(tidy(tally.low), tidy(tally.high));
@@ -41,15 +38,15 @@ struct MinMax {
 };
 
 // Widens the extremes found so far. They stay inverted infinities until there is a value.
-template <bool kFiniteOnly>
-struct RunningMinMax {
+template <bool kFiniteOnly> struct RunningMinMax {
   using Tally = Extremes<f32>;
   f32 low, high;
 
-  GQ_FN void operator()(Tally& tally, f32 x) const { tally.add(kFiniteOnly ? nan_if_infinite(x) : x); }
+  GQ_FN void operator()(Tally& tally, f32 x) const {
+    tally.add(kFiniteOnly ? nan_if_infinite(x) : x);
+  }
 
-  template <class Emit>
-  GQ_FN void report(Tally tally, Emit emit) const {
+  template <class Emit> GQ_FN void report(Tally tally, Emit emit) const {
     tally.include(low, high);
     emit(tally.low + 0.0f, tally.high + 0.0f);
   }

@@ -16,13 +16,12 @@ GQ_FN Pair<f32> convert_pair(const Scheme& first, const Scheme& second, i32 byte
 }
 
 // Gives the adapters a Survey only if the scheme has one.
-template <class Scheme, template <class> class Paired, bool = kSurveys<Scheme>>
-struct SurveyOf {};
-template <class Scheme, template <class> class Paired>
-struct SurveyOf<Scheme, Paired, true> { using Survey = Paired<typename Scheme::Survey>; };
+template <class Scheme, template <class> class Paired, bool = kSurveys<Scheme>> struct SurveyOf {};
+template <class Scheme, template <class> class Paired> struct SurveyOf<Scheme, Paired, true> {
+  using Survey = Paired<typename Scheme::Survey>;
+};
 
-template <class Survey>
-struct SurveyAlong {
+template <class Survey> struct SurveyAlong {
   Survey both;
 
   GQ_FN void add(Pair<f32> x) { both.add(x.first), both.add(x.second); }
@@ -30,44 +29,46 @@ struct SurveyAlong {
 };
 
 // Both elements belong to one slice.
-template <class Scheme>
-struct PairsAlong : SurveyOf<Scheme, SurveyAlong> {
+template <class Scheme> struct PairsAlong : SurveyOf<Scheme, SurveyAlong> {
   Scheme scheme;
 
   PairsAlong() = default;
   template <class A, class B> GQ_FN PairsAlong(A a, B b) : scheme{a, b} {}
-  template <class Survey> GQ_FN explicit PairsAlong(SurveyAlong<Survey> survey) : scheme(survey.both) {}
+  template <class Survey>
+  GQ_FN explicit PairsAlong(SurveyAlong<Survey> survey) : scheme(survey.both) {}
 
-  template <class Input>
-  GQ_FN auto operator()(Input x) const { return convert_pair(scheme, scheme, x); }
+  template <class Input> GQ_FN auto operator()(Input x) const {
+    return convert_pair(scheme, scheme, x);
+  }
 
   template <class Emit> GQ_FN void report(Emit emit) const { scheme.report(emit); }
 };
 
-template <class Survey>
-struct SurveyAcross {
+template <class Survey> struct SurveyAcross {
   Survey first, second;
 
   GQ_FN void add(Pair<f32> x) { first.add(x.first), second.add(x.second); }
-  GQ_FN void merge(const SurveyAcross& other) { first.merge(other.first), second.merge(other.second); }
+  GQ_FN void merge(const SurveyAcross& other) {
+    first.merge(other.first), second.merge(other.second);
+  }
 };
 
 // The elements belong to neighbouring slices, so parameters and reports come in pairs too.
-template <class Scheme>
-struct PairsAcross : SurveyOf<Scheme, SurveyAcross> {
+template <class Scheme> struct PairsAcross : SurveyOf<Scheme, SurveyAcross> {
   Scheme first, second;
 
   PairsAcross() = default;
   template <class A, class B>
   GQ_FN PairsAcross(Pair<A> a, Pair<B> b) : first{a.first, b.first}, second{a.second, b.second} {}
   template <class Survey>
-  GQ_FN explicit PairsAcross(SurveyAcross<Survey> survey) : first(survey.first), second(survey.second) {}
+  GQ_FN explicit PairsAcross(SurveyAcross<Survey> survey)
+      : first(survey.first), second(survey.second) {}
 
-  template <class Input>
-  GQ_FN auto operator()(Input x) const { return convert_pair(first, second, x); }
+  template <class Input> GQ_FN auto operator()(Input x) const {
+    return convert_pair(first, second, x);
+  }
 
-  template <class Emit>
-  GQ_FN void report(Emit emit) const {
+  template <class Emit> GQ_FN void report(Emit emit) const {
     first.report([&](auto a, auto b) {
       second.report([&](auto next_a, auto next_b) {
         emit(Pair<decltype(a)>{a, next_a}, Pair<decltype(b)>{b, next_b});

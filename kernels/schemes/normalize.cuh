@@ -13,8 +13,7 @@ struct Unquantized {
 };
 
 // True divisions: multiplying by reciprocals changes 55 of the 256 codes of a typical model.
-template <class Quantize>
-struct Normalize : Quantize {
+template <class Quantize> struct Normalize : Quantize {
   f32 divisor, mean, deviation;
 
   Normalize() = default;

@@ -16,8 +16,7 @@ GQ_FN Range stretch(Range requested, f32 minimum_width) {
   return range.valid_if(requested.low <= requested.high && range.has_finite_ends());
 }
 
-template <class Code>
-struct QuantizeMinCombined {
+template <class Code> struct QuantizeMinCombined {
   static constexpr Ties kTies = Codes<Code>::kSigned ? Ties::kAway : Ties::kUp;
   Range range;
   f32 scale;
@@ -37,8 +36,7 @@ struct QuantizeMinCombined {
   template <class Emit> GQ_FN void report(Emit emit) const { emit(range.low, range.high); }
 };
 
-template <class Code>
-struct QuantizeMinFirst {
+template <class Code> struct QuantizeMinFirst {
   Range range;
   f32 scale, offset;
   Saturation codes;
@@ -63,8 +61,7 @@ struct QuantizeMinFirst {
   template <class Emit> GQ_FN void report(Emit emit) const { emit(range.low, range.high); }
 };
 
-template <class Code, Ties kTies>
-struct QuantizeScaled {
+template <class Code, Ties kTies> struct QuantizeScaled {
   Range range;
   f32 scale;
   Saturation codes;

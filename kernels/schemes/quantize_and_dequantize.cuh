@@ -4,8 +4,7 @@
 
 namespace gq {
 
-template <class Real, Ties kTies>
-struct QuantizeAndDequantize {
+template <class Real, Ties kTies> struct QuantizeAndDequantize {
   Real floor, ceiling, scale, step;
   Real bias;  // -0 leaves every result as it is; +0 clears the sign of a zero.
 
@@ -35,8 +34,7 @@ struct QuantizeAndDequantize {
 };
 
 // A product, not a selection, as in TensorFlow: a masked infinite gradient gives NaN.
-template <class Real>
-struct QuantizeAndDequantizeGradient {
+template <class Real> struct QuantizeAndDequantizeGradient {
   Real low, high, masked;
 
   QuantizeAndDequantizeGradient() = default;

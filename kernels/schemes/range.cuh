@@ -20,21 +20,18 @@ struct Range {
 GQ_FN f32 at_most_zero(f32 v) { return minimum(0.0f, v) + 0.0f; }
 
 // The scale that takes `bound` to `code`, if both lie on the same side of zero.
-template <class Real>
-GQ_FN Real fit(Real code, Real bound) {
+template <class Real> GQ_FN Real fit(Real code, Real bound) {
   return code * bound > 0 ? code / bound : kLargest<Real>;
 }
 
 // TensorFlow divides by and into the step count in float64. While the count fits a float32, a
 // float32 division gives the same bits, and GeForce cards need it.
-template <class Code>
-GQ_FN f32 steps_per_unit(f32 width) {
+template <class Code> GQ_FN f32 steps_per_unit(f32 width) {
   if constexpr (sizeof(Code) < 4) return f32(Codes<Code>::kSteps) / width;
   else return f32(f64(Codes<Code>::kSteps) / width);
 }
 
-template <class Code>
-GQ_FN f32 step_size(f32 width) {
+template <class Code> GQ_FN f32 step_size(f32 width) {
   if constexpr (sizeof(Code) < 4) return width / f32(Codes<Code>::kSteps);
   else return f32(width / f64(Codes<Code>::kSteps));
 }

@@ -7,15 +7,13 @@
 namespace gq {
 
 // The qint32 code at the same place in the range: 65537 * 65535 is 2^32 - 1.
-template <class Code>
-GQ_FN i32 to_qint32(i32 code) {
+template <class Code> GQ_FN i32 to_qint32(i32 code) {
   if constexpr (sizeof(Code) == 4) return code;
   else return i32(u32(code - Codes<Code>::kLowest) * 65537u - 0x80000000u);
 }
 
 // The part of the input range that the codes occupy, extended down to zero.
-template <class Code>
-struct RequantizationRange {
+template <class Code> struct RequantizationRange {
   using Tally = Extremes<i32>;
   Range input;
 
@@ -24,8 +22,7 @@ struct RequantizationRange {
 
   GQ_FN void operator()(Tally& tally, i32 code) const { tally.add(code); }
 
-  template <class Emit>
-  GQ_FN void report(const Tally& tally, Emit emit) const {
+  template <class Emit> GQ_FN void report(const Tally& tally, Emit emit) const {
     Range used{0, 0};
     if (!tally.is_empty()) used = {at_most_zero(value_of(tally.low)), value_of(tally.high)};
     used = used.valid_if(input.has_finite_width());
@@ -43,8 +40,7 @@ struct RequantizationRange {
 GQ_FN bool can_be_requested(Range output) { return output.low <= 0 && output.low <= output.high; }
 
 // TensorFlow's way to qint8: through a float, with MIN_FIRST on both sides.
-template <class Code>
-struct RequantizeThroughFloat {
+template <class Code> struct RequantizeThroughFloat {
   DequantizeMinFirst<i32> decode;
   QuantizeMinFirst<i8> encode;
 
@@ -61,8 +57,7 @@ struct RequantizeThroughFloat {
 
 // TensorFlow's way to quint8: (code * gain / 2^32 + offset) / 2^16 in integers. Its own product
 // wraps; split in two words, ours cannot. A signed Output is the same code less 128.
-template <class Code, class Output>
-struct RequantizeFixedPoint {
+template <class Code, class Output> struct RequantizeFixedPoint {
   Range range;
   i32 gain_high, gain_low;
   i32 offset_high;
@@ -90,23 +85,25 @@ struct RequantizeFixedPoint {
     gain_high = i32((whole_gain - gain_low) >> 32);
     offset_low = u32(offset);
     offset_high = i32(offset >> 32);
-    top_code = convert(1LL << 31);
+    top_code = finish(gain_high * (1LL << 31), gain_low >> 1);
   }
 
   GQ_FN i32 operator()(i32 code) const {
     // TensorFlow passes the code through a float32. The one result that no longer fits 32 bits is
     // handled apart, which keeps every multiplication 32 bits wide.
     const f32 rounded = f32(to_qint32<Code>(code));
-    const i32 converted = convert(i32(minimum(rounded, f32(Codes<i32>::kCap))));
+    const i32 whole = i32(lesser_number(rounded, f32(Codes<i32>::kCap)));
+    const i64 product = i64(whole) * gain_high;
+    const i32 converted = finish(product, multiply_high(whole, gain_low));
     return rounded == 0x1p31f ? top_code : converted;
   }
 
-  GQ_FN i32 convert(i64 code) const {
+  GQ_FN i32 finish(i64 high_product, i32 low_product) const {
     const i64 offset = i64(u64(u32(offset_high)) << 32 | offset_low);
-    const i64 fixed = code * gain_high + (code * gain_low >> 32) + offset;
+    const i64 fixed = high_product + low_product + offset;
     const i32 overflow = i32(u64(fixed) >> 32), whole = i32(u32(fixed) >> 16);
-    return clamp(overflow == 0 ? whole : clamp(overflow, 0, 1) * 255, 0, 255) +
-           Codes<Output>::kLowest;
+    // Any high word outweighs the low one, and keeps its sign.
+    return clamp(clamp(overflow, -1, 1) * 65536 + whole, 0, 255) + Codes<Output>::kLowest;
   }
 
   template <class Emit> GQ_FN void report(Emit emit) const { emit(range.low, range.high); }

@@ -41,6 +41,7 @@ class EmulatedCupy:
             getDevice=lambda: self.current_device,
             getDeviceCount=lambda: 2,
             getDeviceProperties=lambda device: PROPERTIES,
+            deviceSynchronize=lambda: setattr(self, "host_waits", self.host_waits + 1),
             CUDARuntimeError=OSError,
         )
         self.cuda = SimpleNamespace(runtime=runtime, Device=self._device)

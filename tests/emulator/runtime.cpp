@@ -152,7 +152,8 @@ void fiber_main() {
   }
 }
 
-// Runs the current thread until it waits. ucontext only starts a fiber: its switch is a system call.
+// Runs the current thread until it waits. ucontext only starts a fiber: its switch is a system
+// call.
 __attribute__((noinline)) void resume() {
   if (_setjmp(scheduler)) return;
   if (thread < started_fibers) _longjmp(fibers[thread].resume, 1);
@@ -173,7 +174,8 @@ bool exchange() {
     if (fiber.state != State::kAtShuffle) continue;
     const unsigned first = thread / kWarp * kWarp;
     for (unsigned lane = 0; lane < kWarp; ++lane) {
-      const bool arrived = first + lane < threads && fibers[first + lane].state == State::kAtShuffle;
+      const bool arrived =
+          first + lane < threads && fibers[first + lane].state == State::kAtShuffle;
       if (fiber.mask >> lane & 1 && !arrived) fail("divergent shuffle");
     }
     fiber.received = fibers[first + fiber.source_lane].offered;
@@ -276,7 +278,9 @@ EXPORT uint64_t emulator_atomic_add(void* target, uint64_t value, int size) {
 }
 
 EXPORT float __half2float(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
-EXPORT uint16_t __float2half_rn(float value) { return __builtin_bit_cast(uint16_t, _Float16(value)); }
+EXPORT uint16_t __float2half_rn(float value) {
+  return __builtin_bit_cast(uint16_t, _Float16(value));
+}
 
 EXPORT uint16_t __float2bfloat16_rn(float value) {
   if (std::isnan(value)) return 0x7fff;
@@ -297,19 +301,24 @@ EXPORT uint8_t __nv_cvt_float_to_fp8(float value, int, int is_e5m2) {
 
 // ---- Inserted by the compiler
 
-#define ACCESS_HOOKS(size)                                                     \
-  EXPORT void __tsan_read##size(void* p) { check(p, size, false); }            \
-  EXPORT void __tsan_write##size(void* p) { check(p, size, true); }            \
-  EXPORT void __tsan_unaligned_read##size(void* p) { check(p, size, false); }  \
+#define ACCESS_HOOKS(size)                                                    \
+  EXPORT void __tsan_read##size(void* p) { check(p, size, false); }           \
+  EXPORT void __tsan_write##size(void* p) { check(p, size, true); }           \
+  EXPORT void __tsan_unaligned_read##size(void* p) { check(p, size, false); } \
   EXPORT void __tsan_unaligned_write##size(void* p) { check(p, size, true); }
-ACCESS_HOOKS(1) ACCESS_HOOKS(2) ACCESS_HOOKS(4) ACCESS_HOOKS(8) ACCESS_HOOKS(16)
+ACCESS_HOOKS(1)
+ACCESS_HOOKS(2)
+ACCESS_HOOKS(4)
+ACCESS_HOOKS(8)
+ACCESS_HOOKS(16)
 EXPORT void __tsan_read_range(void* p, size_t size) { check(p, size, false); }
 EXPORT void __tsan_write_range(void* p, size_t size) { check(p, size, true); }
 EXPORT void __tsan_init() {}
 EXPORT void __tsan_func_entry(void*) {}
 EXPORT void __tsan_func_exit() {}
 
-#define UNDEFINED(name, what) EXPORT void __ubsan_handle_##name() { fail(what); }
+#define UNDEFINED(name, what) \
+  EXPORT void __ubsan_handle_##name() { fail(what); }
 UNDEFINED(type_mismatch_v1, "misaligned access")
 UNDEFINED(out_of_bounds, "array index out of bounds")
 UNDEFINED(add_overflow, "integer overflow")

@@ -1,5 +1,6 @@
 // Goes before an unmodified kernel source, so that a host compiler takes its CUDA branches.
 #define __CUDACC__ 1
+#define __CUDA_ARCH__ 900
 #define __global__ __attribute__((visibility("default")))
 #define __device__
 #define __forceinline__ inline
@@ -9,9 +10,15 @@
 #define __builtin_assume(fact)
 #define memcpy __builtin_memcpy
 
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct Index { unsigned x; };
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+struct Index {
+  unsigned x;
+};
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -37,9 +44,11 @@ template <class T> T __ldcs(const T* source) { return *source; }
 template <class T> void __stcs(T* target, T value) { *target = value; }
 template <class T> void __stwb(T* target, T value) { *target = value; }
 
-template <class T>
-T atomicAdd(T* target, T value) { return T(emulator_atomic_add(target, value, sizeof value)); }
+template <class T> T atomicAdd(T* target, T value) {
+  return T(emulator_atomic_add(target, value, sizeof value));
+}
 
+inline int __mulhi(int a, int b) { return int(1LL * a * b >> 32); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ULL * a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
@@ -71,14 +80,13 @@ struct Export {
 
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];
 
-template <class Parameter>
-Parameter parameter_of(void (*)(Parameter));
+template <class Parameter> Parameter parameter_of(void (*)(Parameter));
 
-#define EMULATOR_EXPORT(kernel)                                                               \
+#define EMULATOR_EXPORT(kernel)                                                              \
   extern "C" __attribute__((visibility("default"), no_sanitize("thread", "undefined"))) void \
-  describe_kernel(Export* out) {                                                              \
-    using Parameter = decltype(parameter_of(kernel));                                         \
-    out->call = [](const void* bytes) { kernel(*static_cast<const Parameter*>(bytes)); };     \
-    out->argument_size = sizeof(Parameter);                                                   \
-    out->image_begin = __ehdr_start, out->shared_begin = __bss_start, out->image_end = _end;  \
+  describe_kernel(Export* out) {                                                             \
+    using Parameter = decltype(parameter_of(kernel));                                        \
+    out->call = [](const void* bytes) { kernel(*static_cast<const Parameter*>(bytes)); };    \
+    out->argument_size = sizeof(Parameter);                                                  \
+    out->image_begin = __ehdr_start, out->shared_begin = __bss_start, out->image_end = _end; \
   }

@@ -1,4 +1,4 @@
-"""Asynchronous uploads. Each happens at the last moment that CUDA allows, so a missing wait shows."""
+"""Asynchronous uploads. Each happens as late as CUDA allows, so a missing wait shows."""
 
 import ctypes
 import itertools

@@ -1,7 +1,9 @@
 // The conversions are in runtime.cpp, which shares no code with the kernels' host twins.
 #pragma once
 
-struct __half { unsigned short bits; };
+struct __half {
+  unsigned short bits;
+};
 
 inline __half __ushort_as_half(unsigned short bits) { return {bits}; }
 inline unsigned short __half_as_ushort(__half value) { return value.bits; }

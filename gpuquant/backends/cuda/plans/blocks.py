@@ -32,8 +32,9 @@ def _runs(request: Request, blocks: Blocks, grid: tuple[int, ...]) -> Launch:
     if run < request.tuning.shortest_reduced_row and boundaries % wide == 0 and wide > tile.lanes:
         tile = request.tile(wide)
         tile = replace(tile, packs=1) if run <= 2 * wide else tile
-    elif run > tile.elements:
-        tile = replace(tile, packs=2 * tile.packs)
+    elif run > tile.elements and tile.inputs_aligned:
+        # As much as the registers of the largest block hold.
+        tile = replace(tile, packs=max(128 // (tile.lanes * input_size), 1))
 
     team_log2 = ceil_log2(min(ceil_div(run, tile.lanes * tile.packs), MOST_THREADS))
     tile = replace(tile, threads=max(tile.threads, 1 << team_log2))
@@ -51,6 +52,8 @@ def _bands(request: Request, blocks: Blocks, grid: tuple[int, ...]) -> Launch:
     packs_across = blocks.inner // tile.lanes
     widest_that_fits = tile.threads * tile.packs >> ceil_log2(rows)
     width_log2 = ceil_log2(min(max(widest_that_fits, _NARROWEST_STRIP), packs_across, WARP))
+    needed = 1 << width_log2 + ceil_log2(ceil_div(rows, tile.packs))
+    tile = replace(tile, threads=min(max(needed, WARP), tile.threads))
     fits = rows <= tile.threads * tile.packs >> width_log2
     strips = ceil_div(packs_across, 1 << width_log2)
     fields = (*grid, blocks.inner, width_log2, *divisor(strips))

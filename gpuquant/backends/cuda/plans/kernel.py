@@ -93,7 +93,7 @@ class Request:
         if blocks > _MOST_BLOCKS:
             raise ValueError(f"the input needs {blocks} blocks, and a grid holds {_MOST_BLOCKS}")
         file, traversal = kernel.split("/")
-        template_arguments = (instance("Tile", *astuple(tile)), *arguments)
+        template_arguments: tuple[str | int, ...] = (instance("Tile", *astuple(tile)), *arguments)
         variant = Variant(f"cuda/{file}.cu", traversal, self.scheme, template_arguments)
         return Launch(variant, max(blocks, 1), tile.threads, fields)
 

@@ -22,7 +22,9 @@ def plan_map(request: Request, layout: Layout) -> Plan:
         full_device = request.sms * tuning.column_blocks_per_sm * tile.span
         wanted = max(size // tuning.packs_per_column, min(size // tile.packs, full_device))
         stride, walk = columns(layout, tile, wanted)
-        launch = request.launch("map/MapColumns", tile, ceil_div(stride, tile.span), walk)
+        launch = request.launch(
+            "map/MapColumns", tile, ceil_div(min(stride, size), tile.span), walk
+        )
     return Plan((launch,))
 
 

@@ -1,6 +1,7 @@
 """Plans kernels/cuda/reduce.cu."""
 
 import math
+from dataclasses import replace
 
 from gpuquant.backends.cuda.plans.kernel import (
     Launch,
@@ -13,11 +14,16 @@ from gpuquant.backends.cuda.plans.kernel import (
 )
 from gpuquant.geometry import Layout, ceil_div
 
+_FEW = 64
+_SHARED_BYTES = 32 << 10
+
 
 def plan_reduce(request: Request, layout: Layout) -> Plan:
     outer, channels, inner = layout
     tuning = request.tuning
     is_short = 0 < inner < tuning.shortest_reduced_row and outer >= tuning.fewest_reduced_rows
+    # With few channels, too few blocks would be left to merge a partial tally for each column.
+    is_short &= inner < _FEW or channels >= _FEW
     by_columns = channels > 1 and outer > 1 and (inner == 1 or is_short)
     first, parts = (_by_columns if by_columns else _by_rows)(request, layout)
     if not parts:
@@ -28,8 +34,15 @@ def plan_reduce(request: Request, layout: Layout) -> Plan:
 
 def _by_columns(request: Request, layout: Layout) -> tuple[Launch, int]:
     """The first pass, and how many partial tallies it leaves for each channel."""
-    _, channels, inner = layout
-    tile = request.tile()
+    outer, channels, inner = layout
+    # A stride is whole packs of whole rows. With few, odd rows that would outgrow the input.
+    lanes = (
+        request.lanes if outer >= 4 * request.lanes else math.gcd(request.lanes, channels * inner)
+    )
+    tile = request.tile(lanes)
+    tile = replace(
+        tile, threads=min(tile.threads, _SHARED_BYTES // (lanes * request.scheme.tally_size))
+    )
     full_device = request.sms * request.tuning.column_blocks_per_sm * tile.span
     stride, fields = columns(layout, tile, min(math.prod(layout) // tile.packs, full_device))
     blocks = ceil_div(stride, tile.span)
