@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-from collections import deque
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -13,14 +12,14 @@ from numpy.typing import NDArray
 LARGE = 16 << 20
 """In bytes. malloc reuses smaller blocks by itself."""
 _HUGE_PAGE = 2 << 20
-_spare: deque[mmap.mmap] = deque(maxlen=2)
-"""Blocks whose arrays have died. The system may take their pages back whenever it needs them."""
+_spare: list[mmap.mmap] = []
+"""The last two blocks whose arrays died. The system may take their pages back at any time."""
 
 
 def recycled(size: int) -> NDArray[np.uint8]:
     """Uninitialised bytes, in a spare block of the same size if there is one."""
     size_in_pages = size + -size % _HUGE_PAGE
-    for block in tuple(_spare):
+    for block in _spare.copy():
         if len(block) == size_in_pages:
             with suppress(ValueError):  # Another thread was quicker.
                 _spare.remove(block)
@@ -67,3 +66,4 @@ class _Lease:
         except OSError:  # The pages could not be taken back, so the block is not kept.
             return
         self._spare.append(self._block)
+        del self._spare[:-2]

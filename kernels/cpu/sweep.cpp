@@ -60,7 +60,8 @@ struct Bytes {
 
 // Short inner runs: a vector loop across channels, with a table of one scheme for each column.
 struct Columns {
-  static constexpr int kChannels = 2048;
+  static constexpr int kChannels =
+      4096;  // Whole rows stream best, but the tables are on the stack.
   static constexpr int kShortestLoop = 512;
   // Off a power of two, or the table's fields would compete for the same cache sets.
   static constexpr int kTable = kChannels + 16;

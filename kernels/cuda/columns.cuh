@@ -1,6 +1,6 @@
 // The walk for short or no inner runs, where neighbouring elements belong to different channels.
 #pragma once
-#include "packs.cuh"
+#include "strides.cuh"
 
 namespace gq {
 

@@ -1,5 +1,5 @@
 // Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW.
-#include "packs.cuh"
+#include "strides.cuh"
 
 namespace gq {
 

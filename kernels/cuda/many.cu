@@ -4,6 +4,7 @@
 // search of ten dependent loads before its first useful one.
 #include "merge.cuh"
 #include "packs.cuh"
+#include "shared_converter.cuh"
 
 namespace gq {
 

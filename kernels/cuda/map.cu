@@ -1,5 +1,6 @@
 // Converts every element with the scheme of its slice.
 #include "columns.cuh"
+#include "shared_converter.cuh"
 
 namespace gq {
 

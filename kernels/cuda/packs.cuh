@@ -106,8 +106,7 @@ template <class Job, class Tile> struct Operands {
 };
 
 // A thread's packs at first, first + stride and so on, as far as they lie wholly before `end`.
-// Loading and converting are separate steps, so that a traversal can work while loads are in
-// flight.
+// Loading and converting are two steps, so that a traversal can work while loads are in flight.
 template <class Job, class Tile> class Batch {
  public:
   GQ_FN Batch(const Job& job, i64 first, i64 stride, i64 end)
@@ -156,45 +155,6 @@ GQ_FN void convert_edge(const Job& job, i64 begin, i64 end, Convert convert) {
   operands.convert_lanes(index, first, last, convert, [&](const auto& output) {
     output.store_lanes(job.output_at(index), first, last);
   });
-}
-
-// A grid-stride loop over the whole tensor. The launch plan chooses a stride that keeps each lane
-// on one channel, so it may leave the grid's last threads idle.
-struct Strides {
-  i64 size, stride;
-  i64 tail_column;  // Where within a stride the last, partial pack falls.
-
-  template <class Tile> static GQ_FN i64 column() { return thread_in_grid<Tile>() * Tile::kLanes; }
-
-  template <class Tile, class Job, class Convert>
-  GQ_FN void walk(const Job& job, Convert convert) const {
-    if (column<Tile>() >= stride) return;
-    for (i64 index = column<Tile>(); index < size; index += Tile::kPacks * stride) {
-      Batch<Job, Tile>(job, index, stride, size).convert(convert);
-    }
-    if (column<Tile>() == tail_column) {
-      convert_edge<Tile>(job, pack_start<Tile>(size), size, convert);
-    }
-  }
-};
-
-// One scheme for the whole block, built by one thread. Built by every warp, it would cost half as
-// much as a tile's elements do.
-template <class Tile, class Job> GQ_FN auto shared_converter(const Job& job, i64 slice) {
-  __shared__ Uninitialized<typename Job::Scheme, 1> shared;
-  if (threadIdx.x == 0) shared[0] = job.scheme(slice);
-  __syncthreads();
-  if constexpr (kSame<typename Job::Input, u8> && kSame<typename Job::Output, u8>) {
-    // At two bytes an element, memory is faster than any formula but a table.
-    __shared__ u8 table[256];
-    for (int code = threadIdx.x; code < 256; code += Tile::kThreads) {
-      table[code] = u8(shared[0](code));
-    }
-    __syncthreads();
-    return [](i64, int, u8 code) { return table[code]; };
-  } else {
-    return [scheme = shared[0]](i64, int, auto... x) { return scheme(x...); };
-  }
 }
 
 // The first whole pack of a run.

@@ -60,7 +60,7 @@ template <class Code> struct RequantizeThroughFloat {
 template <class Code, class Output> struct RequantizeFixedPoint {
   Range range;
   i32 gain_high, gain_low;
-  i32 offset_high;
+  i32 offset_high;  // In halves, because fields are equally wide.
   u32 offset_low;
   i32 top_code;
 
@@ -93,8 +93,7 @@ template <class Code, class Output> struct RequantizeFixedPoint {
     // handled apart, which keeps every multiplication 32 bits wide.
     const f32 rounded = f32(to_qint32<Code>(code));
     const i32 whole = i32(lesser_number(rounded, f32(Codes<i32>::kCap)));
-    const i64 product = i64(whole) * gain_high;
-    const i32 converted = finish(product, multiply_high(whole, gain_low));
+    const i32 converted = finish(i64(whole) * gain_high, multiply_high(whole, gain_low));
     return rounded == 0x1p31f ? top_code : converted;
   }
 

@@ -11,7 +11,7 @@ from gpuquant.scheme import Scheme
 _TASK_ELEMENTS = 1 << 17
 """About 20 microseconds of work: less does not repay handing it to another thread."""
 _MOST_TASKS = 256
-_COLUMNS = 2048
+_COLUMNS = 4096
 """Columns::kChannels in kernels/cpu/sweep.cpp."""
 _BAND_COLUMNS = 1024
 """MapBlocks::kStrip in kernels/cpu/blocks.cpp."""

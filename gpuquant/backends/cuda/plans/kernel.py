@@ -105,7 +105,7 @@ def divisor(value: int) -> tuple[int, int, int]:
 
 
 def strides(size: int, period: int, tile: Tile, wanted: int) -> tuple[int, int, int]:
-    """Strides in kernels/cuda/packs.cuh, with a multiple of `period` near the wanted stride."""
+    """Strides in kernels/cuda/strides.cuh, with a multiple of `period` near the wanted stride."""
     unit = math.lcm(period, tile.lanes * _SECTOR_PACKS)
     if unit > wanted:
         unit = math.lcm(period, tile.lanes)

@@ -1,0 +1,25 @@
+// One scheme for the whole block, built by one thread. Built by every warp, it would cost half as
+// much as a tile's elements do.
+#pragma once
+#include "kernel.cuh"
+
+namespace gq {
+
+template <class Tile, class Job> GQ_FN auto shared_converter(const Job& job, i64 slice) {
+  __shared__ Uninitialized<typename Job::Scheme, 1> shared;
+  if (threadIdx.x == 0) shared[0] = job.scheme(slice);
+  __syncthreads();
+  if constexpr (kSame<typename Job::Input, u8> && kSame<typename Job::Output, u8>) {
+    // At two bytes an element, memory is faster than any formula but a table.
+    __shared__ u8 table[256];
+    for (int code = threadIdx.x; code < 256; code += Tile::kThreads) {
+      table[code] = u8(shared[0](code));
+    }
+    __syncthreads();
+    return [](i64, int, u8 code) { return table[code]; };
+  } else {
+    return [scheme = shared[0]](i64, int, auto... x) { return scheme(x...); };
+  }
+}
+
+}  // namespace gq
