@@ -105,7 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     print(about["backend"]["detail"], report.table(rows), sep="\n")
     if contested := [row for row in rows if row["peers"]]:
         print(f"geometric mean over the fastest peer: {report.mean_speedup(contested):.2f}x")
-    if options.plot and rows:
+    if options.plot and contested:
         report.plot(rows, about["backend"]["detail"] if on_gpu else about["cpu"], options.plot)
     slower = [] if old is None else report.regressions(old, rows)
     for line in slower:

@@ -113,8 +113,11 @@ def plot(rows: Sequence[Row], title: str, path: Path) -> None:
     series: dict[str, list[Row]] = {}
     for row in rows:
         series.setdefault(row["name"].rpartition("/")[0], []).append(row)
-    firsts = {name.partition("/")[0]: name for name in reversed(series) if name.endswith("float32")}
-    names = list(firsts.values())[::-1]
+    firsts: dict[str, str] = {}
+    for name in series:
+        if not name.startswith("command line"):  # It would set the scale for all the others.
+            firsts.setdefault(name.partition("/")[0], name)
+    names = list(firsts.values())
     columns = min(len(names), 6)
     figure = Figure(
         figsize=(2.3 * max(columns, 3), 2 * -(-len(names) // columns) + 1), layout="constrained"

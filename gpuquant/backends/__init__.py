@@ -11,7 +11,6 @@ from gpuquant import driver
 from gpuquant.arrays import NUMPY, Library
 from gpuquant.backends.cpu import CpuBackend
 from gpuquant.backends.cpu.compiler import Compiler
-from gpuquant.backends.cuda import CudaBackend
 from gpuquant.backends.protocol import Backend
 from gpuquant.backends.reference import ReferenceBackend
 from gpuquant.errors import BackendError
@@ -93,7 +92,11 @@ def _load(name: str) -> Backend:
     return _cpu_backend() if name == "cpu" else _cuda_backend(driver.load())
 
 
-_cuda_backend = cache(CudaBackend)
+@cache
+def _cuda_backend(gpu: driver.Driver) -> Backend:
+    from gpuquant.backends.cuda import CudaBackend  # A quarter of the time that importing takes.
+
+    return CudaBackend(gpu)
 
 
 @cache
