@@ -18,7 +18,8 @@ from gpuquant.scheme import Scheme
 class Call:
     """Adopts the main input, which decides the device, the backend and the kind of the results.
 
-    An input whose type is not `accepted` is converted to float32 if that is accepted.
+    An input whose type is not `accepted` is converted to float32 if that is accepted. `view`
+    first reads its bits as another type.
     """
 
     __slots__ = (
@@ -41,9 +42,16 @@ class Call:
     """The shape of parameters and reports."""
 
     def __init__(
-        self, argument: str, value: Any, accepted: tuple[DType, ...] = FLOATS, axis: Any = None
+        self,
+        argument: str,
+        value: Any,
+        accepted: tuple[DType, ...] = FLOATS,
+        axis: Any = None,
+        view: DType | None = None,
     ) -> None:
         home, given = locate(argument, value)
+        if view is not None:
+            given = home.reinterpret(given, view)
         dtype = home.dtype(given)
         if dtype not in accepted:
             dtype = conversion(argument, dtype, accepted)

@@ -42,6 +42,8 @@ def quantized_concat(
             f"{len(input_maxes)} items; expected the same number, at least 2"
         )
     call = Call("values[0]", values[0], (quint8, qint32))
+    if not call.shape:
+        raise ValueError("values[0] is a scalar; expected rank 1 or more")
     axis = int(check_count("concat_dim", concat_dim, 0, len(call.shape) - 1))
     before, after = call.shape[:axis], call.shape[axis + 1 :]
     inputs, ranges = [call.input], []

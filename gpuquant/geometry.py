@@ -60,7 +60,7 @@ def check_axis(axis: Any, rank: int) -> int:
             raise TypeError(f"axis is {axis!r}; expected an integer or None")
         axis = operator.index(axis)
     if not -rank <= axis < rank:
-        accepted = f"{-rank} to {rank - 1}, or None" if rank else "None"
+        accepted = f"{-rank} to {rank - 1}" if rank else "an input of rank 1 or more"
         raise ValueError(f"axis is {axis} for an input of rank {rank}; expected {accepted}")
     return axis % rank  # type: ignore[no-any-return]
 

@@ -135,7 +135,9 @@ def check_count(argument: str, value: Any, least: int, most: int) -> float:
 def check_number(argument: str, value: Any) -> float:
     number = value if type(value) is float else _plain_number(value)
     if type(number) is not float:
-        raise TypeError(f"{argument} is {value!r}; expected a number")
+        if not isinstance(value, np.integer | np.floating):
+            raise TypeError(f"{argument} is {value!r}; expected a number")
+        number = float(value)
     if not -_PLAIN < number < _PLAIN:
         raise ValueError(f"{argument} is {value!r}; expected a magnitude below {_PLAIN}")
     return number

@@ -27,7 +27,7 @@ def test_order_splits_merges_and_pickles_change_nothing(make, x, backend, rng):
     assert_same_bits(pickle.loads(pickle.dumps(first)).merge(second).merge(make()).range(), whole)
 
 
-@pytest.mark.parametrize("p", [50, 75, 99, 99.99, 100])
+@pytest.mark.parametrize("p", [50, np.int64(75), 99, 99.99, 100])
 @pytest.mark.parametrize(
     "shape",
     [

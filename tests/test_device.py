@@ -129,3 +129,9 @@ def test_without_a_gpu_the_cuda_backend_is_an_error(emulator, monkeypatch):
     ):
         pass
     assert not gq.backend_status("cuda").available
+
+
+def test_every_launch_goes_to_the_librarys_stream(emulator, monkeypatch):
+    monkeypatch.setattr(driver.CupyLibrary, "stream", lambda self: 77)
+    gq.min_max(emulator.asarray(np.ones(100_000, np.float32)))
+    assert [launch.stream for launch in emulator.launches] == [77, 77]

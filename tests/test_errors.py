@@ -86,6 +86,8 @@ def quantize(**changes):
             r"values\[1\] has shape",
         ),
         (lambda: gq.use_backend("gpu").__enter__(), ValueError, "backend is 'gpu'"),
+        (lambda: gq.quantized_concat(0, [CODES[0]] * 2, [0, 0], [1, 1]), ValueError, "a scalar"),
+        (lambda: gq.fake_quant_with_min_max_vars_per_channel(1, [0], [1]), ValueError, "rank 1 or"),
         (lambda: gq.set_num_threads(0), ValueError, "count is 0"),
     ],
 )

@@ -138,3 +138,10 @@ def test_jax_arrays_come_back_as_jax_arrays(dtype, x, place):
         gq.dequantize(*result, out=array)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(gq.min_max)(array)
+
+
+def test_jax_fp8_codes_come_back_as_a_jax_array():
+    jax = pytest.importorskip("jax")
+    codes = jax.device_put(np.float32([1, -2]).astype("float8_e4m3fn"), jax.devices("cpu")[0])
+    restored = gq.affine.dequantize(codes, 3, 0)
+    assert isinstance(restored, jax.Array) and restored.tolist() == [3, -6]

@@ -89,9 +89,13 @@ def dequantize(
     stored = library.dtype(array)
     code = code_of(stored, code_type, zero_point)
     is_packed = code.is_packed and stored != code.dtype
-    if stored == code.dtype != code.storage:  # One of ml_dtypes' or torch's own small types.
-        codes = library.reinterpret(array, quint8)
-    call = Call("codes", codes, (code.storage,))
+    # One of ml_dtypes' or torch's own small types is read as bytes.
+    call = Call(
+        "codes",
+        codes,
+        (code.storage,),
+        view=quint8 if stored == code.dtype != code.storage else None,
+    )
     call.shape = logical_shape(code if is_packed else None, call.shape, shape)
     geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size)
     scheme = dequantize_scheme(code, output_dtype)
