@@ -48,23 +48,31 @@ def main_launch(workload: Workload) -> dry_run.Launch:
 def analyse(workload: Workload) -> dict[str, Any]:
     launch = main_launch(workload)
     code = machine_code.analyse(launch.source)
-    # What one more pack for each thread adds is the cost of its elements, without the setup.
+    # Halving a thread's packs removes the cost of their elements, and none of the setup.
     tile = _TILE.search(launch.source)
     assert tile is not None
     threads, lanes, packs = map(int, tile.groups())
-    deeper = machine_code.analyse(
-        _TILE.sub(f"Tile<{threads}, {lanes}, {packs + 1},", launch.source)
+    other_packs = packs // 2 or 2
+    other = machine_code.analyse(
+        _TILE.sub(f"Tile<{threads}, {lanes}, {other_packs},", launch.source)
     )
     scheme = dry_run.scheme_of(launch)
     per_lane = math.prod(scheme.input.shape)  # A lane of a 4-bit scheme is a pair of elements.
-    elements = lanes * per_lane * (workload.shape[-1] if workload.form == "NCHW" else 1)
+    elements = (
+        (other_packs - packs)
+        * lanes
+        * per_lane
+        * (workload.shape[-1] if workload.form == "NCHW" else 1)
+    )
     written = 0 if scheme.output is None else scheme.output.itemsize
     element_bytes = (scheme.inputs * scheme.input.itemsize + written) / per_lane
     return {
         "name": workload.name.rpartition("/")[0],
         "kernel": launch.name,
-        "instructions": round((len(deeper.opcodes) - len(code.opcodes)) / elements, 1),
-        "conversions": round((deeper.count(_CONVERSION) - code.count(_CONVERSION)) / elements, 1),
+        "instructions": round((len(other.opcodes) - len(code.opcodes)) / elements, 1),
+        "conversions": abs(
+            round((other.count(_CONVERSION) - code.count(_CONVERSION)) / elements, 1)
+        ),
         "half_budget": round(element_bytes * _SLOTS_PER_BYTE / 2, 1),
         "half_conversion_budget": round(element_bytes * _CONVERSIONS_PER_BYTE / 2, 1),
         "registers": code.registers,
