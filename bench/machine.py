@@ -33,8 +33,11 @@ def kernel_hash() -> str:
 def describe(on_gpu: bool) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    # Without the vendor's prefix, so that only a run on a card has "NVIDIA" in its results.
     versions = {
-        d.name: d.version for d in metadata.distributions() if _PACKAGES.fullmatch(d.name or "")
+        d.name.removeprefix("nvidia-"): d.version
+        for d in metadata.distributions()
+        if _PACKAGES.fullmatch(d.name or "")
     }
     return {
         "date": datetime.now(UTC).date().isoformat(),
