@@ -3,6 +3,8 @@
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpuquant import dtypes
 from gpuquant.arrays import Array
 from gpuquant.call import Call
@@ -96,6 +98,14 @@ def dequantize(
     else:
         parameters = take_range(call, _RANGE_NAMES, min_range, max_range, Needs.FINITE_WIDTH)
     return call.export(call.run(scheme, parameters, out), out)[0]
+
+
+def least_width(code: DType) -> float:
+    """The `ensure_minimum_range` that keeps a step at 2^-125 or more, and affects nothing else.
+
+    In a narrower range the step would be subnormal, and so count as zero.
+    """
+    return np.iinfo(code).max * 2.0**-124
 
 
 def quantize_options(
