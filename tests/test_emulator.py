@@ -84,3 +84,23 @@ def test_planted_bug(emulator, sound, buggy, fault):
 def test_too_small_a_grid(emulator, blocks, fault):
     with pytest.raises(KernelFault, match=fault):
         run(emulator, KERNEL, blocks)
+
+
+def test_contexts_are_created_and_bound_as_in_cuda(emulator):
+    runtime, driver = emulator.cuda.runtime, emulator.cuda.driver
+    assert (runtime.getDevice(), driver.ctxGetCurrent(), emulator.contexts) == (0, 0, set())
+    runtime.setDevice(1)
+    second = driver.ctxGetCurrent()
+    driver.ctxSetCurrent(0)
+    assert (runtime.getDevice(), driver.ctxGetCurrent(), emulator.contexts) == (1, 0, {1})
+    emulator.ndarray((1,), np.uint8)
+    assert driver.ctxGetCurrent() == second != 0
+    runtime.setDevice(0)
+    driver.ctxSetCurrent(second)
+    assert runtime.getDevice() == 1
+
+
+def test_leaving_a_device_creates_the_earlier_ones_context(emulator):
+    with emulator.cuda.Device(1):
+        assert emulator.contexts == {1}
+    assert (emulator.current_device, emulator.contexts) == (0, {0, 1})

@@ -4,7 +4,6 @@ It checks bounds, alignment, unwritten reads, races, divergence, undefined arith
 sizes. It knows nothing of speed or graphs, and its results are never GPU results.
 """
 
-import threading
 from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
@@ -13,6 +12,7 @@ from unittest import mock
 import numpy as np
 
 from gpuquant import driver
+from tests.emulator.contexts import Contexts
 from tests.emulator.memory import ndarray
 from tests.emulator.runtime import KernelFault, build_kernel
 from tests.emulator.transfers import Transfers
@@ -36,31 +36,24 @@ class EmulatedCupy:
         self.launches = []
         self.host_waits = 0
         self.only_the_ends = False
-        self._thread = threading.local()
         runtime = SimpleNamespace(
-            getDevice=lambda: self.current_device,
-            getDeviceCount=lambda: 2,
             getDeviceProperties=lambda device: PROPERTIES,
             deviceSynchronize=lambda: setattr(self, "host_waits", self.host_waits + 1),
             CUDARuntimeError=OSError,
         )
-        self.cuda = SimpleNamespace(runtime=runtime, Device=self._device)
-        self.transfers = Transfers()
+        self.cuda = SimpleNamespace(runtime=runtime)
+        self._contexts = Contexts()
+        self._contexts.install(self.cuda)
+        self.contexts = self._contexts.created
+        self.transfers = Transfers(self._contexts)
         self.transfers.install(self.cuda)
 
     @property
     def current_device(self):
-        return getattr(self._thread, "device", 0)
-
-    @contextmanager
-    def _device(self, device):
-        previous, self._thread.device = self.current_device, device
-        try:
-            yield
-        finally:
-            self._thread.device = previous
+        return self._contexts.get_device()
 
     def ndarray(self, shape, dtype):
+        self._contexts.activate()
         return ndarray.allocate(self, shape, dtype)
 
     def asarray(self, values):
@@ -70,6 +63,7 @@ class EmulatedCupy:
 
     def huge_zeros(self, shape, dtype):
         """A device array with bounds checks alone, and a host view. Only touched pages exist."""
+        self._contexts.activate()
         return ndarray.reserve(self, shape, dtype)
 
     def RawModule(self, code, options):
@@ -77,6 +71,7 @@ class EmulatedCupy:
         return SimpleNamespace(get_function=lambda name: self._kernel(code, name))
 
     def _kernel(self, code, name):
+        self._contexts.activate()
         launch = build_kernel(code, name)
 
         def kernel(grid, block, arguments, stream=None):
@@ -84,7 +79,8 @@ class EmulatedCupy:
             if not isinstance(argument, np.void):
                 raise KernelFault(f"{name}: the argument is a {type(argument)}, not a struct")
             self.launches.append(SimpleNamespace(name=name, stream=stream and stream.ptr))
-            launch(blocks, threads, argument.tobytes(), self.current_device, self.only_the_ends)
+            device = self._contexts.activate()
+            launch(blocks, threads, argument.tobytes(), device, self.only_the_ends)
 
         return kernel
 
@@ -100,6 +96,7 @@ def emulated_gpu():
     """Makes the emulator gpuquant's GPU, and yields its stand-in for the cupy module."""
     cupy, emulated = _shared()
     cupy.launches.clear()
+    cupy._contexts.reset()
     cupy.host_waits, cupy.only_the_ends = 0, False
     with mock.patch.object(driver, "load", lambda: emulated):
         yield cupy

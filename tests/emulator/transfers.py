@@ -15,7 +15,8 @@ class PinnedMemory(bytearray):
 class Transfers:
     """Kernels run at once. Copies stay queued until something waits for an event behind them."""
 
-    def __init__(self):
+    def __init__(self, contexts):
+        self._contexts = contexts
         self.pinned = weakref.WeakValueDictionary()
         self._handles = itertools.count(1)
         self._queued = {}
@@ -33,6 +34,7 @@ class Transfers:
         cuda.runtime.streamWaitEvent = lambda stream, event: self._finish(event)
 
     def _pin(self, size):
+        self._contexts.activate()
         self.pinned[next(self._handles)] = memory = PinnedMemory(size)
         return memory
 
