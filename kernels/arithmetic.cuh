@@ -40,6 +40,16 @@ GQ_FN i32 multiply_high(i32 p, i32 q) {
 #endif
 }
 
+// Every float division goes through these, and a test rejects a bare `/` in the shared headers.
+// From sm_100 on, NVRTC turns x / 255.0f into a product with the rounded reciprocal, whatever its
+// options say. It leaves the intrinsics alone. Both operands must have the same type.
+#ifdef __CUDACC__
+GQ_FN f32 divide(f32 p, f32 q) { return __fdiv_rn(p, q); }
+GQ_FN f64 divide(f64 p, f64 q) { return __ddiv_rn(p, q); }
+#else
+template <class Real> GQ_FN Real divide(Real p, Real q) { return p / q; }
+#endif
+
 GQ_FN f32 absolute(f32 v) { return GQ_MATH(fabsf)(v); }
 GQ_FN f64 absolute(f64 v) { return GQ_MATH(fabs)(v); }
 template <class Real> GQ_FN bool is_finite(Real v) { return absolute(v) <= kLargest<Real>; }
@@ -69,7 +79,7 @@ struct u4;
 template <int kBits, bool kHasSign> struct IntegerCodes {
   static constexpr bool kSigned = kHasSign;
   static constexpr i64 kSteps = (1LL << kBits) - 1;
-  static constexpr i32 kLowest = kSigned ? -(kSteps + 1) / 2 : 0;
+  static constexpr i32 kLowest = kSigned ? -(1LL << (kBits - 1)) : 0;
   static constexpr i32 kHighest = kLowest + kSteps;
   // The highest code that a float32 holds.
   static constexpr i32 kCap = kBits < 32 ? kHighest : 2147483520;
@@ -111,18 +121,19 @@ template <class Code, Ties kTies> GQ_FN i32 to_code(f32 v) {
   return Saturation(Codes<Code>::kLowest, Codes<Code>::kCap).round<kTies>(v);
 }
 
-// Correctly rounded division by one positive number. A quotient below 2^-100 may be inexact.
+// Correctly rounded division by one normal number. A quotient below 2^-100 may be inexact.
 #ifdef __CUDACC__
 // The GPU's own division takes twice the instructions, and far more for some operands. Markstein's
 // correction of x * (1 / d) is exact once a power of two has moved d away from the exponent limits.
+// That power takes d's sign too, because with a negative divisor the correction would lose a -0.
 struct DivideBy {
   f32 shift, divisor, reciprocal;
 
   DivideBy() = default;
   GQ_FN explicit DivideBy(f32 d)
-      : shift(bit_cast<f32>(0x7f800000 - (bit_cast<i32>(d) & 0x7f800000))),
+      : shift(copysignf(bit_cast<f32>(0x7f800000 - (bit_cast<i32>(d) & 0x7f800000)), d)),
         divisor(d * shift),
-        reciprocal(1 / divisor) {}
+        reciprocal(divide(1.0f, divisor)) {}
 
   GQ_FN f32 operator()(f32 x) const {
     const f32 shifted = x * shift, estimate = shifted * reciprocal;
@@ -134,7 +145,7 @@ struct DivideBy {
 struct DivideBy {
   f32 divisor;
 
-  GQ_FN f32 operator()(f32 x) const { return x / divisor; }
+  GQ_FN f32 operator()(f32 x) const { return divide(x, divisor); }
 };
 #endif
 

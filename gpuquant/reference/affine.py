@@ -20,7 +20,7 @@ from gpuquant.reference.min_max import extremes
 def quantize(
     x: Values, scale: Values, zero_point: Values, *, dtype: DType, rounding: str
 ) -> tuple[Values]:
-    scale, zero_point = _checked(scale, zero_point, dtype)
+    scale, zero_point = _checked(nan_unless(scale != 0, scale), zero_point, dtype)
     steps = multiply(x, divide(1, scale)) if rounding == "reciprocal_even" else divide(x, scale)
     lowest, highest = _limits(dtype)
     if _is_float8(dtype):
@@ -93,5 +93,5 @@ def _checked(scale: Values, zero_point: Values, dtype: DType) -> tuple[Values, V
     """A NaN scale for a faulty slice."""
     lowest, highest = (0, 0) if _is_float8(dtype) or dtype.itemsize == 4 else _limits(dtype)
     holds = (lowest <= zero_point) & (zero_point <= highest)
-    valid = holds & (scale > 0) & np.isfinite(scale)
+    valid = holds & np.isfinite(scale)
     return nan_unless(valid, scale), np.where(holds, zero_point, 0)

@@ -6,8 +6,10 @@
 
 namespace gq {
 
-GQ_FN f32 nan_unless_positive(f32 scale) {
-  return scale > 0 && is_finite(scale) ? scale : not_a_number();
+// A scale may be negative, as in ONNX Runtime's 4-bit weights. Those also give a block of zeros the
+// scale 0, which can be multiplied by, but not divided by.
+GQ_FN f32 nan_unless(bool valid, f32 scale) {
+  return valid && is_finite(scale) ? scale : not_a_number();
 }
 
 // FP8 and 32-bit codes have no zero point but 0. Another makes the slice faulty.
@@ -20,20 +22,20 @@ struct TimesReciprocal {
   f32 reciprocal;
 
   TimesReciprocal() = default;
-  GQ_FN explicit TimesReciprocal(f32 divisor) : reciprocal(1 / divisor) {}
+  GQ_FN explicit TimesReciprocal(f32 divisor) : reciprocal(divide(1.0f, divisor)) {}
 
   GQ_FN f32 operator()(f32 x) const { return x * reciprocal; }
 };
 
 // NaN becomes the zero point, except in FP8, which keeps it.
 template <class Code, class Division, Ties kTies> struct AffineQuantize {
-  Division divide;
+  Division by_scale;
   i32 zero_point;
   Saturation steps_allowed;
 
   AffineQuantize() = default;
   GQ_FN AffineQuantize(f32 scale, i32 zero)
-      : divide{holds_zero_point<Code>(zero) ? nan_unless_positive(scale) : not_a_number()},
+      : by_scale{nan_unless(holds_zero_point<Code>(zero) && scale != 0, scale)},
         zero_point(holds_zero_point<Code>(zero) ? zero : 0),
         steps_allowed(0, 0) {
     if constexpr (!kIsFloat8<Code>) {
@@ -42,7 +44,7 @@ template <class Code, class Division, Ties kTies> struct AffineQuantize {
   }
 
   GQ_FN i32 operator()(f32 x) const {
-    const f32 steps = divide(x);
+    const f32 steps = by_scale(x);
     if constexpr (kIsFloat8<Code>) {
       return Code::encode(steps);
     } else if constexpr (kSame<Code, i32>) {
@@ -61,7 +63,7 @@ template <class Code> struct AffineDequantize {
 
   AffineDequantize() = default;
   GQ_FN AffineDequantize(f32 given, i32 zero)
-      : scale(holds_zero_point<Code>(zero) ? nan_unless_positive(given) : not_a_number()),
+      : scale(nan_unless(holds_zero_point<Code>(zero), given)),
         zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
 
   GQ_FN f32 operator()(i32 code) const {
@@ -101,14 +103,15 @@ template <class Code, class ZeroPoint, class Values> struct DynamicQuantize {
       : DynamicQuantize(low <= high ? Survey(low, high) : Survey()) {}
 
   GQ_FN explicit DynamicQuantize(Peak peak)
-      : scale(one_if_zero(peak.high / f32(Codes<Code>::kHighest))), quantize(scale, 0) {}
+      : scale(one_if_zero(divide(peak.high, f32(Codes<Code>::kHighest)))), quantize(scale, 0) {}
 
   GQ_FN explicit DynamicQuantize(Reach reach) {
     constexpr f32 kSteps = Codes<Code>::kSteps;
     const f32 width = reach.high - reach.low;
-    scale =
-        one_if_zero(is_finite(width) ? width / kSteps : reach.high / kSteps - reach.low / kSteps);
-    quantize = {scale, to_code<Code, Ties::kEven>(f32(Codes<Code>::kLowest) - reach.low / scale)};
+    scale = one_if_zero(is_finite(width) ? divide(width, kSteps)
+                                         : divide(reach.high, kSteps) - divide(reach.low, kSteps));
+    quantize = {scale,
+                to_code<Code, Ties::kEven>(f32(Codes<Code>::kLowest) - divide(reach.low, scale))};
   }
 
   static GQ_FN f32 one_if_zero(f32 scale) { return scale == 0 ? 1 : scale; }

@@ -10,7 +10,7 @@ template <class Code> struct DequantizeMinCombined {
   DequantizeMinCombined() = default;
   GQ_FN DequantizeMinCombined(f32 low, f32 high) : low(low) {
     const Range range{low, high};
-    step = range.valid_if(range.has_finite_width()).width() / f32(Codes<Code>::kSteps);
+    step = divide(range.valid_if(range.has_finite_width()).width(), f32(Codes<Code>::kSteps));
   }
 
   GQ_FN f32 operator()(i32 code) const {
@@ -36,9 +36,9 @@ template <class Code> struct DequantizeScaled {
 
   DequantizeScaled() = default;
   GQ_FN DequantizeScaled(f32 low, f32 high, i32 narrow_range) {
-    step = high / f32(Codes<Code>::kHighest);
+    step = divide(high, f32(Codes<Code>::kHighest));
     if constexpr (Codes<Code>::kSigned) {
-      step = maximum(low / f32(Codes<Code>::kLowest + narrow_range), step);
+      step = maximum(divide(low, f32(Codes<Code>::kLowest + narrow_range)), step);
     }
     if (!Range{low, high}.has_finite_ends()) step = not_a_number();
   }

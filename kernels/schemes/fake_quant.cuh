@@ -12,9 +12,9 @@ struct NudgedRange {
   GQ_FN NudgedRange(Range range, i32 bits, i32 narrow_range) {
     const f32 lowest = f32(narrow_range), highest = f32((1 << bits) - 1);
     const f32 width = range.valid_if(range.low <= range.high && range.has_finite_width()).width();
-    step = width / (highest - lowest);
-    scale = (highest - lowest) / width;
-    const f32 zero = round_away(clamp(lowest - range.low / step, lowest, highest));
+    step = divide(width, highest - lowest);
+    scale = divide(highest - lowest, width);
+    const f32 zero = round_away(clamp(lowest - divide(range.low, step), lowest, highest));
     low = (lowest - zero) * step;
     high = (highest - zero) * step;
   }
@@ -31,7 +31,7 @@ template <bool kDivides> struct FakeQuant {
 
   GQ_FN f32 operator()(f32 x) const {
     const f32 above_low = clamp(x, range.low, range.high) - range.low;
-    const f32 steps = kDivides ? above_low / range.step : above_low * range.scale;
+    const f32 steps = kDivides ? divide(above_low, range.step) : above_low * range.scale;
     const f32 y = round_up(steps - zero) * range.step;
     return range.step == 0 ? 0.0f : y;
   }

@@ -13,12 +13,12 @@ template <class Code> struct FromCalibration {
   static GQ_FN Affine convert(f64 low, f64 high) {
     low = minimum(low, 0.0), high = maximum(high, 0.0);
     if constexpr (sizeof(Code) == 2) {
-      const f32 scale = f32(maximum(-low, high)) / 32767.0f;
-      return {scale == 0 ? 1e-6f / 32767.0f : scale, 0};
+      const f32 scale = divide(f32(maximum(-low, high)), 32767.0f);
+      return {scale == 0 ? divide(1e-6f, 32767.0f) : scale, 0};
     } else {
       if (high - low < 1e-6) low -= 1e-6, high += 1e-6;
-      const f32 scale = (f32(high) - f32(low)) / 255.0f;
-      return {scale, round_away(f32(-128 - low / f64(scale)))};
+      const f32 scale = divide(f32(high) - f32(low), 255.0f);
+      return {scale, round_away(f32(-128 - divide(low, f64(scale))))};
     }
   }
 };
@@ -26,8 +26,8 @@ template <class Code> struct FromCalibration {
 template <class Code> struct FromFakeQuant {
   static GQ_FN Affine convert(f64 low, f64 high) {
     if (high - low < 1e-6) low = minimum(low, -5e-7), high = maximum(high, 5e-7);
-    const f64 scale = (high - low) / 255;
-    return {f32(scale), f32(clamp(round_up(-low / scale), 0.0, 255.0) - 128)};
+    const f64 scale = divide(high - low, 255.0);
+    return {f32(scale), f32(clamp(round_up(divide(-low, scale)), 0.0, 255.0) - 128)};
   }
 };
 

@@ -21,7 +21,7 @@ template <class Quantize> struct Normalize : Quantize {
       : Quantize(scale, zero_point), divisor(divisor), mean(mean), deviation(deviation) {}
 
   GQ_FN auto operator()(f32 pixel) const {
-    return Quantize::operator()((pixel / divisor - mean) / deviation);
+    return Quantize::operator()(divide(divide(pixel, divisor) - mean, deviation));
   }
 };
 

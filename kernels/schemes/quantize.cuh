@@ -73,7 +73,7 @@ template <class Code, Ties kTies> struct QuantizeScaled {
     const f32 highest = f32(Codes<Code>::kHighest);
     scale = minimum(fit(lowest, wanted.low), fit(highest, wanted.high));
     if (!wanted.has_finite_ends()) scale = not_a_number();
-    range = {lowest / scale, highest / scale};
+    range = {divide(lowest, scale), divide(highest, scale)};
     codes = {to_code<Code, kTies>(range.low * scale), to_code<Code, kTies>(range.high * scale)};
   }
 

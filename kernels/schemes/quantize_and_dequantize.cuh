@@ -17,7 +17,7 @@ template <class Real, Ties kTies> struct QuantizeAndDequantize {
     const bool low_decides = low_scale < high_scale;
     const Real code = low_decides ? lowest : highest;
     scale = minimum(low_decides ? low_scale : high_scale, kLargest<Real>);
-    step = (low_decides ? low : high) / code;
+    step = divide(low_decides ? low : high, code);
     floor = range_given ? (low_decides ? low : lowest * step) : -Real(infinity());
     ceiling = range_given ? (low_decides ? highest * step : high) : Real(infinity());
     bias = -Real(0);

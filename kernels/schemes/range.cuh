@@ -21,22 +21,22 @@ GQ_FN f32 at_most_zero(f32 v) { return minimum(0.0f, v) + 0.0f; }
 
 // The scale that takes `bound` to `code`, if both lie on the same side of zero.
 template <class Real> GQ_FN Real fit(Real code, Real bound) {
-  return code * bound > 0 ? code / bound : kLargest<Real>;
+  return code * bound > 0 ? divide(code, bound) : kLargest<Real>;
 }
 
 // TensorFlow divides by and into the step count in float64. While the count fits a float32, a
 // float32 division gives the same bits, and GeForce cards need it.
 template <class Code> GQ_FN f32 steps_per_unit(f32 width) {
-  if constexpr (sizeof(Code) < 4) return f32(Codes<Code>::kSteps) / width;
-  else return f32(f64(Codes<Code>::kSteps) / width);
+  if constexpr (sizeof(Code) < 4) return divide(f32(Codes<Code>::kSteps), width);
+  else return f32(divide(f64(Codes<Code>::kSteps), f64(width)));
 }
 
 template <class Code> GQ_FN f32 step_size(f32 width) {
-  if constexpr (sizeof(Code) < 4) return width / f32(Codes<Code>::kSteps);
-  else return f32(width / f64(Codes<Code>::kSteps));
+  if constexpr (sizeof(Code) < 4) return divide(width, f32(Codes<Code>::kSteps));
+  else return f32(divide(f64(width), f64(Codes<Code>::kSteps)));
 }
 
 // The multiple of `step` nearest to `low`, so that zero gets a code of its own.
-GQ_FN f32 snap(f32 low, f32 step) { return step == 0 ? low : round_away(low / step) * step; }
+GQ_FN f32 snap(f32 low, f32 step) { return step == 0 ? low : round_away(divide(low, step)) * step; }
 
 }  // namespace gq

@@ -31,7 +31,7 @@ template <class Code> struct RequantizationRange {
 
   GQ_FN f32 value_of(i32 code) const {
     if (input.low == input.high) return input.low;
-    const f64 step = f64(input.width()) * (0x1p32 / (0x1p32 - 1)) / 0x1p32;
+    const f64 step = f64(input.width()) * divide(0x1p32, 0x1p32 - 1) * 0x1p-32;
     const f64 steps = f64(f32(to_qint32<Code>(code))) + 0x1p31;
     return f32(f64(snap(input.low, f32(step))) + steps * step);
   }
@@ -70,9 +70,9 @@ template <class Code, class Output> struct RequantizeFixedPoint {
     const f32 width = output.width();
     f64 gain = 0, centre = 0, origin = 0;
     if (width != 0) {
-      gain = 255.0 * 65536 * f64(input.width()) / width;
-      centre = (input.low + input.high) * 0.5f * (255.0f / width) * 65536.0f;
-      origin = round_away(65536 * (f64(output.low) * 255) / width);
+      gain = divide(255.0 * 65536 * f64(input.width()), f64(width));
+      centre = (input.low + input.high) * 0.5f * divide(255.0f, width) * 65536.0f;
+      origin = round_away(divide(65536 * (f64(output.low) * 255), f64(width)));
     }
     // Below 2^62 each, the terms cannot overflow their sum.
     const bool valid = input.has_finite_width() && output.has_finite_width() &&

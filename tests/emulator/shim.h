@@ -48,6 +48,9 @@ template <class T> T atomicAdd(T* target, T value) {
   return T(emulator_atomic_add(target, value, sizeof value));
 }
 
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline double __ddiv_rn(double a, double b) { return a / b; }
+
 inline int __mulhi(int a, int b) { return int(1LL * a * b >> 32); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ULL * a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
