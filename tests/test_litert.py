@@ -2,8 +2,6 @@
 
 import json
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +9,13 @@ import pytest
 
 import gpuquant as gq
 from gpuquant.cli import main
+from gpuquant.models.litert_runtime import TABLE, stock_runtime
 from gpuquant.testing import assert_same_bits
-from tests import litert_models
+from tests import litert_models, litert_runtime
 
 pytestmark = pytest.mark.peer
-ADD, SVDF, GELU = 0, 27, 150
+ADD, RELU, SVDF, GELU, STABLEHLO_TANH = 0, 19, 27, 150, 189
+FLOATS = [("x", (1, 2), "float32"), ("y", (1, 2), "float32")]
 SCORES = ("scores\x1b[0m", (-1, 2), "float32")
 
 
@@ -25,10 +25,22 @@ def save(tmp_path):
 
     def save(shape=(-1, 4, 6, 3), dtype="int8", affine=([0.5], [-3]), subgraphs=((ADD,),)):
         path = tmp_path / "model.tflite"
-        path.write_bytes(litert_models.build([("image", shape, dtype, *affine), SCORES], subgraphs))
+        model = litert_models.draft([("image", shape, dtype, *affine), SCORES], subgraphs)
+        path.write_bytes(litert_models.pack(model))
         return path
 
     return save
+
+
+@pytest.fixture
+def read(tmp_path):
+    pytest.importorskip("tflite")
+
+    def read(content):
+        (tmp_path / "model.tflite").write_bytes(content)
+        return gq.litert.read(tmp_path / "model.tflite")
+
+    return read
 
 
 def test_inputs_quantize_and_float_outputs_pass_through(save):
@@ -71,7 +83,8 @@ def test_operators_of_all_subgraphs_are_sorted(extra, kind, runs, save, capsys):
     assert main(["inspect", path, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     name = {GELU: "GELU", 999: "operator 999"}.get(extra, extra)
-    assert {tuple(operator.values()) for operator in report["operators"]} == {
+    keys = ("name", "kind", "count", "is_experimental")
+    assert {tuple(map(operator.get, keys)) for operator in report["operators"]} == {
         ("ADD", "builtin", 2, False),
         ("SVDF", "builtin", 1, True),
         (name, kind, 1, False),
@@ -83,17 +96,150 @@ def test_operators_of_all_subgraphs_are_sorted(extra, kind, runs, save, capsys):
     assert "SVDF (experimental)" in text and name in text and "\x1b" not in text
 
 
-@pytest.mark.parametrize("name", [*gq.litert.SHIPPED_CUSTOM_OPERATORS, "Mine"])
-def test_the_verdict_on_custom_operators_is_the_interpreters(name, save):
-    path = save(subgraphs=[(name,)])
-    # Apart, because an operator that is found may well crash on this model's empty options.
-    script = (
-        "import sys, ai_edge_litert.interpreter as i; i.Interpreter(sys.argv[1]).allocate_tensors()"
-    )
-    errors = subprocess.run(
-        [sys.executable, "-c", script, path], capture_output=True, text=True
-    ).stderr
-    assert gq.litert.read(path).runs_on_stock_runtime == ("unresolved custom op" not in errors)
+def test_the_recorded_table_is_the_installed_runtimes():
+    recorded = json.loads(TABLE.read_text())
+    del recorded["release"]
+    assert recorded == litert_runtime.probe(), "run python -m tests.litert_runtime"
+
+
+def test_the_verdict_on_every_builtin_and_version_is_the_interpreters(read):
+    verdicts = set()
+    for name, number in vars(litert_models.schema().BuiltinOperator).items():
+        if name.isupper() and name != "CUSTOM":
+            last = [0, *stock_runtime().builtin_versions[name]][-1]
+            for version in {0, 1, last, last + 1}:
+                content = litert_runtime.builtin_model(number, version)
+                verdict = read(content).runs_on_stock_runtime
+                assert verdict is litert_runtime.finds_kernels(content), (name, version)
+                verdicts.add(verdict)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "runs"),
+    [
+        ("TFLite_Detection_PostProcess", 1, True),
+        ("aeq.hadamard_rotation", 1, True),
+        ("Convolution2DTransposeBias", 1, True),
+        ("Mfcc", 2, False),
+        ("Mine", 1, False),
+        ("FlexErf", 1, False),
+    ],
+)
+def test_the_verdict_on_custom_operators_is_the_interpreters(name, version, runs, read):
+    content = litert_runtime.custom_model(name, version)
+    assert read(content).runs_on_stock_runtime is litert_runtime.finds_kernels(content) is runs
+
+
+def test_a_custom_operator_that_is_never_used_does_no_harm(read):
+    model = litert_models.draft(FLOATS, [[RELU]])
+    model.operatorCodes.append(litert_models.operator_code("Mine"))
+    content = litert_models.pack(model)
+    assert litert_models.interpret(content, np.float32([[-1, 2]])).tolist() == [[0, 2]]
+    assert [operator.name for operator in read(content).operators] == ["RELU"]
+    assert read(content).runs_on_stock_runtime
+
+
+@pytest.mark.parametrize(
+    ("deprecated", "number"), [(0, RELU), (RELU, 0), (RELU, 6), (6, RELU), (0, GELU), (127, GELU)]
+)
+def test_the_operator_is_the_larger_of_its_two_codes(deprecated, number, read):
+    model = litert_models.draft(FLOATS, [[number]])
+    model.operatorCodes[0].deprecatedBuiltinCode = deprecated
+    content = litert_models.pack(model)
+    (theirs,) = litert_models.load(content)._get_ops_details()
+    assert [operator.name for operator in read(content).operators] == [theirs["op_name"]]
+
+
+def test_names_that_are_newer_than_the_schema_package(read):
+    schema = litert_models.schema()
+    model = litert_models.draft(FLOATS, [[schema.BuiltinOperator.STABLEHLO_CASE]])
+    model.subgraphs[0].tensors[0].type = schema.TensorType.UINT4
+    found = read(litert_models.pack(model))
+    assert (found.operators[0].name, found.operators[0].kind) == ("STABLEHLO_CASE", "builtin")
+    assert found.inputs[0].dtype == "uint4" and found.runs_on_stock_runtime
+
+
+def test_inspect_names_each_operator_that_the_runtime_lacks(read, tmp_path, capsys):
+    model = litert_models.draft(FLOATS, [[ADD, RELU, STABLEHLO_TANH, 999]])
+    model.operatorCodes[1].version = 99
+    model.operatorCodes.append(litert_models.operator_code(SVDF, 98))
+    operators = {operator.name: operator for operator in read(litert_models.pack(model)).operators}
+    assert (operators["SVDF"].count, operators["SVDF"].versions) == (0, (98,))
+    assert main(["inspect", str(tmp_path / "model.tflite")]) == 0
+    runtime = stock_runtime()
+    assert capsys.readouterr().out.splitlines()[-5:] == [
+        f"runs on the stock LiteRT runtime: no (LiteRT {runtime.release})",
+        f"  RELU is version 99, and the runtime has 1 to {runtime.builtin_versions['RELU'][1]}",
+        "  STABLEHLO_TANH has no kernel",
+        f"  SVDF is version 98, and the runtime has 1 to {runtime.builtin_versions['SVDF'][1]}",
+        "  operator 999 is newer than the runtime",
+    ]
+
+
+def model_with_every_kind_of_index():
+    table, schema = litert_models.table, litert_models.schema()
+    model = litert_models.draft([("x", (2, 3), "int8", [1, 2], [0, 0])] * 2, [[ADD], [ADD]])
+    first, second = (graph.operators[0] for graph in model.subgraphs)
+    first.inputs = [0, -1]  # An optional input that is left out.
+    first.builtinOptionsType = schema.BuiltinOptions.WhileOptions
+    first.builtinOptions = table("WhileOptions")
+    second.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+    second.builtinOptions2 = table("StableHLOCompositeOptions")
+    ends = {"inputs": [table("TensorMap")], "outputs": [table("TensorMap")]}
+    model.signatureDefs, model.metadata = [table("SignatureDef", **ends)], [table("Metadata")]
+    return model
+
+
+SIGNED = [
+    "subgraphs[0].inputs = [{}]",
+    "subgraphs[0].outputs = [{}]",
+    "subgraphs[1].inputs = [{}]",
+    "subgraphs[1].tensors[0].quantization.quantizedDimension = {}",
+    "subgraphs[0].operators[0].builtinOptions.bodySubgraphIndex = {}",
+    "subgraphs[1].operators[0].builtinOptions2.decompositionSubgraphIndex = {}",
+    "metadataBuffer = [{}]",
+]
+OPTIONAL = [
+    f"subgraphs[1].operators[0].{field} = [{{}}]"
+    for field in ("inputs", "outputs", "intermediates")
+]
+UNSIGNED = [
+    "subgraphs[1].operators[0].opcodeIndex = {}",
+    "subgraphs[1].tensors[1].buffer = {}",
+    "signatureDefs[0].subgraphIndex = {}",
+    "signatureDefs[0].outputs[0].tensorIndex = {}",
+    "metadata[0].buffer = {}",
+]
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        *(
+            (edit.format(index), f"has index {index}; expected 0 to")
+            for edits, wrong in ((SIGNED, -1), (OPTIONAL, -2), (UNSIGNED, 2**32 - 1))
+            for edit in edits
+            for index in (wrong, 2)
+        ),
+        (
+            "subgraphs[0].tensors[0].quantization.quantizedDimension = 1",
+            "2 scales for an axis of 3",
+        ),
+        ("subgraphs = []", "no subgraph"),
+        ("version = 2", "schema version is 2"),
+        ("operatorCodes[0] = operator_code(-5)", "number is -5"),
+        ("operatorCodes[0] = operator_code(32)", "has no name"),
+    ],
+)
+def test_a_wrong_index_or_count_gives_one_line(edit, cause, read, tmp_path, capsys):
+    model = model_with_every_kind_of_index()
+    assert read(litert_models.pack(model)).inputs[0].axis == 0
+    exec(f"model.{edit}", {"model": model, "operator_code": litert_models.operator_code})
+    (tmp_path / "model.tflite").write_bytes(litert_models.pack(model))
+    assert main(["inspect", str(tmp_path / "model.tflite")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "damaged" in line and cause in line
 
 
 def test_damage_gives_one_line_or_no_harm(save, capsys, rng):
@@ -110,10 +256,11 @@ def test_damage_gives_one_line_or_no_harm(save, capsys, rng):
         assert cause in line
     refusals = 0
     for index in range(len(whole)):
-        path.write_bytes(whole[:index] + bytes([rng.integers(256)]) + whole[index + 1 :])
-        status = main(["inspect", str(path)])
-        assert len(capsys.readouterr().err.splitlines()) == status
-        refusals += status
+        for byte in (rng.integers(256), 255):
+            path.write_bytes(whole[:index] + bytes([byte]) + whole[index + 1 :])
+            status = main(["inspect", str(path)])
+            assert len(capsys.readouterr().err.splitlines()) == status
+            refusals += status
     assert refusals > 50
 
 

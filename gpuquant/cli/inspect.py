@@ -6,28 +6,23 @@ from pathlib import Path
 
 from gpuquant import litert
 from gpuquant.cli.terminal import printable
+from gpuquant.models.litert_runtime import stock_runtime
 
 _KINDS = {
     "builtin": "built-in operators",
     "select_tf": "Select TF (Flex) operators",
     "custom": "custom operators",
-    "unknown": "operators newer than the schema",
+    "unknown": "operators newer than the runtime",
 }
-_VERDICTS = {
-    True: "yes",
-    False: "no: it needs the Flex delegate or custom kernels for the operators above",
-    None: "only a version that knows the newer operators",
-}
+_VERDICTS = {True: "yes", False: "no", None: "only a later release may"}
 
 
 def inspect(path: Path, as_json: bool) -> None:
     model = litert.read(path)
+    release, verdict = stock_runtime().release, model.runs_on_stock_runtime
     if as_json:
-        print(
-            json.dumps(
-                asdict(model) | {"runs_on_stock_runtime": model.runs_on_stock_runtime}, indent=1
-            )
-        )
+        report = asdict(model) | {"runs_on_stock_runtime": verdict, "stock_runtime": release}
+        print(json.dumps(report, indent=1))
         return
     for side, tensors in (("input", model.inputs), ("output", model.outputs)):
         for index, tensor in enumerate(tensors):
@@ -39,7 +34,10 @@ def inspect(path: Path, as_json: bool) -> None:
         for operator in operators:
             flag = " (experimental)" * operator.is_experimental
             print(f"{operator.count:>6}  {printable(operator.name)}{flag}")
-    print(f"runs on the stock LiteRT runtime: {_VERDICTS[model.runs_on_stock_runtime]}")
+    print(f"runs on the stock LiteRT runtime: {_VERDICTS[verdict]} (LiteRT {release})")
+    for operator in model.operators:
+        if operator.problem:
+            print(f"  {printable(operator.name)} {operator.problem}")
 
 
 def _quantization(tensor: litert.Tensor) -> str:
