@@ -1,27 +1,10 @@
 """The emulator must catch each planted bug, and pass the same kernel without it."""
 
-import struct
-
 import numpy as np
 import pytest
 
+from tests.cupy_stand_in.sample_kernel import EXPECTED, KERNEL, run, with_bug
 from tests.emulator import KernelFault
-
-# Each block reverses its 64 values through shared memory, then swaps neighbouring lanes.
-KERNEL = """
-struct Arguments { const unsigned* input; unsigned* output; long long size; };
-extern "C" __global__ void reverse(const Arguments a) {
-  __shared__ unsigned staged[64];
-  const unsigned lane = threadIdx.x;
-  const long long index = blockIdx.x * 64 + lane;
-  staged[lane] = a.input[index];
-  __syncthreads();
-  unsigned value = staged[63 - lane];
-  value = __shfl_xor_sync(0xffffffff, value, 1);
-  if (index < a.size) a.output[index] = value;
-}
-"""
-SIZE = 126
 
 BUGS = [
     ("a.input[index]", "a.input[index + 1]", "read out of bounds"),
@@ -58,26 +41,16 @@ BUGS = [
 ]
 
 
-def run(cupy, source, blocks=2):
-    values = cupy.asarray(np.arange(128, dtype=np.uint32))
-    output = cupy.ndarray((SIZE,), np.uint32)
-    kernel = cupy.RawModule(source, ("--fmad=false",)).get_function("reverse")
-    kernel((blocks,), (64,), (np.void(struct.pack("3Q", values.data.ptr, output.data.ptr, SIZE)),))
-    return output.get()
-
-
 def test_the_sound_kernel_passes_even_after_a_fault(emulator):
     with pytest.raises(KernelFault):
         run(emulator, KERNEL, blocks=3)
-    expected = np.arange(128).reshape(2, 32, 2)[:, ::-1].ravel()[:SIZE]
-    assert run(emulator, KERNEL).tolist() == expected.tolist()
+    assert run(emulator, KERNEL).tolist() == EXPECTED
 
 
 @pytest.mark.parametrize(("sound", "buggy", "fault"), BUGS)
 def test_planted_bug(emulator, sound, buggy, fault):
-    assert KERNEL.count(sound) == 1
     with pytest.raises(KernelFault, match=fault):
-        run(emulator, KERNEL.replace(sound, buggy))
+        run(emulator, with_bug(sound, buggy))
 
 
 @pytest.mark.parametrize(("blocks", "fault"), [(1, "never written"), (0, "invalid launch")])

@@ -1,14 +1,16 @@
 """Builds the emulator's C++ runtime, and kernels that run on it."""
 
 import ctypes
-import hashlib
 import threading
 from functools import cache
 from pathlib import Path
 
 from gpuquant.backends.cpu.compiler import Compiler
+from tests.cupy_stand_in import KernelFault
+from tests.cupy_stand_in.headers import with_digest_of
 
 HERE = Path(__file__).parent
+HEADERS = [*HERE.glob("include/*.h"), HERE.parents[1] / "kernels/cpu/float_mode.h"]
 COMMON_FLAGS = ("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", f"-I{HERE}")
 KERNEL_FLAGS = (
     *COMMON_FLAGS,
@@ -24,13 +26,10 @@ KERNEL_FLAGS = (
 lock = threading.RLock()
 
 
-class KernelFault(Exception):
-    """A kernel did something that a GPU would not forgive, or not reliably."""
-
-
 @cache
 def runtime():
-    library = Compiler((*COMMON_FLAGS, "-O2")).load(_versioned((HERE / "runtime.cpp").read_text()))
+    source = with_digest_of(HEADERS, (HERE / "runtime.cpp").read_text())
+    library = Compiler((*COMMON_FLAGS, "-O2")).load(source)
     ctypes.CDLL(library._name, ctypes.RTLD_GLOBAL)  # Kernels find their hooks by name.
     word, number = ctypes.c_size_t, ctypes.c_uint
     library.emulator_register.argtypes = [word, word, word, word, ctypes.c_int]
@@ -49,35 +48,29 @@ def runtime():
 
 
 def build_kernel(source, name):
-    """Returns launch(blocks, threads, argument bytes, device)."""
+    """Returns a function that runs a Launch."""
     emulator = runtime()
     shim = (HERE / "shim.h").read_text()
-    module = _kernel_compiler().load(_versioned(f"{shim}{source}\nEMULATOR_EXPORT({name})\n"))
+    exported = f"{shim}{source}\nEMULATOR_EXPORT({name})\n"
+    module = _kernel_compiler().load(with_digest_of(HEADERS, exported))
 
-    def launch(blocks, threads, argument, device, only_the_ends=False):
+    def run(launch):
         with lock:
             fault = emulator.emulator_launch(
                 module.describe_kernel,
-                blocks,
-                threads,
-                argument,
-                len(argument),
-                device,
-                only_the_ends,
+                launch.blocks,
+                launch.threads,
+                launch.argument,
+                len(launch.argument),
+                launch.device,
+                launch.only_the_ends,
             )
         if fault:
             raise KernelFault(f"{name}: {fault.decode()}")
 
-    return launch
+    return run
 
 
 @cache
 def _kernel_compiler():
     return Compiler(KERNEL_FLAGS)
-
-
-def _versioned(source):
-    """Makes the compile cache notice a change to an included header."""
-    headers = [*sorted(HERE.glob("include/*.h")), HERE.parents[1] / "kernels/cpu/float_mode.h"]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in headers))
-    return f"{source}// {digest.hexdigest()}\n"

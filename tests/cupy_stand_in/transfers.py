@@ -5,7 +5,7 @@ import itertools
 import weakref
 from types import SimpleNamespace
 
-from tests.emulator.memory import ALLOCATIONS, WRITTEN_BY_HOST
+from tests.cupy_stand_in.memory import WRITTEN_BY_HOST
 
 
 class PinnedMemory(bytearray):
@@ -15,8 +15,8 @@ class PinnedMemory(bytearray):
 class Transfers:
     """Kernels run at once. Copies stay queued until something waits for an event behind them."""
 
-    def __init__(self, contexts):
-        self._contexts = contexts
+    def __init__(self, contexts, allocations):
+        self._contexts, self._allocations = contexts, allocations
         self.pinned = weakref.WeakValueDictionary()
         self._handles = itertools.count(1)
         self._queued = {}
@@ -48,7 +48,8 @@ class Transfers:
     def _finish(self, event):
         for target, source, size in self._queued.pop(self._stream_of_event[event], []):
             if size:
-                allocation = ALLOCATIONS[target]
+                allocation = self._allocations[target]
                 assert size <= allocation.values.nbytes
                 ctypes.memmove(target, source, size)
-                allocation.shadow[: size // allocation.values.itemsize, 0] = WRITTEN_BY_HOST
+                if allocation.last_writes is not None:
+                    allocation.last_writes[: size // allocation.values.itemsize] = WRITTEN_BY_HOST

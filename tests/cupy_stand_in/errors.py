@@ -1,0 +1,5 @@
+"""The error that the emulator and the PTX executor both raise."""
+
+
+class KernelFault(Exception):
+    """A kernel did something that a GPU would not forgive, or that cannot be checked here."""

@@ -1,0 +1,140 @@
+"""The part of the cupy module that gpuquant uses."""
+
+import weakref
+from abc import ABC, abstractmethod
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from gpuquant import driver
+from tests.cupy_stand_in.arrays import ndarray
+from tests.cupy_stand_in.contexts import Contexts
+from tests.cupy_stand_in.errors import KernelFault
+from tests.cupy_stand_in.memory import Allocation, aligned_junk, untouched_zeros
+from tests.cupy_stand_in.transfers import Transfers
+
+
+@dataclass
+class Launch:
+    name: str
+    source: str = field(repr=False)
+    blocks: int
+    threads: int
+    argument: bytes = field(repr=False)
+    device: int
+    stream: int | None
+    only_the_ends: bool
+    counts: Any = None
+    """Only the PTX executor counts."""
+
+
+class CupyStandIn(ABC):
+    """Two devices. `launches`, `host_waits` and `contexts` record what a call did.
+
+    While `only_the_ends` is set, a launch runs only its first and its last block.
+    """
+
+    def __init__(self, name, arch, multiprocessors, memory):
+        self.launches = []
+        self.host_waits = 0
+        self.only_the_ends = False
+        properties = {
+            "name": name.encode(),
+            "major": arch // 10,
+            "minor": arch % 10,
+            "multiProcessorCount": multiprocessors,
+            "totalGlobalMem": memory,
+        }
+        runtime = SimpleNamespace(
+            getDeviceProperties=lambda device: properties,
+            deviceSynchronize=self._synchronize,
+            CUDARuntimeError=OSError,
+        )
+        self.cuda = SimpleNamespace(runtime=runtime)
+        self._allocations = weakref.WeakValueDictionary()
+        self._contexts = Contexts()
+        self._contexts.install(self.cuda)
+        self.contexts = self._contexts.created
+        self.transfers = Transfers(self._contexts, self._allocations)
+        self.transfers.install(self.cuda)
+
+    @abstractmethod
+    def _track(self, allocation):
+        """Lets kernels access a new allocation, for as long as it lives."""
+
+    @abstractmethod
+    def _build(self, source, options, name):
+        """Returns a function that runs a Launch of the kernel, or raises KernelFault."""
+
+    @contextmanager
+    def as_gpu(self):
+        """Makes this gpuquant's GPU, with its records empty and no context yet, and yields it."""
+        gpu = self._driver
+        self.launches.clear()
+        self.host_waits, self.only_the_ends = 0, False
+        self._contexts.reset()
+        with mock.patch.object(driver, "load", lambda: gpu):
+            yield self
+
+    @cached_property
+    def _driver(self):
+        """Always the same, because gpuquant keeps its compiled kernels by driver."""
+        return driver.Driver(self)
+
+    @property
+    def current_device(self):
+        return self._contexts.get_device()
+
+    def _synchronize(self):
+        self._contexts.activate()
+        self.host_waits += 1
+
+    def ndarray(self, shape, dtype):
+        return self._allocate(aligned_junk(int(np.prod(shape)), dtype)).reshape(shape)
+
+    def asarray(self, values):
+        array = self.ndarray(values.shape, values.dtype)
+        array[...] = values
+        return array
+
+    def huge_zeros(self, shape, dtype):
+        """A device array with bounds checks alone, and a host view. Only touched pages exist."""
+        values = untouched_zeros(shape, dtype)
+        return self._allocate(values.reshape(-1), is_huge=True).reshape(shape), values
+
+    def _allocate(self, values, is_huge=False):
+        allocation = Allocation(values, self._contexts.activate(), is_huge)
+        self._allocations[allocation.address] = allocation
+        self._track(allocation)
+        return ndarray(self, allocation, values, allocation.last_writes)
+
+    def RawModule(self, code, options):
+        return SimpleNamespace(get_function=lambda name: self._kernel(code, options, name))
+
+    def _kernel(self, source, options, name):
+        self._contexts.activate()
+        run = self._build(source, options, name)
+
+        def kernel(grid, block, arguments, stream=None):
+            (blocks,), (threads,), (argument,) = grid, block, arguments
+            if not isinstance(argument, np.void):
+                raise KernelFault(f"{name}: the argument is a {type(argument)}, not a struct")
+            launch = Launch(
+                name=name,
+                source=source,
+                blocks=blocks,
+                threads=threads,
+                argument=argument.tobytes(),
+                device=self._contexts.activate(),
+                stream=stream and stream.ptr,
+                only_the_ends=self.only_the_ends,
+            )
+            self.launches.append(launch)
+            run(launch)
+
+        return kernel
