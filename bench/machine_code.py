@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import which
@@ -13,7 +15,7 @@ from cupy.cuda import nvrtc
 
 from gpuquant.driver import COMPILE_OPTIONS
 
-_ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
+ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 _INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", re.MULTILINE)
 
 
@@ -36,21 +38,34 @@ class MachineCode:
         return max((int(width[1]) // 8 if width else 4 for width in widths), default=0)
 
 
-def compile_kernel(source: str, architecture: int) -> tuple[str, bytes]:
-    """The PTX and the cubin that RawModule would get. A warning is an error."""
+@contextmanager
+def _compiled(source: str, options: Sequence[str]) -> Iterator[int]:
+    """Yields NVRTC's handle of the program. A warning is an error."""
     headers = f"-I{find_nvidia_header_directory('cudart')}"
-    options = (*COMPILE_OPTIONS, *_ADDED_BY_CUPY, headers, f"-arch=sm_{architecture}")
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
         try:
-            nvrtc.compileProgram(program, options)
+            nvrtc.compileProgram(program, (*options, headers))
         finally:
             if log := nvrtc.getProgramLog(program).strip():
                 raise RuntimeError(log)
-        # CuPy cuts off the last byte.
-        return nvrtc.getPTX(program).decode(), nvrtc.getCUBIN(program) + b"\0"
+        yield program
     finally:
         nvrtc.destroyProgram(program)
+
+
+def compile_ptx(source: str, options: Sequence[str]) -> str:
+    """With exactly these options. Given -arch=compute_90 and not sm_90, NVRTC stops at the PTX."""
+    with _compiled(source, options) as program:
+        return str(nvrtc.getPTX(program).decode())
+
+
+def compile_kernel(source: str, architecture: int) -> tuple[str, bytes]:
+    """The PTX and the cubin that RawModule would get."""
+    options = (*COMPILE_OPTIONS, *ADDED_BY_CUPY, f"-arch=sm_{architecture}")
+    with _compiled(source, options) as program:
+        # CuPy cuts off the last byte.
+        return nvrtc.getPTX(program).decode(), nvrtc.getCUBIN(program) + b"\0"
 
 
 def disassemble(cubin: bytes) -> str:

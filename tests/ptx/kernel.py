@@ -1,0 +1,45 @@
+"""Launches a decoded kernel on the C++ machine."""
+
+from ctypes import c_uint8, c_uint64
+
+from tests.cupy_stand_in import KernelFault
+from tests.ptx.decoder import decode
+from tests.ptx.interface import AddressRange, Counts, Instruction, Launch, Span, machine
+
+MOST_BLOCKS = 2**31 - 1
+
+
+class Kernel:
+    def __init__(self, ptx):
+        program = decode(ptx)
+        self.name = program.name
+        self._argument_bytes, self._most_threads = program.argument_bytes, program.most_threads
+        self._code = Span.of(Instruction, program.code)
+        self._initial_registers = Span.of(c_uint64, program.initial_registers)
+        self._shared_variables = Span.of(AddressRange, program.shared_variables)
+
+    def run(self, launch, allocations):
+        """Returns the Counts. `allocations` has the (begin, end) of all that it may access."""
+        if len(launch.argument) != self._argument_bytes:
+            raise KernelFault(
+                f"{self.name}: the parameter ({self._argument_bytes} bytes) and the argument "
+                f"({len(launch.argument)}) differ in size"
+            )
+        if not (0 < launch.blocks <= MOST_BLOCKS and 0 < launch.threads <= self._most_threads):
+            raise KernelFault(
+                f"{self.name}: invalid launch of {launch.blocks} blocks of {launch.threads} threads"
+            )
+        request = Launch(
+            code=self._code,
+            initial_registers=self._initial_registers,
+            shared_variables=self._shared_variables,
+            allocations=Span.of(AddressRange, sorted(allocations)),
+            argument=Span.of(c_uint8, launch.argument),
+            blocks=launch.blocks,
+            threads=launch.threads,
+            only_the_ends=launch.only_the_ends,
+        )
+        counts = Counts()
+        if fault := machine().run(request, counts):
+            raise KernelFault(f"{self.name}: {fault.decode()}")
+        return counts

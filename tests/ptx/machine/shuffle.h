@@ -1,0 +1,31 @@
+// The exchange of values between the lanes of a warp.
+#pragma once
+#include "opcodes.h"
+
+inline void shuffle_butterfly(Warp& warp, const Instruction& instruction, Lanes lanes) {
+  enum Operand { kResult, kIsInRange, kValue, kLaneMask, kBounds, kMembers };
+  // A copy, since the result may be the same register.
+  const Register values = warp.operand(instruction, kValue);
+  for_each_lane(lanes, [&](u32 lane) {
+    const auto operand = [&](Operand which) -> u64& {
+      return warp.operand(instruction, which).lane[lane];
+    };
+    // The bounds pack the lane bits that name a segment, and the last lane within a segment.
+    const u32 segment_bits = (operand(kBounds) >> 8) % kWarpSize;
+    const u32 last_lane = (lane & segment_bits) | (operand(kBounds) % kWarpSize & ~segment_bits);
+    const u32 partner = lane ^ operand(kLaneMask) % kWarpSize;
+    const u32 source = partner <= last_lane ? partner : lane;
+    if ((operand(kMembers) & warp.alive) != lanes) {
+      throw Fault{"divergent shuffle: some of its members are elsewhere", instruction.line};
+    }
+    if (!(lanes >> source & 1)) {
+      throw Fault{"divergent shuffle: it reads an inactive lane", instruction.line};
+    }
+    operand(kResult) = u32(values.lane[source]);
+    operand(kIsInRange) = partner <= last_lane;
+  });
+}
+
+inline void define_shuffles(Opcodes& table) {
+  table["shfl.sync.bfly.b32"] = {shuffle_butterfly, 6};
+}
