@@ -1,27 +1,80 @@
-"""Turns a workload's description into arrays of each library."""
+"""Turns a workload's description into arrays of each library, made where they are used."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.workloads import Tensor
-from gpuquant.arrays import Library
+from bench.workloads import Tensor, Workload
+from gpuquant import driver
+from gpuquant.arrays import NUMPY, Array, Library, locate
 
-_PERIOD = 1_000_003
-"""Longer data repeats, which is much faster to make. A prime, so that no two rows are alike."""
-
-
-def generate(arguments: Sequence[Any]) -> list[Any]:
-    rng = np.random.default_rng(0)
-    return [_generate(rng, a) if isinstance(a, Tensor) else a for a in arguments]
+_LONGEST_PERIOD = 1_500_007
+"""More than a sample holds. A prime, so that no two rows of a longer input are alike."""
 
 
-def _generate(rng: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
-    size = math.prod(tensor.shape)
-    count = min(size, _PERIOD)
+class Inputs:
+    """A workload's arguments. Each array repeats a short run of random values, its period.
+
+    Only the periods are made on the host and uploaded.
+    """
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        rng = np.random.default_rng(0)
+        self._periods = [
+            _period(rng, a) if isinstance(a, Tensor) else a for a in workload.sample.arguments
+        ]
+        self._placed: dict[tuple[Workload, Library], list[Any]] = {}
+
+    def on(self, library: Library) -> list[Any]:
+        return self._place(self.workload, library)
+
+    def sample_on(self, library: Library) -> list[Any]:
+        return self._place(self.workload.sample, library)
+
+    def _place(self, workload: Workload, library: Library) -> list[Any]:
+        if (workload, library) not in self._placed:
+            self._placed[workload, library] = [
+                _array(library, a, period) if isinstance(a, Tensor) else a
+                for a, period in zip(workload.arguments, self._periods, strict=True)
+            ]
+        return self._placed[workload, library]
+
+
+def native_library(on_gpu: bool) -> Library:
+    """CuPy's or NumPy's."""
+    return driver.load().library(driver.load().current_device()) if on_gpu else NUMPY
+
+
+def torch_library(on_gpu: bool) -> Library:
+    import torch
+
+    return locate("x", torch.empty(0, device="cuda" if on_gpu else "cpu"))[0]
+
+
+def nbytes(arrays: Sequence[Array]) -> int:
+    return sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+
+
+def bits(library: Library, array: Array) -> Array:
+    """A flat view as integers, which every library can copy and compare."""
+    return library.reinterpret(array.reshape(-1), np.dtype(f"i{array.dtype.itemsize}"))
+
+
+def repeat_into(target: Array, period: Array) -> None:
+    """Fills a flat array by doubling, in a few copies within its own memory."""
+    filled = min(len(period), len(target))
+    target[:filled] = period[:filled]
+    while count := min(filled, len(target) - filled):
+        target[filled : filled + count] = target[:count]
+        filled += count
+
+
+def _period(rng: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
+    count = min(math.prod(tensor.shape), _LONGEST_PERIOD)
     values: NDArray[Any]
     if "int" in tensor.dtype:
         limits = np.iinfo(tensor.dtype)
@@ -33,19 +86,11 @@ def _generate(rng: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
     else:
         values = rng.standard_normal(count)
         values *= rng.random(count) < (0.05 if tensor.form == "mostly zero" else 1)
-    return np.resize(values.astype(tensor.dtype), size).reshape(tensor.shape).copy()
+    return values.astype(tensor.dtype)
 
 
-def place(library: Library, descriptions: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
-    def placed(description: Any, value: Any) -> Any:
-        if not isinstance(description, Tensor):
-            return value
-        if description.form == "misaligned":
-            return library.from_numpy(np.append(value[:1], value))[1:]
-        return library.from_numpy(value)
-
-    return [*map(placed, descriptions, arguments)]
-
-
-def convert_arrays(convert: Callable[[NDArray[Any]], Any], arguments: Sequence[Any]) -> list[Any]:
-    return [convert(a) if isinstance(a, np.ndarray) else a for a in arguments]
+def _array(library: Library, tensor: Tensor, period: NDArray[Any]) -> Array:
+    integers, start = bits(NUMPY, period), int(tensor.form == "misaligned")
+    flat = library.empty((start + math.prod(tensor.shape),), integers.dtype)[start:]
+    repeat_into(flat, library.from_numpy(integers))
+    return library.reinterpret(flat.reshape(tensor.shape), period.dtype)

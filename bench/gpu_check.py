@@ -1,14 +1,16 @@
 """python -m bench.gpu_check: everything that needs a GPU, in under 8 minutes and with no network.
 
-It runs the suite on the GPU, compute-sanitizer on a subset, the benchmark and the tuning sweep.
-A step that fails or runs out of time stops no other, and results are saved as they come.
+The steps are in order of value. One that fails or runs out of time stops no other, and results
+are printed and saved as they come.
 """
 
 import argparse
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,10 +19,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpuquant as gq
-from bench import machine, report
+from bench import machine, outcomes, report
 
 ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 465
+LOG, SUMMARY, HEADLINE = "gpu-check.log", "gpu-check.json", "gpu-headline.json"
+_MOST_WORKERS = 12
+"""Each has a CUDA context of its own."""
 
 
 class Step(NamedTuple):
@@ -30,94 +35,140 @@ class Step(NamedTuple):
     """Its share. What a step leaves unused goes to the next."""
     saves: Path | None = None
     """A step that saves as it goes may be cut short without failing."""
+    is_pytest: bool = False
 
 
 def steps(directory: Path) -> list[Step]:
     python = sys.executable
     pytest = [python, "-m", "pytest", "-q", "--require-gpu", "--tb=short", "-p", "no:cacheprovider"]
-    workers = ["-n", str(min(os.cpu_count() or 1, 8))] if find_spec("xdist") else []
-    sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
-    subset = [*pytest, "-m", "gpu and sanitize", "tests/test_equivalence.py"]
+    count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    workers = ["-n", str(count)] if find_spec("xdist") else []
+    traversals = ["-m", "gpu and sanitize", "tests/test_equivalence.py"]
+    # The smoke test also compiles the kernels that the sanitizer then runs.
+    smoke = [*pytest, *workers, *traversals]
+    tests = [*pytest, *workers, "-m", "gpu", "--continue-on-collection-errors"]
     bench = [python, "-m", "bench", "--backend", "cuda"]
-    everything, compiled, tuning = (
-        directory / f"gpu-{name}.json" for name in ("bench", "compile", "tuning")
+    headline, tuning, rest = (
+        directory / name for name in (HEADLINE, "gpu-tuning.json", "gpu-bench.json")
     )
+    sizes = ["--sizes", "64M", "1K"]
     return [
-        Step("tests", [*pytest, *workers, "-m", "gpu"], 130),
+        Step("smoke", smoke, 60, is_pytest=True),
+        Step("headline", [*bench, "--headline", "--json", str(headline)], 130, headline),
+        Step("tests", tests, 100, is_pytest=True),
         *(
-            Step(tool, [*sanitizer, "--tool", tool, *subset], 30)
+            Step(tool, [*_sanitizer(tool), *pytest, "--no-pool", *traversals], 35, is_pytest=True)
             for tool in ("memcheck", "racecheck")
         ),
-        Step(
-            "benchmark",
-            [*bench, "--sizes", "64M", "1K", "--no-compile", "--json", str(everything)],
-            130,
-            everything,
-        ),
-        Step("tuning sweep", [python, "-m", "bench.tuning_sweep", str(tuning)], 55, tuning),
-        Step(
-            "torch.compile",
-            [*bench, "--sizes", "64M", "--compile", "--json", str(compiled)],
-            90,
-            compiled,
-        ),
+        Step("tuning", [python, "-m", "bench.tuning_sweep", str(tuning)], 45, tuning),
+        Step("benchmark", [*bench, *sizes, "--no-compile", "--json", str(rest)], 60, rest),
     ]
 
 
-def run_step(step: Step, seconds: float, log: Path) -> dict[str, Any]:
-    if step.saves:
-        step.saves.unlink(missing_ok=True)  # An earlier run's figures must not pass for this one's.
-    start = time.monotonic()
-    with log.open("w") as output:
+def _sanitizer(tool: str) -> list[str]:
+    program = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+    # CuPy makes calls that it expects to fail, and every error of ours is raised in Python.
+    quiet = ["--report-api-errors", "no", "--print-limit", "20"]
+    return [program, "--tool", tool, "--error-exitcode", "1", *quiet]
+
+
+def _execute(command: Sequence[str], deadline: float, log: Path) -> tuple[int | None, str]:
+    """The exit status, or None at the deadline, and the output, which is also logged and shown."""
+    with log.open("ab") as writer, log.open(errors="replace") as reader:
+        reader.seek(0, os.SEEK_END)
         try:
             process = subprocess.Popen(
-                step.command,
+                command,
                 cwd=ROOT,
-                stdout=output,
+                env=os.environ | {"PYTHONUNBUFFERED": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=writer,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
         except OSError as error:
-            return {"name": step.name, "status": "failed", "output": [str(error)]}
+            return 127, str(error)
+        output = ""
         try:
-            status = "passed" if process.wait(seconds) == 0 else "failed"
-        except subprocess.TimeoutExpired:
-            has_saved = step.saves is not None and step.saves.exists()
-            status = (
-                "cut short"
-                if has_saved and "FAILED" not in log.read_text(errors="replace")
-                else "timed out"
-            )
+            while True:
+                status, is_late = process.poll(), time.monotonic() > deadline
+                output += (news := reader.read())
+                print(news, end="", flush=True)
+                if status is not None or is_late:
+                    return status, output
+                time.sleep(0.05)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # Its workers too.
             process.wait()
-    lines = log.read_text(errors="replace").replace(str(ROOT), ".").splitlines()
-    tail = [] if step.saves and status == "passed" else lines[-1 if status == "passed" else -30 :]
-    return {
-        "name": step.name,
-        "status": status,
-        "seconds": round(time.monotonic() - start),
-        "output": tail,
-    }
 
 
-def run(plan: Sequence[Step], directory: Path, about: dict[str, Any]) -> bool:
+def run_step(step: Step, deadline: float, log: Path) -> dict[str, Any]:
+    start, details = time.monotonic(), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        record = Path(scratch, "outcomes")
+        options = [f"--outcomes={record}"] if step.is_pytest else []
+        code, output = _execute([*step.command, *options], deadline, log)
+        if step.is_pytest:
+            details = outcomes.summarise(record)
+    if step.saves:
+        report.draft_of(step.saves).unlink(missing_ok=True)
+        if saved := report.load(step.saves):
+            failures = [f"{name}: {cause}" for name, cause in saved["failures"].items()]
+            counts = {"measured": len(saved["rows"]), "failed": len(failures)}
+            details = {"counts": counts, "failures": failures[:20]}
+
+    if code or details.get("failures"):
+        status = "failed"
+    elif code is None:
+        status = "cut short" if step.saves and details else "timed out"
+    else:
+        status = "passed"
+    row = {"name": step.name, "status": status, "seconds": round(time.monotonic() - start)}
+    if status in ("failed", "timed out"):
+        lines = [line[:200] for line in output.replace(str(ROOT), ".").splitlines()]
+        details["output"] = lines[-10:]
+        # The sanitizer's first words name the cause, such as a device that it cannot watch.
+        details["sanitizer"] = [line for line in lines if line.startswith("========= ")][:10]
+    return row | details
+
+
+def run(plan: Sequence[Step], directory: Path, about: dict[str, Any], start: float) -> bool:
+    """`start` is when the first step's time began, by time.monotonic."""
     directory.mkdir(parents=True, exist_ok=True)
-    rows, deadline = [], time.monotonic()
+    # An earlier run's figures must not pass for this one's.
+    for path in (directory / LOG, *(step.saves for step in plan if step.saves)):
+        path.unlink(missing_ok=True)
+    rows, deadline = [], start
     for step in plan:
         deadline += step.seconds
-        rows.append(
-            run_step(step, max(deadline - time.monotonic(), 0), directory / f"{step.name}.log")
-        )
-        print(f"{step.name}: {rows[-1]['status']}", *rows[-1]["output"], sep="\n  ", flush=True)
-        report.save(directory / "gpu-check.json", {"machine": about, "rows": rows})
+        _tell(f"\n## {step.name}\n", directory)
+        rows.append(run_step(step, deadline, directory / LOG))
+        report.save(directory / SUMMARY, {"machine": about, "rows": rows})
+        _tell(f"\n{step.name}: {rows[-1]['status']}", directory)
+
+    # Once more, for a reader who sees only the end.
+    _tell("\n## Summary\n", directory)
+    if any(step.name == "headline" for step in plan) and (run := report.load(directory / HEADLINE)):
+        _tell(report.headline_table(run["rows"]) + "\n", directory)
+    _tell(report.steps_table(rows), directory)
+    for row in rows:
+        causes = row.get("failures", [])[:3] or row.get("output", [])[-1:]
+        for line in (*row.get("sanitizer", [])[:3], *causes):
+            _tell(f"{row['name']}: {line}", directory)
     return all(row["status"] in ("passed", "cut short") for row in rows)
 
 
+def _tell(text: str, directory: Path) -> None:
+    print(text, flush=True)
+    with (directory / LOG).open("a") as log:
+        print(text, file=log)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    start = time.monotonic()
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__)
-    parser.add_argument("--out", type=Path, default=ROOT / "bench" / "results", metavar="DIRECTORY")
+    parser.add_argument("--out", type=Path, default=ROOT / "bench" / "results", metavar="FOLDER")
     parser.add_argument(
         "--only",
         nargs="+",
@@ -128,11 +179,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not (status := gq.backend_status("cuda")).available:
         print(status.detail, file=sys.stderr)
         return 1
+    print(status.detail)
     directory = options.out.resolve()
     plan = [step for step in steps(directory) if step.name in (options.only or [step.name])]
     stretch = TOTAL_SECONDS / sum(step.seconds for step in plan)
     plan = [step._replace(seconds=step.seconds * stretch) for step in plan]
-    return 0 if run(plan, directory, machine.describe(True)) else 1
+    return 0 if run(plan, directory, machine.describe(True), start) else 1
 
 
 if __name__ == "__main__":

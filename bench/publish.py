@@ -3,10 +3,12 @@
 It replaces what stands between <!-- begin NAME --> and <!-- end --> in those pages.
 """
 
-import json
+import argparse
 import re
 import statistics
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,7 @@ _NO_GPU_RUN = "Unmeasured: no GPU run is recorded."
 
 
 def _load(name: str) -> dict[str, Any] | None:
-    path = ROOT / "bench" / "results" / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else None
+    return report.load(ROOT / "bench" / "results" / f"{name}.json")
 
 
 def _by_size(rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -59,11 +60,13 @@ def _machine(run: dict[str, Any]) -> str:
 
 
 def _large(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in [*_by_size(rows).values()][-1] if row["peers"]]
+    return [*_by_size([row for row in rows if row["peers"]]).values()][-1]
 
 
 def _headline(run: dict[str, Any]) -> str:
     rows = run["rows"]
+    if not any(row["peers"] for row in rows):
+        return "No workload was measured beside a peer."
     shares = [report.share_of_copy(row) for row in _large(rows)]
     bandwidth = (
         f"At {report.size_of(_large(rows)[0])} elements the median workload runs at "
@@ -80,6 +83,16 @@ def _full(run: dict[str, Any]) -> str:
     ]
     failures = [f"Failed: {name}: {cause}" for name, cause in run["failures"].items()]
     return "\n\n".join([_machine(run), _headline(run), *failures, *tables])
+
+
+def _gpu_headline(run: dict[str, Any]) -> str:
+    failures = [f"Failed: {name}." for name in run["failures"]]
+    where = run["machine"]["backend"]["detail"]
+    return "\n\n".join([report.headline_table(run["rows"]), f"{where}.", *failures])
+
+
+def _gpu_check(run: dict[str, Any]) -> str:
+    return f"{_machine(run)}\n\n{report.steps_table(run['rows'])}"
 
 
 def _columns(key: str, **columns: str) -> Callable[[dict[str, Any]], str]:
@@ -120,26 +133,25 @@ def _static(run: dict[str, Any]) -> str:
     return f"{_machine(run)}\n\n{markdown(header, lines)}"
 
 
-_SECTIONS: dict[str, tuple[str, Callable[[dict[str, Any]], str]]] = {
-    "cpu headline": ("cpu", _headline),
-    "cpu": ("cpu", _full),
-    "cpu compile": ("cpu-compile", lambda run: report.table(run["rows"])),
-    "gpu headline": ("gpu-bench", _headline),
-    "gpu": ("gpu-bench", _full),
-    "gpu compile": ("gpu-compile", _full),
-    "startup": ("startup", _columns("rows", name="step", milliseconds="ms")),
-    "host time": (
-        "static",
-        _columns("calls", name="call on 1K elements", launches="launches", microseconds="µs"),
-    ),
-    "machine code": ("static", _static),
-    "calibration": (
-        "calibration",
-        _columns("rows", name="calibrator", mean_db="mean dB", worst_db="worst dB"),
-    ),
-    "exhaustive": (
-        "exhaustive",
-        _columns(
+_SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
+    "cpu headline": {"cpu": _headline},
+    "cpu": {"cpu": _full},
+    "cpu compile": {"cpu-compile": lambda run: report.table(run["rows"])},
+    "gpu headline": {"gpu-headline": _gpu_headline},
+    "gpu": {"gpu-check": _gpu_check, "gpu-bench": _full},
+    "gpu compile": {"gpu-headline": _full},
+    "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
+    "host time": {
+        "static": _columns(
+            "calls", name="call on 1K elements", launches="launches", microseconds="µs"
+        ),
+    },
+    "machine code": {"static": _static},
+    "calibration": {
+        "calibration": _columns("rows", name="calibrator", mean_db="mean dB", worst_db="worst dB"),
+    },
+    "exhaustive": {
+        "exhaustive": _columns(
             "rows",
             type="type",
             mode="mode",
@@ -147,29 +159,62 @@ _SECTIONS: dict[str, tuple[str, Callable[[dict[str, Any]], str]]] = {
             compared="inputs",
             mismatches="mismatches",
         ),
-    ),
+    },
 }
+"""For each marker, the results that it shows and how."""
 
 
 def pages() -> dict[Path, str]:
     """What each page should hold."""
 
     def fill(section: re.Match[str]) -> str:
-        source, render = _SECTIONS[section[2]]
-        run = _load(source)
-        if run is None and not source.startswith("gpu"):
-            raise FileNotFoundError(f"bench/results/{source}.json is missing")
-        return f"{section[1]}{render(run) if run else _NO_GPU_RUN}\n{section[3]}"
+        parts = []
+        for source, render in _SECTIONS[section[2]].items():
+            if run := _load(source):
+                parts.append(render(run))
+            elif not source.startswith("gpu"):
+                raise FileNotFoundError(f"bench/results/{source}.json is missing")
+        text = "\n\n".join(parts) or _NO_GPU_RUN
+        return f"{section[1]}{text}\n{section[3]}"
 
     paths = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     return {path: _SECTION.sub(fill, path.read_text()) for path in paths}
 
 
-def main() -> None:
+def adopt(folder: Path) -> None:
+    """Copies the results of a GPU check into bench/results/. Raises ValueError if it has none."""
+    runs = {path.stem: _read_gpu_run(path) for path in sorted(folder.glob("gpu-*.json"))}
+    if "gpu-check" not in runs:
+        raise ValueError(f"{folder} has no gpu-check.json; expected the GPU check's --out folder")
+    new, old = runs["gpu-check"], _load("gpu-check")
+    # A run of a few steps adds to an earlier one, if that was of the same kernels and card.
+    if old and all(old["machine"][k] == new["machine"][k] for k in ("kernel_hash", "backend")):
+        new["rows"] = [*{row["name"]: row for row in (*old["rows"], *new["rows"])}.values()]
+    for name, run in runs.items():
+        report.save(ROOT / "bench" / "results" / f"{name}.json", run)
+
+
+def _read_gpu_run(path: Path) -> dict[str, Any]:
+    with suppress(ValueError, KeyError, TypeError):
+        if (run := report.load(path)) and run["machine"]["backend"]["name"] == "cuda":
+            return run
+    raise ValueError(f"{path} is not the result of a run on a GPU")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.publish", description=__doc__)
+    parser.add_argument(
+        "folder", nargs="?", type=Path, help="the GPU check's --out, to copy results from first"
+    )
+    if folder := parser.parse_args(argv).folder:
+        try:
+            adopt(folder)
+        except ValueError as error:
+            sys.exit(str(error))
     for path, text in pages().items():
         path.write_text(text)
     for name, picture in (("cpu", "cpu"), ("gpu-bench", "gpu")):
-        if run := _load(name):
+        if (run := _load(name)) and run["rows"]:
             title = _machine(run).partition(";")[0]
             report.plot(run["rows"], title, ROOT / "docs" / f"throughput-{picture}.png")
 

@@ -16,9 +16,18 @@ def save(path: Path, content: dict[str, Any]) -> None:
     rows = ",\n".join(json.dumps(row) for row in content.get("rows", []))
     head = json.dumps({key: value for key, value in content.items() if key != "rows"}, indent=1)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
+    draft = draft_of(path)
     draft.write_text(f'{head[:-2]},\n "rows": [\n{rows}\n]}}\n')
     draft.replace(path)
+
+
+def draft_of(path: Path) -> Path:
+    """What a process leaves behind if it is killed while it saves."""
+    return path.with_suffix(".draft")
+
+
+def load(path: Path) -> dict[str, Any] | None:
+    return json.loads(path.read_text()) if path.exists() else None
 
 
 def own(row: Row, interface: str | None = None) -> dict[str, float]:
@@ -55,38 +64,67 @@ def size_of(row: Row) -> str:
     return str(row["name"].rpartition("/")[2])
 
 
+def markdown_line(cells: Iterable[Any]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
 def markdown(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
-    cells = [header, ["---"] * len(header), *lines]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in cells)
+    return "\n".join(map(markdown_line, [header, ["---"] * len(header), *lines]))
+
+
+def table_header(has_kernels: bool) -> list[str]:
+    on_gpu = ("kernel µs", "host µs") if has_kernels else ()
+    rest = ("on torch tensors", "GB/s", "of copy", "over the fastest peer")
+    return ["workload", "call µs", *on_gpu, *rest]
+
+
+def table_line(row: Row, has_kernels: bool) -> list[str]:
+    times, peer = own(row), fastest_peer(row)
+    on_gpu = [f"{times[key]:,.1f}" if key in times else "" for key in ("kernel", "host")]
+    return [
+        row["name"],
+        f"{times['call']:,.1f} ±{times['call_spread']:.0%}",
+        *(on_gpu if has_kernels else ()),
+        f"{row['ours']['torch']['call']:,.1f}" if "torch" in row["ours"] else "",
+        f"{bandwidth(row):,.1f}",
+        f"{share_of_copy(row):.0%}",
+        f"{speedup(row):.2f}x {peer}" if peer else "",
+    ]
 
 
 def table(rows: Sequence[Row]) -> str:
     has_kernels = any("kernel" in own(row) for row in rows)
+    return markdown(table_header(has_kernels), (table_line(row, has_kernels) for row in rows))
+
+
+def headline_table(rows: Sequence[Row]) -> str:
+    """Beside a copy and torch.compile. Calls are on torch tensors, as that peer's are."""
 
     def line(row: Row) -> list[str]:
-        times, peer = own(row), fastest_peer(row)
-        on_gpu = [f"{times[key]:,.1f}" if key in times else "" for key in ("kernel", "host")]
+        interface = "torch" if "torch" in row["ours"] else None
+        peer = row["peers"].get("torch.compile")
         return [
             row["name"],
-            f"{times['call']:,.1f} ±{times['call_spread']:.0%}",
-            *(on_gpu if has_kernels else ()),
-            f"{row['ours']['torch']['call']:,.1f}" if "torch" in row["ours"] else "",
-            f"{bandwidth(row):,.1f}",
+            f"{bandwidth(row):,.0f}",
             f"{share_of_copy(row):.0%}",
-            f"{speedup(row):.2f}x {peer}" if peer else "",
+            f"{own(row, interface)['call']:,.1f}",
+            f"{peer['call']:,.1f}" if peer else "unmeasured",
+            f"{speedup(row, 'torch.compile', interface):.2f}x" if peer else "",
         ]
 
-    gpu_columns = ("kernel µs", "host µs") if has_kernels else ()
-    header = (
-        "workload",
-        "call µs",
-        *gpu_columns,
-        "on torch tensors",
-        "GB/s",
-        "of copy",
-        "over the fastest peer",
-    )
+    header = ("workload", "GB/s", "of copy", "call µs", "torch.compile µs", "speed over it")
     return markdown(header, map(line, rows))
+
+
+def steps_table(rows: Sequence[Row]) -> str:
+    """The steps of the GPU check, with every reason for which a test was skipped."""
+
+    def line(row: Row) -> list[Any]:
+        counts = ", ".join(f"{count} {name}" for name, count in row.get("counts", {}).items())
+        reasons = "; ".join(f"{why} ({count})" for why, count in row.get("skipped", {}).items())
+        return [row["name"], row["status"], row["seconds"], counts, reasons]
+
+    return markdown(("step", "status", "seconds", "counts", "skipped because"), map(line, rows))
 
 
 def regressions(old: Sequence[Row], new: Sequence[Row]) -> list[str]:

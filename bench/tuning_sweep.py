@@ -3,17 +3,20 @@
 import argparse
 import statistics
 import sys
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gpuquant as gq
-from bench import data, machine, report
-from bench.timing import GpuClock, race
+from bench import machine, report
+from bench.checks import Expected
+from bench.data import Inputs, native_library
+from bench.timing import GpuClock, Run, race
 from bench.workloads import Workload, parse_size
-from gpuquant import backends, driver, testing
+from gpuquant import backends, driver
 from gpuquant.backends.cuda import CudaBackend
 from gpuquant.backends.cuda.tuning import Tuning
 
@@ -29,59 +32,103 @@ CHANGES: tuple[dict[str, Any], ...] = (
     {"packs_per_column": 16, "row_blocks_per_sm": 8, "column_blocks_per_sm": 8},
     {"packs_per_column": 64, "row_blocks_per_sm": 32, "column_blocks_per_sm": 2},
 )
-_WORKLOADS = (
-    ("quantize SCALED", "tensor", "float32"),
-    ("quantize SCALED", "first axis", "bfloat16"),
-    ("quantize SCALED", "last axis", "float32"),
-    ("dequantize SCALED", "tensor", "float32"),
-    ("shrink", "tensor", "float32"),
-    ("min_max", "last axis", "float32"),
-)
+_TABLE_AS_IT_IS = "{}"
+
+
+def workloads(size: int) -> list[Workload]:
+    """Between them, they launch every traversal."""
+    return [
+        Workload("quantize SCALED", "tensor", size),
+        Workload("affine dynamic", "first axis", size, "bfloat16"),
+        Workload("images", "NCHW", size),
+        Workload("shrink", "tensor", size),
+        Workload("quantize SCALED", "first axis", size, "bfloat16"),
+        Workload("quantize SCALED", "last axis", size),
+        Workload("min_max", "last axis", size),
+        Workload("affine dynamic", "blocks down", size, "bfloat16"),
+        Workload("images", "NHWC", size),
+        Workload("concat", "last axis", size),
+        Workload("calibrate", "tensor", size),
+        # Few tensors, or the host's time would hide the kernels'.
+        Workload("ragged batch", "8 tensors", size),
+        Workload("dequantize SCALED", "tensor", size),
+        Workload("affine dynamic", "blocks", size, "bfloat16"),
+    ]
+
+
+def candidates(changes: Sequence[dict[str, Any]]) -> dict[str, CudaBackend]:
+    return {str(change): CudaBackend(driver.load(), Tuning(**change)) for change in changes}
+
+
+def run_on(backend: CudaBackend, call: Callable[..., Any], *arguments: Any) -> Any:
+    with backends.forcing(backend, on_gpu=True):
+        return call(*arguments)
+
+
+def _measure(
+    clock: GpuClock, workload: Workload, tuned: dict[str, CudaBackend]
+) -> tuple[dict[str, float], dict[str, str]]:
+    """The kernel time of each candidate that gives the right bits, and the others' errors."""
+    inputs, library = Inputs(workload), native_library(True)
+    expected = Expected(inputs, library)
+    runs: dict[str, Run] = {
+        name: partial(run_on, backend, workload.call(), *inputs.on(library))
+        for name, backend in tuned.items()
+    }
+    # Compiling takes most of the time, and NVRTC lets other threads run meanwhile.
+    with ThreadPoolExecutor(len(runs)) as pool:
+        results = {}
+        for name, run in runs.items():
+            results[name] = pool.submit(run)
+            if len(results) == 1:  # Alone, since CuPy loads NVRTC on first use.
+                wait(results.values())
+    errors = {}
+    for name in tuned:
+        try:
+            expected.check(results.pop(name).result())
+        except Exception as error:  # One candidate must not cost the others' figures.
+            errors[name] = f"{type(error).__name__}: {error}"[:300]
+            del runs[name]
+    times = race({name: (clock, run) for name, run in runs.items()}, 0.005, 2)
+    return {name: taken["kernel"] for name, taken in times.items()}, errors
+
+
+def _gains(rows: Sequence[report.Row]) -> dict[str, float]:
+    """Over the table as it is, for each candidate that ran every workload."""
+    kernels = [row["kernel"] for row in rows]
+    return {
+        name: round(statistics.geometric_mean(k[_TABLE_AS_IT_IS] / k[name] for k in kernels), 3)
+        for name in (kernels[0] if kernels else ())
+        if all(name in times for times in kernels)
+    }
 
 
 def sweep(
-    clock: GpuClock, size: int, path: Path, changes: Sequence[dict[str, Any]] = CHANGES
+    clock: GpuClock,
+    chosen: Sequence[Workload],
+    path: Path,
+    changes: Sequence[dict[str, Any]] = CHANGES,
 ) -> dict[str, Any]:
-    """Saves each workload's kernel times, and returns the best change so far with its gain."""
-    gpu = driver.load()
-    library = gpu.library(gpu.current_device())
-    candidates = {str(change): CudaBackend(gpu, replace(Tuning(), **change)) for change in changes}
-    content: dict[str, Any] = {
-        "machine": machine.describe(True),
-        "table": asdict(Tuning()),
-        "rows": [],
-    }
-    for operation, form, dtype in _WORKLOADS:
-        workload = Workload(operation, form, size, dtype)
-        arguments = data.generate(workload.arguments)
-        with gq.use_backend("cpu"):
-            expected = workload.call()(*arguments)
-        call = partial(workload.call(), *data.place(library, workload.arguments, arguments))
-        runs = {name: partial(_run_on, backend, call) for name, backend in candidates.items()}
-        for run in runs.values():
-            testing.assert_same_bits(run(), expected)
-        times = race({name: (clock, run) for name, run in runs.items()}, 0.005, 2)
-        content["rows"].append(
-            {"name": workload.name, "kernel": {name: t["kernel"] for name, t in times.items()}}
-        )
-        gains = {
-            name: statistics.geometric_mean(
-                row["kernel"]["{}"] / row["kernel"][name] for row in content["rows"]
-            )
-            for name in candidates
-        }
-        best = max(gains, key=gains.__getitem__)
-        content |= {"gains": gains, "best": best}
-        report.save(path, content)
+    """Prints and saves each workload's kernel times as they come, and returns all that it saved."""
+    tuned, rows, failures = candidates(changes), list[report.Row](), dict[str, str]()
+    content = {"machine": machine.describe(True), "table": asdict(Tuning())}
+    print(report.markdown(("workload", "kernel µs", "best change", "gain"), []))
+    for workload in chosen:
+        times, errors = _measure(clock, workload, tuned)
+        for name, cause in errors.items():
+            failures[f"{workload.name} with {name}"] = cause
+            print(f"FAILED {workload.name} with {name}: {cause}")
+        if usual := times.get(_TABLE_AS_IT_IS):
+            rows.append({"name": workload.name, "kernel": times})
+            best = min(times, key=times.__getitem__)
+            print(report.markdown_line((workload.name, usual, best, f"{usual / times[best]:.2f}x")))
+        content |= {"failures": failures, "gains": _gains(rows)}
+        report.save(path, content | {"rows": rows})
+        clock.free_memory()
     return content
 
 
-def _run_on(backend: CudaBackend, call: Any) -> Any:
-    with backends.forcing(backend, on_gpu=True):
-        return call()
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.tuning_sweep", description=__doc__)
     parser.add_argument("json", type=Path)
     parser.add_argument("--size", type=parse_size, default="64M")
@@ -90,9 +137,10 @@ def main() -> None:
         sys.exit(status.detail)
     import cupy
 
-    for change, gain in sweep(GpuClock(cupy), options.size, options.json)["gains"].items():
-        print(f"{gain:.3f}x  {change}")
+    content = sweep(GpuClock(cupy), workloads(options.size), options.json)
+    print("", report.markdown(("change", "mean gain"), content["gains"].items()), sep="\n")
+    return 1 if content["failures"] else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

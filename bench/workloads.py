@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 import gpuquant as gq
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-BLOCK = 32
+SAMPLE_SIZE = 11 * 32 * 4096
+"""Whole blocks of whole rows. No power of two, so that an index that wraps finds other data."""
+_BLOCK_SIZES = {"blocks": 32, "blocks down": 32, "blocks of 128": 128}
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Workload:
             "100000 channels": (n // 100_000, 100_000),
             "blocks": (n // row, row),
             "blocks down": (n // row, row),
+            "blocks of 128": (n // row, row),
             "NHWC": (n // (3 * side**2), side, side, 3),
             "NCHW": (n // (3 * side**2), side, side, 3),
         }.get(self.form, (n,))
@@ -64,7 +67,15 @@ class Workload:
 
     @property
     def block_size(self) -> int | None:
-        return BLOCK if self.form.startswith("blocks") else None
+        return _BLOCK_SIZES.get(self.form)
+
+    @property
+    def sample(self) -> "Workload":
+        """A shorter one, whose inputs and results this one repeats along their first axis."""
+        joins_ends = self.operation == "concat" and self.axis is None
+        if joins_ends or not OPERATIONS[self.operation].has_sample:
+            return self
+        return replace(self, size=min(self.size, SAMPLE_SIZE))
 
     def data(self, dtype: str | None = None) -> Tensor:
         return Tensor(self.shape, dtype or self.dtype, form=self.form)
@@ -73,8 +84,8 @@ class Workload:
         if self.axis is None:
             return most
         shape = [self.shape[self.axis]]
-        if self.block_size:
-            shape = [n // BLOCK if a == self.axis else n for a, n in enumerate(self.shape)]
+        if block_size := self.block_size:
+            shape = [n // block_size if a == self.axis else n for a, n in enumerate(self.shape)]
         return Tensor(tuple(shape), "float32", (least, most))
 
     @property
@@ -100,6 +111,8 @@ class Operation:
     has_floats: bool = True
     reads: int = 1
     """How often the algorithm must read its data."""
+    has_sample: bool = True
+    """False where a result depends on the input's length, as a sum does."""
 
 
 def size_name(size: int) -> str:
@@ -174,7 +187,7 @@ def _halves(w: Workload) -> tuple[Any, ...]:
 
 
 def _ragged(w: Workload) -> tuple[Any, ...]:
-    count = min(1000, w.size // 128)
+    count = 8 if w.form == "8 tensors" else min(1000, w.size // 128)
     shares = np.random.default_rng(0).uniform(0.1, 1.9, count)
     return tuple(Tensor((int(share * w.size / count),), w.dtype) for share in shares)
 
@@ -231,7 +244,7 @@ OPERATIONS = {
         _gradients, lambda w: gq.fake_quant_with_min_max_args_gradient
     ),
     "fake_quant vars gradient": Operation(
-        _gradients, _fake_quant("_gradient"), ("tensor", "last axis")
+        _gradients, _fake_quant("_gradient"), ("tensor", "last axis"), has_sample=False
     ),
     "concat": Operation(
         _halves,
@@ -264,15 +277,27 @@ OPERATIONS = {
         ("first axis", "blocks"),
         ("blocks down",),
     ),
+    "affine dynamic fp8": Operation(
+        _alone,
+        _with_slicing(gq.affine.quantize_dynamic, "float8_e4m3fn"),
+        ("first axis",),
+        ("blocks of 128",),
+    ),
     "affine dynamic uint8": Operation(
         _alone, _with_slicing(gq.affine.quantize_dynamic, gq.quint8, symmetric=False), reads=2
     ),
-    "calibrate": Operation(_alone, _calibrate, variations=("mostly zero",), reads=2),
+    "calibrate": Operation(
+        _alone, _calibrate, variations=("mostly zero",), reads=2, has_sample=False
+    ),
     "images": Operation(
         lambda w: (w.data("uint8"),), preprocessor, ("NHWC", "NCHW"), has_floats=False
     ),
     "ragged batch": Operation(
-        _ragged, lambda w: lambda *tensors: gq.quantize_batch(tensors, gq.qint8, "SCALED"), reads=2
+        _ragged,
+        lambda w: lambda *tensors: gq.quantize_batch(tensors, gq.qint8, "SCALED"),
+        variations=("8 tensors",),
+        reads=2,
+        has_sample=False,
     ),
 }
 
@@ -288,3 +313,24 @@ def suite(sizes: list[int]) -> Iterator[tuple[Workload, bool]]:
                     yield Workload(name, form, size), False
                 if operation.has_floats:
                     yield Workload(name, operation.forms[0], size, "bfloat16"), False
+
+
+def headline(size: int) -> list[Workload]:
+    """The workloads that matter most, in that order."""
+    return [
+        Workload("quantize MIN_COMBINED", "tensor", size),
+        Workload("dequantize MIN_COMBINED", "tensor", size),
+        Workload("shrink", "tensor", size),
+        Workload("affine dynamic", "first axis", size, "bfloat16"),
+        Workload("affine dynamic fp8", "blocks of 128", size, "bfloat16"),
+        Workload("images", "NCHW", size),
+        Workload("quantize MIN_COMBINED", "tensor", 1 << 10),
+        Workload("affine dynamic fp8", "first axis", size, "bfloat16"),
+        Workload("affine dynamic", "blocks", size, "bfloat16"),
+        Workload("affine quantize fp8", "tensor", size, "bfloat16"),
+        Workload("images", "NHWC", size),
+        Workload("affine quantize int4", "blocks", size, "bfloat16"),
+        Workload("affine dequantize", "first axis", size, "bfloat16"),
+        Workload("quantize SCALED", "last axis", size, "bfloat16"),
+        Workload("min_max", "tensor", size),
+    ]

@@ -1,10 +1,12 @@
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpuquant as gq
+from bench.outcomes import Recorder
 from gpuquant import driver
 from gpuquant.testing import as_arrays
 from tests.emulator import emulated_gpu
@@ -18,6 +20,19 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def pytest_addoption(parser):
     parser.addoption("--require-peers", action="store_true", help="fail peer tests that would skip")
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would skip")
+    # A string, since older releases of xdist cannot send a Path to their workers.
+    parser.addoption("--outcomes", help="append each test's outcome to this file")
+    parser.addoption("--no-pool", action="store_true", help="turn CuPy's memory pool off")
+
+
+def pytest_configure(config):
+    if path := config.getoption("--outcomes"):
+        config.pluginmanager.register(Recorder(Path(path)))
+    if config.getoption("--no-pool"):
+        import cupy
+
+        # The pool rounds sizes up, which hides an overrun of a tail from compute-sanitizer.
+        cupy.cuda.set_allocator(None)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -3,12 +3,18 @@
 import pytest
 
 from gpuquant.verify import CASES, run_case
+from tests.traversals import every_traversal, traversal_of
 
+# The smoke test and compute-sanitizer run these. Between them, they launch every traversal.
 SANITIZED = (
     "quantize_per_axis/SCALED/float32",
-    "min_max/float16",
-    "shrink_sizes_and_views",
+    "affine_dynamic_slices_and_blocks/int8/float16",
+    "preprocessor/NCHW/uint8/3/int8",
+    "preprocessor/NHWC/uint8/3/int8",
+    "calibration/float16",
+    "quantize_batch/SCALED/float32",
     "quantized_concat/uint8",
+    "shrink_sizes_and_views",
 )
 
 
@@ -28,3 +34,10 @@ def test_case_names_are_distinct_and_the_sanitized_ones_exist():
     names = {case.name for case in CASES}
     assert len(names) == len(CASES)
     assert names >= set(SANITIZED)
+
+
+def test_the_sanitized_cases_launch_every_traversal(emulator):
+    for case in CASES:
+        if case.name in SANITIZED:
+            assert run_case(case, "cuda", seed=1).failure is None
+    assert {*map(traversal_of, emulator.launches)} == every_traversal()

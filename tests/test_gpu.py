@@ -7,8 +7,9 @@ import gpuquant as gq
 from gpuquant.testing import assert_same_bits
 
 pytestmark = pytest.mark.gpu
+# About a second, which outlasts any delay of the host on a busy machine.
 SPIN = """extern "C" __global__ void spin() {
-  for (const long long start = clock64(); clock64() - start < 400000000;) {}
+  for (const long long start = clock64(); clock64() - start < 2000000000;) {}
 }"""
 
 
@@ -60,6 +61,7 @@ def test_a_cupy_side_stream_orders_the_work_and_the_host_does_not_wait(values, c
     with cupy.cuda.Stream(non_blocking=True) as stream:
         # Compiles, and fills this stream's memory pool.
         spin((1,), (1,), ())
+        x[...] = cupy.zeros_like(x)
         pipeline(x)
         stream.synchronize()
         spin((1,), (1,), ())
@@ -75,7 +77,7 @@ def test_a_torch_side_stream_orders_the_work_and_the_host_does_not_wait(values, 
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         pipeline(x)
-        torch.cuda._sleep(400_000_000)
+        torch.cuda._sleep(2_000_000_000)
         x.copy_(source)
         result = pipeline(x)
         assert not stream.query()

@@ -1,11 +1,12 @@
 """Other libraries' ways to do each workload. A peer that is not installed is left out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from bench.workloads import Workload
+from bench.data import Inputs
 
 _MODULES = {"tensorflow": "tensorflow_ops", "torch": "torch_ops", "onnxruntime": "onnx_ops"}
 
@@ -23,8 +24,15 @@ class Setting(NamedTuple):
     """Whether to include torch.compile, which takes seconds for each workload."""
 
 
-def peers_for(workload: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
-    """`arguments` are NumPy arrays and floats. Each peer gets its own kind ahead of the timing."""
+def peers_for(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
+    """Each peer gets its own kind of array ahead of the timing."""
     modules = ["array_ops", *(module for package, module in _MODULES.items() if find_spec(package))]
     for module in modules:
-        yield from import_module(f"bench.peers.{module}").peers(workload, arguments, setting)
+        try:
+            yield from import_module(f"bench.peers.{module}").peers(inputs, setting)
+        except Exception as error:  # It is reported like a failure of the peer's call.
+            yield Peer(module.removesuffix("_ops"), partial(_fail, error))
+
+
+def _fail(error: Exception) -> None:
+    raise error

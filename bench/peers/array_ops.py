@@ -1,19 +1,18 @@
 """Array expressions in NumPy, or in CuPy on a GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
-from bench.data import convert_arrays
+from bench.data import Inputs, native_library
 from bench.peers import Peer, Setting
 from bench.peers.expressions import expression
-from bench.workloads import Workload
 
 
-def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
+def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
+    w = inputs.workload
     # CuPy has no FP8, and NumPy's bfloat16 and FP8 are scalar loops that nobody would use.
     if "fp8" in w.operation or (w.dtype == "bfloat16" and not setting.on_gpu):
         return
@@ -21,5 +20,5 @@ def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[P
     function = expression(
         w, xp, lambda x, dtype: x.astype(dtype, copy=False), partial(xp.asarray, dtype=np.float32)
     )
-    run = partial(function, *convert_arrays(xp.asarray, arguments))
+    run = partial(function, *inputs.on(native_library(setting.on_gpu)))
     yield Peer("CuPy" if setting.on_gpu else "NumPy", run, setting.on_gpu)

@@ -7,7 +7,7 @@ within a step.
 from collections.abc import Callable
 from typing import Any
 
-from bench.workloads import BLOCK, MEAN, STD, Workload
+from bench.workloads import MEAN, STD, Workload
 
 
 def expression(
@@ -18,7 +18,7 @@ def expression(
     spread: tuple[int, ...] = tuple(-1 if n == axis else 1 for n in range(len(shape)))
     view, over = shape, tuple(n for n in range(len(shape)) if n != axis)
     if w.block_size and axis is not None:
-        view = (*shape[:axis], shape[axis] // BLOCK, BLOCK, *shape[axis + 1 :])
+        view = (*shape[:axis], shape[axis] // w.block_size, w.block_size, *shape[axis + 1 :])
         spread, over = (*view[: axis + 1], 1, *view[axis + 2 :]), (axis + 1,)
     mean, std = constant(MEAN), constant(STD)
 
@@ -102,9 +102,13 @@ def expression(
         pairs = cast(codes(wide(x) / per_slice(scale)[0], -8, 7) & 15, "uint8").reshape(-1, 2)
         return pairs[:, 0] | pairs[:, 1] << 4
 
-    def dynamic(x: Any) -> Any:
-        scale = xp.amax(xp.abs(wide(x)), over) / 127
-        return codes(wide(x) / scale.reshape(spread)), scale
+    def fp8_codes(steps: Any) -> Any:
+        return cast(xp.clip(steps, -448, 448), "float8_e4m3fn").reshape(shape)
+
+    def dynamic(x: Any, encode: Callable[[Any], Any], largest: int) -> Any:
+        values = wide(x)
+        scale = xp.amax(xp.abs(values), over) / largest
+        return encode(values / scale.reshape(spread)), scale
 
     def dynamic_uint8(x: Any) -> Any:
         low, high = extremes(wide(x))
@@ -144,13 +148,12 @@ def expression(
         "concat": concat,
         "affine quantize": lambda x, scale: codes(wide(x) / per_slice(scale)[0]),
         "affine quantize int4": int4,
-        "affine quantize fp8": lambda x, scale: cast(
-            xp.clip(wide(x) / scale, -448, 448), "float8_e4m3fn"
-        ),
+        "affine quantize fp8": lambda x, scale: fp8_codes(wide(x) / scale),
         "affine dequantize": lambda q, scale: cast(wide(q) * per_slice(scale)[0], dtype).reshape(
             shape
         ),
-        "affine dynamic": dynamic,
+        "affine dynamic": lambda x: dynamic(x, codes, 127),
+        "affine dynamic fp8": lambda x: dynamic(x, fp8_codes, 448),
         "affine dynamic uint8": dynamic_uint8,
         "calibrate": lambda x: xp.histogram(wide(x), 2048),
         "images": images,

@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from bench.data import Inputs, native_library
 from bench.peers import Peer, Setting
-from bench.workloads import Workload
 
 
-def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
+def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
+    w = inputs.workload
     if w.dtype != "float32" or not find_spec("onnx"):
+        return
+    # Beside a GPU, only its calibrator is of interest, since that always runs on the host.
+    if setting.on_gpu and w.operation != "calibrate":
         return
     from bench.onnx_models import session_for
 
+    arguments = inputs.on(native_library(False))
     x, threads = arguments[0], setting.threads
     if w.operation == "calibrate":
         yield Peer("ONNX Runtime", lambda: collect([x], "percentile"))
-    elif setting.on_gpu:
-        return
     elif w.operation == "affine dynamic uint8":
         yield Peer("ONNX Runtime", session_for("DynamicQuantizeLinear", [x], 3, threads))
     elif w.operation.startswith(("affine quantize", "affine dequantize")):
@@ -32,8 +35,8 @@ def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[P
                 "ONNX Runtime", session_for("DequantizeLinear", [x, scale], 1, threads, **options)
             )
         elif w.operation == "affine quantize":
-            inputs = [x, scale, np.zeros(scale.shape, np.int8)]
-            yield Peer("ONNX Runtime", session_for("QuantizeLinear", inputs, 1, threads, **options))
+            feed = [x, scale, np.zeros(scale.shape, np.int8)]
+            yield Peer("ONNX Runtime", session_for("QuantizeLinear", feed, 1, threads, **options))
 
 
 def collect(batches: Sequence[Any], method: str, percentile: float = 99.99) -> Any:

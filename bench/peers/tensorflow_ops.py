@@ -1,6 +1,6 @@
 """TensorFlow's default CPU build, through its raw operations, which is its cheapest eager call."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bench.data import Inputs, native_library
 from bench.peers import Peer, Setting
 from bench.workloads import Workload
 
 
-def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
+def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
+    w = inputs.workload
     with suppress(RuntimeError):  # It can be set only once.
         tf.config.threading.set_intra_op_parallelism_threads(setting.threads)
-    if w.dtype == "float32" and (run := _operation(w, [*map(_tensor, arguments)])):
+    if w.dtype != "float32":
+        return
+    if run := _operation(w, [*map(_tensor, inputs.on(native_library(False)))]):
         yield Peer("TensorFlow", run)
 
 

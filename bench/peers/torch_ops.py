@@ -1,23 +1,23 @@
 """torch's own operators where it has them, and array expressions, eager and compiled."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
 import torch
 
-from bench.data import convert_arrays
+from bench.data import Inputs, torch_library
 from bench.peers import Peer, Setting
 from bench.peers.expressions import expression
 from bench.workloads import Workload
-from gpuquant.arrays import locate
 
 
-def peers(w: Workload, arguments: Sequence[Any], setting: Setting) -> Iterator[Peer]:
+def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
+    w = inputs.workload
     device = "cuda" if setting.on_gpu else "cpu"
     torch.set_num_threads(setting.threads)
-    tensors = convert_arrays(locate("peer", torch.empty(0, device=device))[0].from_numpy, arguments)
+    tensors = inputs.on(torch_library(setting.on_gpu))
     warnings.filterwarnings("ignore", ".*quantize_per_tensor")  # They are deprecated.
     if native := _native(w, tensors):
         yield Peer("torch", native, setting.on_gpu)
