@@ -3,12 +3,15 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import gpuquant as gq
+from gpuquant.checkpoints import Settings
+from gpuquant.cli import weights
 from gpuquant.cli.inspect import inspect
+from gpuquant.cli.process import surviving_a_closed_pipe, unwinding_on_signals
 from gpuquant.cli.verify import verify
-from gpuquant.cli.weights import Settings, dequantize_file, quantize_file
 
 _FASTEST_FIRST = ("cuda", "cpu", "reference")
 
@@ -16,7 +19,8 @@ _FASTEST_FIRST = ("cuda", "cpu", "reference")
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        return int(arguments.run(arguments))
+        with unwinding_on_signals(), surviving_a_closed_pipe():
+            return int(arguments.run(arguments))
     except (OSError, ValueError, TypeError, ImportError, MemoryError, gq.BackendError) as error:
         print("gpuquant:", *(str(error) or type(error).__name__).split(), file=sys.stderr)
         return 1
@@ -34,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    quantize = command("quantize", _quantize, "quantize the float tensors of a file")
+    quantize = command("quantize", _quantize, "quantize the matrices and kernels of a file")
     dequantize = command("dequantize", _dequantize, "restore a file that quantize wrote")
     for converter in (quantize, dequantize):
         converter.add_argument("source", metavar="IN", type=Path)
@@ -46,7 +50,22 @@ def _parser() -> argparse.ArgumentParser:
     quantize.add_argument("--type", choices=types, default="qint8", help="default: qint8")
     modes = ("SCALED", "MIN_COMBINED", "MIN_FIRST")
     quantize.add_argument("--mode", choices=modes, default="SCALED", help="default: SCALED")
-    quantize.add_argument("--axis", type=int, help="one range for each index of this axis")
+    ranges = quantize.add_mutually_exclusive_group()
+    ranges.add_argument(
+        "--axis",
+        type=int,
+        metavar="N",
+        help="one range for each index of this axis (default: the first, or the last where "
+        "the values show that the channels lie along it)",
+    )
+    ranges.add_argument("--per-tensor", action="store_true", help="one range for each tensor")
+    for option, effect in (
+        ("--keep", "leave these tensors as they are, as '*embed*'"),
+        ("--force", "quantize these tensors although the defaults would keep them"),
+    ):
+        quantize.add_argument(
+            option, action="append", default=[], metavar="PATTERN", help=f"{effect}; repeatable"
+        )
 
     command("info", _info, "show the backends and GPUs")
 
@@ -75,20 +94,16 @@ def _announce_backend(chosen: str | None, candidates: Sequence[str] = _FASTEST_F
 
 
 def _quantize(arguments: argparse.Namespace) -> int:
-    with gq.use_backend(_announce_backend(arguments.backend)):
-        settings = Settings(arguments.type, arguments.mode, arguments.axis)
-        quantize_file(arguments.source, arguments.target, settings)
-    return _report_sizes(arguments.source, arguments.target)
+    settings = Settings(arguments.type, arguments.mode, keep=arguments.keep, force=arguments.force)
+    if arguments.per_tensor or arguments.axis is not None:
+        settings = replace(settings, axis=arguments.axis)
+    backend = _announce_backend(arguments.backend)
+    weights.quantize(arguments.source, arguments.target, settings, backend)
+    return 0
 
 
 def _dequantize(arguments: argparse.Namespace) -> int:
-    with gq.use_backend(_announce_backend(arguments.backend)):
-        dequantize_file(arguments.source, arguments.target)
-    return _report_sizes(arguments.source, arguments.target)
-
-
-def _report_sizes(source: Path, target: Path) -> int:
-    print(f"wrote {target}: {target.stat().st_size:,} bytes, from {source.stat().st_size:,}")
+    weights.dequantize(arguments.source, arguments.target, _announce_backend(arguments.backend))
     return 0
 
 
