@@ -1,5 +1,6 @@
 """Carries an operation's gradient through torch's autograd. Imported only for torch tensors."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -24,19 +25,17 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         context: Any, forward: Callable[..., Any], backward: Callable[..., Any], *operands: Any
     ) -> Any:
         context.gradients_of = backward
-        context.constants = [None if torch.is_tensor(value) else value for value in operands]
-        context.save_for_backward(
-            *(value if torch.is_tensor(value) else None for value in operands)
-        )
+        # Copies, because the caller may change a bound before the backward pass.
+        context.bounds = [
+            b.clone() if torch.is_tensor(b) else copy.deepcopy(b) for b in operands[1:]
+        ]
+        context.save_for_backward(operands[0])
         return forward(*operands)
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
-        operands = [
-            constant if tensor is None else tensor
-            for tensor, constant in zip(context.saved_tensors, context.constants, strict=True)
-        ]
+        operands = [*context.saved_tensors, *context.bounds]
         # An operation that gives its bounds no gradient returns the input's alone.
         gradients = (*context.gradients_of(upstream, *operands), None, None)[: len(operands)]
         wanted = context.needs_input_grad[2:]

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuquant.arrays import locate
 from gpuquant.call import Call
-from gpuquant.dtypes import FLOATS, float32
-from gpuquant.quantization import QuantizeV2, quantize_options, quantize_scheme
+from gpuquant.dtypes import FLOATS, QUANTIZED, float32, resolve
+from gpuquant.quantization import QuantizeV2, least_width, quantize_options, quantize_scheme
 from gpuquant.ranges import min_max_scheme
 
 
@@ -21,15 +21,16 @@ def quantize_batch(
     round_mode: str = "HALF_AWAY_FROM_ZERO",
     *,
     narrow_range: bool = False,
-    ensure_minimum_range: float = 0.01,
+    ensure_minimum_range: float = 0,
 ) -> list[QuantizeV2]:
-    """quantize(x, *min_max(x), T, ...) for each tensor, in three launches on a GPU.
+    """quantize for each tensor, over the range of its finite values, in three launches on a GPU.
 
     The outputs are views of one allocation. Tensors that are not contiguous, or whose types
     differ, are copied first.
     """
     tensors = list(tensors)
-    options = quantize_options(mode, narrow_range, ensure_minimum_range)
+    width, *flags = quantize_options(mode, narrow_range, ensure_minimum_range)
+    options = (max(width, least_width(resolve("T", T, QUANTIZED))), *flags)
     if not tensors:
         quantize_scheme(float32, T, mode, round_mode)
         return []
@@ -51,12 +52,12 @@ def quantize_batch(
     if library is not home:
         library.assign(results[0], 0)  # The gaps between outputs travel back too.
     call.backend.run_many(
-        min_max_scheme(call.dtype), scheme, library, inputs, options, parts, results
+        min_max_scheme(call.dtype, True), scheme, library, inputs, options, parts, results
     )
     output, lows, highs = call.export(results)
     if home.device is None and (is_faulty := np.isnan(np.asarray(lows))).any():
         raise ValueError(
-            f"tensors[{is_faulty.argmax()}] has an infinite range; expected finite values"
+            f"tensors[{is_faulty.argmax()}] has too wide a range; expected a float32 width"
         )
     outputs = home.carve(output, parts, shapes)
     return [*map(QuantizeV2, outputs, home.unstack(lows), home.unstack(highs))]

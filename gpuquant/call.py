@@ -10,7 +10,7 @@ from gpuquant import backends
 from gpuquant.arrays import Array, Library, locate, move
 from gpuquant.arrays.span import Span
 from gpuquant.backends.protocol import Parameter
-from gpuquant.dtypes import FLOATS, DType, describe, float32, is_real
+from gpuquant.dtypes import FLOATS, DType, describe, float32, is_real, label_of
 from gpuquant.geometry import Layout, check_axis, split
 from gpuquant.scheme import Scheme
 
@@ -49,10 +49,12 @@ class Call:
         axis: Any = None,
         view: DType | None = None,
     ) -> None:
-        home, given = locate(argument, value)
+        home, given = locate(argument, value, float32 not in accepted)
         if view is not None:
             given = home.reinterpret(given, view)
         dtype = home.dtype(given)
+        if view is None and (label := label_of(dtype)):
+            raise TypeError(f"{argument} holds {label} codes; only affine.dequantize takes them")
         if dtype not in accepted:
             dtype = conversion(argument, dtype, accepted)
         self.shape = shape = given.shape
@@ -91,7 +93,7 @@ class Call:
 
     def adopt(self, argument: str, value: Any, dtype: DType) -> Array:
         """Another array of the call, dense and where the work is done."""
-        source, array = locate(argument, value)
+        source, array = locate(argument, value, dtype.kind in "iu")
         home, library = self.home, self.library
         shares_gpu = source is not home and None not in (source.device, home.device)
         # Nothing would order the work of another device or another library's stream.
@@ -167,7 +169,7 @@ class Call:
                 raise ValueError(
                     f"out overlaps {argument} in part; expected the very same elements, or none"
                 )
-        if self.library is home and target.is_dense:
+        if self.library is home and target.is_dense and home.is_plain(out):
             return out
         return self.library.empty(shape, dtype)
 

@@ -73,7 +73,7 @@ def _names(index: int) -> tuple[str, tuple[str, str]]:
 def _take_input(
     call: Call, argument: str, value: Any, before: tuple[int, ...], after: tuple[int, ...]
 ) -> Array:
-    library, codes = locate(argument, value)
+    library, codes = locate(argument, value, codes=True)
     dtype, shape, axis = library.dtype(codes), codes.shape, len(before)
     if dtype != call.dtype and dtype.newbyteorder("=") != call.dtype:
         raise TypeError(f"{argument} has dtype {dtype}; expected {call.dtype}")

@@ -12,7 +12,7 @@ import numpy as np
 
 import gpuquant as gq
 from gpuquant.affine.codes import code_of, logical_shape, resolve_code
-from gpuquant.arrays import Array, locate
+from gpuquant.arrays import NUMPY, Array, locate
 from gpuquant.calibrate import Calibrator
 from gpuquant.call import Call
 from gpuquant.dtypes import FLOATS, QUANTIZED, DType, float32, resolve
@@ -37,7 +37,7 @@ def quantize(
     # The range in use depends on no element, so an empty tensor with the same slices gives it.
     slices = () if axis is None else (x.shape[axis],)
     nothing = np.empty_like(x._meta, shape=(0, *slices))
-    used = dask.delayed(call)(nothing, low, high, axis=None if axis is None else 1)
+    used = dask.delayed(call)(nothing, *_frozen(low, high), axis=None if axis is None else 1)
     return codes, *_fields(used, (1, 2), slices, x)
 
 
@@ -48,6 +48,10 @@ def dequantize(codes: da.Array, low: Any, high: Any, axis: int | None, **options
 
 def min_max(x: da.Array, axis: int | None) -> tuple[da.Array, da.Array]:
     axis = None if axis is None else check_axis(axis, x.ndim)
+    if not x.size:
+        zeros = da.zeros_like(x, float32, shape=() if axis is None else (x.shape[axis],), chunks=-1)
+        return zeros, zeros
+    x = _without_empty_chunks(x)
 
     def of_chunk(chunk: Array) -> Array:
         call = Call("x", chunk, FLOATS, axis)
@@ -66,8 +70,9 @@ def min_max(x: da.Array, axis: int | None) -> tuple[da.Array, da.Array]:
 
 def shrink(codes: da.Array, low: Any, high: Any, out_type: Any) -> tuple[da.Array, ...]:
     # The least and the greatest code give the same range as all of them.
-    ends = da.stack([codes.min(), codes.max()]) if codes.size else codes.ravel()
-    used = dask.delayed(gq.quantize_down_and_shrink_range)(ends, low, high, out_type)
+    filled = _without_empty_chunks(codes)
+    ends = da.stack([filled.min(), filled.max()]) if codes.size else codes.ravel()
+    used = dask.delayed(gq.quantize_down_and_shrink_range)(ends, *_frozen(low, high), out_type)
     bounds = _fields(used, (1, 2), (), codes)
     dtype = resolve("out_type", out_type, (gq.quint8, gq.qint8))
     return _map(partial(shrink_to, dtype), dtype, codes, (low, high, *bounds), None), *bounds
@@ -92,7 +97,18 @@ def affine_quantize(
     flat = (
         {"chunks": (_packed_chunks(x),), "drop_axis": [*range(1, x.ndim)]} if code.is_packed else {}
     )
-    return _map(call, code.storage, x, (scale, zero_point), axis, block_size, None, **flat)
+    typed = NUMPY if isinstance(x._meta, np.ndarray) else locate("x", x._meta)[0]
+    stored = typed.typed(np.empty_like(x._meta, code.storage, shape=(0,)), code.dtype, (0,)).dtype
+    return _map(
+        call,
+        code.dtype if code.dtype == code.storage else stored,
+        x,
+        (scale, zero_point),
+        axis,
+        block_size,
+        None,
+        **flat,
+    )
 
 
 def affine_dequantize(
@@ -190,9 +206,9 @@ def _chunked(parameter: Any, x: da.Array, axis: int | None, block_size: int | No
     if parameter is None or type(parameter) in (int, float):
         return parameter
     if not is_lazy(parameter):
-        parameter = da.from_array(
-            locate("a parameter", parameter)[1], -1, asarray=False, name=False
-        )
+        # A copy, because the caller may change it before the chunks run.
+        known = copy.deepcopy(locate("a parameter", parameter)[1])
+        parameter = da.from_array(known, -1, asarray=False, name=False)
     if parameter.size == 1:
         return parameter.reshape(())
     if axis is None:
@@ -210,6 +226,15 @@ def _chunked(parameter: Any, x: da.Array, axis: int | None, block_size: int | No
         if block_size
         else parameter[tuple(slice(None) if n == axis else None for n in range(x.ndim))]
     )
+
+
+def _frozen(*values: Any) -> list[Any]:
+    return [value if is_lazy(value) else copy.deepcopy(value) for value in values]
+
+
+def _without_empty_chunks(x: da.Array) -> da.Array:
+    """Dask's own reductions raise on them."""
+    return x.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in x.chunks))
 
 
 def _spread(shape: tuple[int, ...], axis: int | None) -> list[int]:

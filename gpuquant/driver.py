@@ -1,9 +1,16 @@
 """Every CuPy call that gpuquant makes. Nothing else needs a GPU in order to run."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -36,6 +43,7 @@ class Driver:
         self.library: Callable[[int], Library] = cache(
             lambda device: CupyLibrary(cupy, self, device)
         )
+        self._context_of = cache(self._find_context)
         try:
             self.gpus = [self._describe(n) for n in range(cupy.cuda.runtime.getDeviceCount())]
         except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -57,7 +65,29 @@ class Driver:
         """CuPy allocates and launches on the current device, not on an array's own."""
         if self.current_device() == device:
             return _ALREADY_CURRENT
-        return self._cupy.cuda.Device(device)  # type: ignore[no-any-return]
+        return self._switched_to(device)
+
+    @contextmanager
+    def _switched_to(self, device: int) -> Iterator[None]:
+        # Not cupy.cuda.Device: it switches back with setDevice, which creates a context, some
+        # hundreds of megabytes, on a GPU that the program may never use.
+        contexts = self._cupy.cuda.driver
+        before = contexts.ctxGetCurrent()
+        contexts.ctxSetCurrent(self._context_of(device))
+        try:
+            yield
+        finally:
+            contexts.ctxSetCurrent(before)
+
+    def _find_context(self, device: int) -> int:
+        """The device's primary context. setDevice has no undo, so a thread of its own calls it."""
+
+        def find() -> int:
+            self._cupy.cuda.runtime.setDevice(device)
+            return int(self._cupy.cuda.driver.ctxGetCurrent())
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(find).result()
 
     def compile(self, source: str, name: str, device: int) -> Kernel:
         try:
@@ -184,11 +214,36 @@ class CupyLibrary(Library):
             super().assign(target, source)
 
 
+@contextmanager
+def _writable_kernel_cache() -> Iterator[None]:
+    """CuPy picks its cache directory when it is imported, and fails if it cannot write there."""
+    setting = os.environ.get("CUPY_CACHE_DIR")
+    directory = os.path.expanduser(setting or "~/.cupy/kernel_cache")  # noqa: PTH111 (never raises)
+    with suppress(OSError):
+        Path(directory).mkdir(parents=True, exist_ok=True)
+    if setting is not None or os.access(directory, os.W_OK):
+        yield
+        return
+    os.environ["CUPY_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="gpuquant-")
+    owner = os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child runs this too.
+            shutil.rmtree(temporary, ignore_errors=True)
+
+    try:
+        yield
+    finally:
+        del os.environ["CUPY_CACHE_DIR"]
+
+
 @cache
 def load() -> Driver:
     try:
-        import cupy
-    except ImportError as error:
+        with _writable_kernel_cache() if find_spec("cupy") else nullcontext():
+            import cupy
+    except (ImportError, OSError) as error:
         cause = " ".join(str(error).split())
         raise BackendError(
             f"CuPy cannot be imported ({cause}); install gpuquant's cuda12 or cuda13 extra"

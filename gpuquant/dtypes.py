@@ -33,6 +33,17 @@ def resolve(argument: str, value: Any, accepted: tuple[DType, ...]) -> DType:
     raise TypeError(f"{argument} is {value!r}; expected {describe(accepted)}")
 
 
+def labelled_bytes(code: DType) -> DType:
+    """uint8 that says which codes it holds, for a code type that an array cannot have itself."""
+    return np.dtype(np.uint8, metadata={"gpuquant": code.name})
+
+
+def label_of(dtype: DType) -> DType | None:
+    """The code type that labelled_bytes was given."""
+    name = dtype.metadata and dtype.metadata.get("gpuquant")
+    return np.dtype(name) if name else None
+
+
 def describe(dtypes: tuple[DType, ...]) -> str:
     return " or ".join(
         f"{dtype.name} (q{dtype.name})" if dtype in QUANTIZED else dtype.name for dtype in dtypes

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from gpuquant.forks import fork_waits
+
 
 def is_lazy(value: Any) -> bool:
     return hasattr(value, "__dask_graph__")
@@ -11,4 +13,5 @@ def is_lazy(value: Any) -> bool:
 def on_dask(out: Any = None) -> Any:
     if out is not None:
         raise TypeError("out is given, but a Dask array cannot be written to")
-    return import_module("gpuquant.dask_layer")
+    with fork_waits():
+        return import_module("gpuquant.dask_layer")

@@ -29,11 +29,12 @@ def min_max(x: Any, axis: int | None = None) -> MinMax:
 
 
 @cache
-def min_max_scheme(input: DType) -> Scheme:
+def min_max_scheme(input: DType, finite_only: bool = False) -> Scheme:
     real = arithmetic_type(input)
     reports, size = (real, real), 2 * real.itemsize
+    formula = partial(reference.min_max, finite_only=finite_only)
     return Scheme(
-        "min_max", "MinMax", (real,), reference.min_max, input, None, (), reports, tally_size=size
+        "min_max", "MinMax", (real, finite_only), formula, input, None, (), reports, tally_size=size
     )
 
 

@@ -1,10 +1,7 @@
 """tf.quantization's quantize_and_dequantize, and its gradient."""
 
-import math
 from functools import cache, partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from gpuquant.arrays import Array
 from gpuquant.call import Call
@@ -46,13 +43,13 @@ def quantize_and_dequantize(
 ) -> Array:
     """Rounds to the values that symmetric `num_bits` codes can hold, and keeps the input's type.
 
-    Unless `range_given`, the bounds are ignored and the range is that of the data, or of each slice
-    along `axis`, NaN aside. Under autograd the gradient passes unchanged. `name` is ignored.
+    Unless `range_given`, the bounds are ignored and the range is that of the finite values, in
+    all or in each slice along `axis`. The gradient passes unchanged. `name` is ignored.
     """
     options = (signed_input, num_bits, range_given, round_mode, narrow_range, axis)
     if is_tracked(input, None, None):
         forward = partial(_round_trip, *options, None)
-        return track(forward, lambda upstream, *_: (upstream,), out, input, input_min, input_max)
+        return track(forward, _straight_through, out, input, input_min, input_max)
     return _round_trip(*options, out, input, input_min, input_max)
 
 
@@ -72,11 +69,12 @@ def quantize_and_dequantize_v2(
 ) -> Array:
     """quantize_and_dequantize, with a gradient that is zero outside [input_min, input_max].
 
-    As in TensorFlow, those arguments mask the gradient even when `range_given` is false.
+    Unless `range_given`, nothing is clamped, and the gradient passes unchanged.
     """
     options = (signed_input, num_bits, range_given, round_mode, narrow_range, axis)
     if is_tracked(input, input_min, input_max):
-        forward, backward = partial(_round_trip, *options, None), partial(_masked_gradient, axis)
+        forward = partial(_round_trip, *options, None)
+        backward: Any = partial(gradient, axis=axis) if range_given else _straight_through
         return track(forward, backward, out, input, input_min, input_max)
     return _round_trip(*options, out, input, input_min, input_max)
 
@@ -92,10 +90,8 @@ def gradient(
     )
 
 
-def _masked_gradient(axis: int | None, upstream: Any, input: Any, low: Any, high: Any) -> Any:
-    # Bounds that the forward pass ignored may be placeholders, such as 0, even with an axis.
-    is_uniform = all(math.prod(np.shape(bound)) == 1 for bound in (low, high))
-    return gradient(upstream, input, low, high, None if is_uniform else axis)
+def _straight_through(upstream: Any, *operands: Any) -> tuple[Any]:
+    return (upstream,)
 
 
 def _round_trip(
@@ -121,7 +117,7 @@ def _round_trip(
     if is_given:
         low, high = take_range(call, _NAMES, low, high, Needs.ORDER, scheme.parameters[0])
     else:
-        low, high = call.run(min_max_scheme(call.dtype))
+        low, high = call.run(min_max_scheme(call.dtype, True))
     return call.export(call.run(scheme, (low, high, bits, is_signed, narrow, is_given), out), out)[
         0
     ]

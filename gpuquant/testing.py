@@ -8,7 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuquant.arrays import locate
+from gpuquant.arrays import NUMPY, locate
+from gpuquant.dtypes import label_of
 
 __all__ = [
     "AWKWARD_VIEWS",
@@ -146,9 +147,16 @@ def assert_same_bits(actual: Any, expected: Any) -> None:
 
 def as_arrays(result: Any) -> list[NDArray[Any]]:
     located = (
-        locate("result", part) for part in (result if isinstance(result, tuple) else [result])
+        locate("result", part, codes=True)
+        for part in (result if isinstance(result, tuple) else [result])
     )
-    return [library.to_numpy(array) for library, array in located]
+    return [_typed(library.to_numpy(array)) for library, array in located]
+
+
+def _typed(array: NDArray[Any]) -> NDArray[Any]:
+    """CuPy's FP8 codes are labelled bytes, which must equal the same codes in NumPy's type."""
+    code = label_of(array.dtype)
+    return array if code is None else NUMPY.typed(array, code, array.shape)
 
 
 def show(value: Any) -> str:

@@ -34,7 +34,7 @@ def test_an_odd_number_of_4_bit_codes(backend):
     codes = affine.quantize([[1, 2, -1]], 1, 0, "int4")
     assert_same_bits(codes, BYTES)
     assert affine.dequantize(codes, 1, 0, code_type="int4", shape=(1, 3)).tolist() == [[1, 2, -1]]
-    assert affine.dequantize(codes, 1, ml_dtypes.uint4(1), shape=[3]).tolist() == [0, 1, 14]
+    assert affine.dequantize(BYTES, 1, ml_dtypes.uint4(1), shape=[3]).tolist() == [0, 1, 14]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int4", "float8_e4m3fn", "float8_e5m2"])
@@ -67,19 +67,21 @@ def test_rows_and_blocks_take_one_launch(options, emulator):
     assert (len(emulator.launches), emulator.host_waits) == (1, 0)
 
 
-@pytest.mark.parametrize("dtype", ["uint4", "float8_e4m3fn"])
-def test_forgetting_the_code_type_on_a_device_is_an_error(dtype, device):
-    result = affine.quantize_dynamic(device.put([0, 7], "f4"), dtype, symmetric=dtype != "uint4")
-    with pytest.raises(TypeError, match="pass dequantize their code_type"):
-        affine.dequantize(*result)
-    assert device.get(affine.dequantize(*result, code_type=dtype, shape=(2,))).tolist() == [0, 7]
+def test_a_negative_scale_mirrors_the_codes(backend):
+    codes, scale = backend.put([-8, 3], "i1"), backend.put(-0.5, "f4")
+    assert_same_bits(affine.dequantize(codes, scale, 0), np.float32([4, -1.5]))
+    assert_same_bits(affine.quantize(backend.put([4, -1.5], "f4"), scale, 0, "int8"), codes)
+    zeros = affine.quantize(backend.put([0.0, -0.0], "f4"), scale, 0, "float8_e4m3fn")
+    assert backend.get(zeros).view(np.uint8).tolist() == [0x80, 0]
 
 
 def test_a_faulty_scale_on_a_device_marks_its_slice(device):
-    scale = device.put([1, 0, -1, NAN, INF, 1e-40], "f4")
+    scale = device.put([1, 0, -INF, NAN, INF, 1e-40], "f4")
     codes = affine.quantize(device.put([2] * 6, "f4"), scale, device.put(3, "i1"), "int8", axis=0)
     assert device.get(codes).tolist() == [5, 3, 3, 3, 3, 3]
-    assert_same_bits(affine.dequantize(codes, scale, 3, axis=0), np.float32([2] + [NAN] * 5))
+    assert_same_bits(
+        affine.dequantize(codes, scale, 3, axis=0), np.float32([2, 0, NAN, NAN, NAN, 0])
+    )
     inverted = affine.from_range(device.put(1, "f4"), device.put(-1, "f4"), "int8")
     assert_same_bits(inverted, (np.float32(NAN), np.int8(0)))
 
@@ -88,9 +90,8 @@ def test_a_faulty_scale_on_a_device_marks_its_slice(device):
 def test_torch_tensors_and_its_fp8_type(torch):
     x = torch.tensor([[1.0, -448], [0.5, 224]], dtype=torch.bfloat16)
     codes, scale, zero_point = affine.quantize_dynamic(x, torch.float8_e4m3fn, axis=0)
-    typed = codes.view(torch.float8_e4m3fn)
-    assert typed.float().tolist() == [[1, -448], [1, 448]]
-    assert_same_bits(affine.dequantize(typed, scale, zero_point, axis=0, output_dtype=x.dtype), x)
+    assert codes.float().tolist() == [[1, -448], [1, 448]]
+    assert_same_bits(affine.dequantize(codes, scale, zero_point, axis=0, output_dtype=x.dtype), x)
 
 
 X = np.ones((2, 6), np.float32)
@@ -102,7 +103,7 @@ X = np.ones((2, 6), np.float32)
         (
             lambda: affine.quantize(X, 0.0, 0, "int8"),
             ValueError,
-            "scale is 0.0; expected a positive",
+            "scale is 0.0; expected a number to divide by",
         ),
         (
             lambda: affine.quantize(X, np.float32([1, NAN]), 0, "int8", axis=0),

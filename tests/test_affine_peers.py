@@ -36,7 +36,7 @@ def packed(codes):
 
     if "int4" in codes.dtype.name:
         return np.frombuffer(onnx.numpy_helper.from_array(codes).raw_data, np.uint8)
-    return codes.view(np.uint8) if "float8" in codes.dtype.name else codes
+    return codes
 
 
 def test_the_onnx_node_cases(backend):
@@ -98,6 +98,18 @@ def test_onnx_runtime_on_ties(dtype, backend, rng):
         )
 
 
+def test_onnx_runtimes_own_4_bit_weights_with_their_negative_and_zero_scales(backend, rng):
+    runtime = pytest.importorskip("onnxruntime.capi._pybind_state")
+    weights = rng.standard_normal((64, 6), np.float32)
+    weights[:32, 2] = 0
+    codes, scale = np.zeros(weights.size // 2, np.uint8), np.zeros((2, 6), np.float32)
+    runtime.quantize_qdq_matmul_4bits(codes, weights, scale, np.zeros(6, np.uint8), 32, 6, 64, True)
+    assert (scale < 0).any() and scale[0, 2] == 0
+    options = {"axis": 0, "block_size": 32, "code_type": "int4", "shape": weights.shape}
+    restored = affine.dequantize(codes, backend.put(scale), 0, **options)
+    assert (abs(restored - weights) <= abs(scale).repeat(32, axis=0)).all()
+
+
 def test_onnx_runtimes_dynamic_quantization(backend, rng):
     for low, high in [(0, 0), (-1, 1), *testing.random_ranges(rng, 30)]:
         x = np.linspace(low, high, 511, dtype=np.float32)
@@ -142,8 +154,10 @@ def test_ml_dtypes_on_every_fp8_code_and_tie(dtype, backend):
     )
     finite = np.sort(values[np.isfinite(values)].astype(np.float32))
     x = np.concatenate([finite, testing.neighbours((finite[1:] + finite[:-1]) / 2)])
-    assert_same_bits(affine.quantize(x, 1, 0, dtype), x.astype(dtype).view(np.uint8))
-    beyond = affine.quantize([np.inf, -1e9, np.nan], 1, 0, dtype).view(dtype).astype(np.float32)
+    assert_same_bits(affine.quantize(x, 1, 0, dtype), x.astype(dtype))
+    beyond = affine.quantize([np.inf, -1e9, np.nan], 1, 0, dtype)
+    assert beyond.view(np.uint8)[-1] == 0x7F
+    beyond = beyond.astype(np.float32)
     assert_same_bits(beyond, np.float32([finite[-1], finite[0], np.nan]))
 
 

@@ -91,13 +91,84 @@ def test_a_cache_that_cannot_be_made_or_that_others_can_write_is_not_used(start,
     assert entries(tmp_path) == []
 
 
-def test_without_a_compiler_the_reference_runs_and_says_so_once(start):
+@pytest.mark.parametrize("compiler", ["/no/such/compiler", "true", "c++ -c", "c++ -lmissing"])
+def test_without_a_working_compiler_the_reference_runs_and_says_so_once(compiler, start):
     script = """
     check(); check(2000)
     status = gq.backend_status("cpu")
-    assert not status.available and "install g++" in status.detail
+    assert not status.available and "point CXX at" in status.detail
     """
-    assert finish(start(script, CXX="/no/such/compiler")).count("NumPy reference") == 1
+    assert finish(start(script, CXX=compiler)).count("NumPy reference") == 1
+
+
+def test_a_home_that_cannot_be_written_to_leaves_cupy_usable(start, tmp_path):
+    (tmp_path / "file").touch()
+    script = """
+    os.environ.pop("CUPY_CACHE_DIR", None)
+    assert "cannot be imported" not in gq.backend_status("cuda").detail
+    assert "CUPY_CACHE_DIR" not in os.environ
+    """
+    finish(start(script, HOME=tmp_path / "file", TMPDIR=tmp_path))
+    assert not list(tmp_path.glob("gpuquant-*"))
+
+
+@pytest.mark.parametrize("limited_from_the_start", [True, False])
+def test_spare_memory_makes_no_allocation_fail(limited_from_the_start, start):
+    script = f"""
+    import resource
+    def result(mebibytes):
+        return gq.dequantize(codes[: mebibytes << 18], 0, 1)
+    codes = np.zeros(480 << 18, np.uint8)
+    result(4)
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    {limited_from_the_start} or result(400)
+    resource.setrlimit(resource.RLIMIT_AS, (used + (700 << 20), resource.RLIM_INFINITY))
+    for mebibytes in (440, 400, 480):
+        result(mebibytes)
+    np.empty(500 << 20, np.uint8)
+    """
+    finish(start(script))
+
+
+FORK_UNTIL_DONE = """
+import signal, threading, time
+signal.alarm(60)
+worker = threading.Thread(target=work)
+worker.start()
+# Children outlive the work, as a data loader's do, and so keep any pipe that they inherit.
+done, release = os.pipe()
+children = []
+while worker.is_alive() and len(children) < 12:
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os.read(done, 1)
+        in_child()
+        os._exit(0)
+    children.append(child)
+    time.sleep(0.01)
+worker.join()
+os.write(release, bytes(len(children)))
+assert children and not any(os.waitpid(child, 0)[1] for child in children)
+"""
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "work = in_child = check",
+        "check()\nwork = in_child = lambda: check(4_000_000)",
+        """
+x = np.ones(2_000_000, np.float32)
+calibrator = gq.calibrate.Percentile(99).update(x)
+work = lambda: [calibrator.update(x) for _ in range(100)]
+def in_child():
+    assert sum(calibrator.update(x).__getstate__()["counts"].values()) % x.size == 0
+""",
+    ],
+    ids=["starting the compiler", "first large call", "calibrating"],
+)
+def test_a_fork_hangs_nobody_while_another_thread_is(scenario, start):
+    finish(start(scenario + FORK_UNTIL_DONE))
 
 
 def test_threads_start_only_for_large_inputs_and_within_the_limit(start):

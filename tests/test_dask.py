@@ -122,3 +122,33 @@ def test_chunks_of_cupy(x):
     computed = tuple(part.compute(scheduler="threads") for part in result)
     assert {type(part) for part in computed} == {cupy.ndarray}
     assert_same_bits(computed, gq.quantize(x, *gq.min_max(x, 1), gq.qint8, axis=1))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_empty_chunks(axis, rng):
+    da = pytest.importorskip("dask.array")
+    x, chunks = rng.standard_normal((5, 4), np.float32), ((0, 2, 0, 3), (4, 0))
+    for array, lazy in ((x, da.from_array(x, chunks)), (x[:0], da.from_array(x[:0]))):
+        found = gq.min_max(lazy, axis)
+        results = da.compute(*found, *gq.quantize(lazy, *found, gq.qint32, axis=axis))
+        wanted = gq.min_max(array, axis)
+        assert_same_bits(results, (*wanted, *gq.quantize(array, *wanted, gq.qint32, axis=axis)))
+    codes = rng.integers(-9999, 9999, x.shape, np.int16)
+    shrunk = gq.quantize_down_and_shrink_range(da.from_array(codes, chunks), -1, 1, gq.quint8)
+    assert_same_bits(da.compute(*shrunk), gq.quantize_down_and_shrink_range(codes, -1, 1, "quint8"))
+
+
+def test_changing_a_bound_after_the_call_changes_no_lazy_result():
+    da = pytest.importorskip("dask.array")
+    x, high = np.float32([[1, 2], [3, 4]]), np.float32([5, 5])
+
+    def calls(place):
+        return (
+            *gq.quantize(place(x), [0, 0], high, gq.quint8, axis=0),
+            *gq.quantize_down_and_shrink_range(place(x.astype("i2")), -5, high[:1], gq.quint8),
+            affine.quantize(place(x), high, 0, "int8", axis=0),
+        )
+
+    lazy, expected = calls(da.from_array), calls(np.asarray)
+    high[:] = 99
+    assert_same_bits(da.compute(*lazy), expected)

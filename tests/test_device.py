@@ -1,5 +1,7 @@
 """What differs for arrays on a GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -135,3 +137,15 @@ def test_every_launch_goes_to_the_librarys_stream(emulator, monkeypatch):
     monkeypatch.setattr(driver.CupyLibrary, "stream", lambda self: 77)
     gq.min_max(emulator.asarray(np.ones(100_000, np.float32)))
     assert [launch.stream for launch in emulator.launches] == [77, 77]
+
+
+def test_work_on_one_gpu_leaves_the_other_without_a_context(emulator):
+    def upload():
+        emulator.cuda.runtime.setDevice(1)
+        return emulator.asarray(np.float32([[0, 1], [2, 4]]))
+
+    with ThreadPoolExecutor(1) as thread:
+        x = thread.submit(upload).result()
+    codes = gq.quantize(x.T, [0, 0], gq.min_max(x, 1).max, gq.quint8, axis=0).output
+    assert as_arrays(codes)[0].tolist() == [[0, 255], [64, 255]]
+    assert (emulator.contexts, emulator.current_device) == ({1}, 0)

@@ -42,4 +42,4 @@ def test_links(page):
 def test_each_difference_from_tensorflow_has_its_test():
     rows = re.findall(r"^\| (\d+) \|", (ROOT / "docs/tensorflow.md").read_text(), re.MULTILINE)
     tests = re.findall(r"def test_(\d+)_", (ROOT / "tests/test_tensorflow_faults.py").read_text())
-    assert [*map(int, rows)] == [*map(int, tests)] == [*range(1, 29)]
+    assert [*map(int, rows)] == [*map(int, tests)] == [*range(1, 32)]

@@ -124,7 +124,7 @@ def test_a_batch_equals_separate_calls(mode, backend, rng):
         np.asarray(10.0**n * rng.standard_normal(s), np.float32) for n, s in enumerate(shapes)
     ]
     for batch in (tensors, [*tensors, np.float16([1, 2])], [*map(backend.put, tensors)], []):
-        results = gq.quantize_batch(iter(batch), gq.qint8, mode)
+        results = gq.quantize_batch(iter(batch), gq.qint8, mode, ensure_minimum_range=0.01)
         for x, result in zip(batch, results, strict=True):
             assert_same_bits(result, gq.quantize(x, *gq.min_max(x), gq.qint8, mode))
 
@@ -137,11 +137,26 @@ def test_a_batch_takes_three_launches(emulator):
 @pytest.mark.peer
 def test_a_batch_of_torch_tensors(torch):
     tensors = [torch.arange(6.0).reshape(2, 3).T, torch.tensor(2.0), torch.empty(0, 2)]
-    for x, result in zip(tensors, gq.quantize_batch(tensors, gq.qint16), strict=True):
+    for x, result in zip(
+        tensors, gq.quantize_batch(tensors, gq.qint16, ensure_minimum_range=0.01), strict=True
+    ):
         assert {type(part) for part in result} == {torch.Tensor}
         assert_same_bits(result, gq.quantize(x, *gq.min_max(x), gq.qint16))
 
 
-def test_an_infinite_tensor_in_a_host_batch_is_named():
-    with pytest.raises(ValueError, match=r"tensors\[1\] has an infinite range"):
-        gq.quantize_batch([[1.0], [np.inf]], gq.qint8)
+@pytest.mark.parametrize("mode", ["MIN_COMBINED", "MIN_FIRST", "SCALED"])
+@pytest.mark.parametrize("size", [1e-5, 1e-30, 1e-36, 0])
+def test_a_batch_keeps_small_values_apart(mode, size, backend):
+    x = np.float32([-1, -0.5, 0.5, 1]) * np.float32(size)
+    (result,) = gq.quantize_batch([x], gq.qint8, mode)
+    assert abs(gq.dequantize(*result, mode) - x).max() <= max(size / 127, 2.0**-124)
+
+
+def test_a_batch_takes_its_ranges_from_finite_values(backend):
+    (result,) = gq.quantize_batch([[0, 51, 255, np.inf, -np.inf]], gq.quint8)
+    assert (result.output.tolist(), *result[1:]) == ([0, 51, 255, 255, 0], 0, 255)
+
+
+def test_too_wide_a_tensor_in_a_host_batch_is_named():
+    with pytest.raises(ValueError, match=r"tensors\[1\] has too wide a range"):
+        gq.quantize_batch([[1.0], [-3e38, 3e38]], gq.qint8)

@@ -84,3 +84,9 @@ def test_eager_tensors_and_dtypes_are_accepted_and_give_numpy(tf):
         ),
         tf.raw_ops.QuantizeAndDequantizeV3(input=x, input_min=-1, input_max=1, num_bits=3),
     )
+
+
+@pytest.mark.peer
+def test_quantized_tensors_are_not_taken_for_values(tf):
+    with pytest.raises(TypeError, match="qint8 codes, which are not values"):
+        gq.min_max(tf.quantization.quantize([1.0], -1, 1, tf.qint8).output)

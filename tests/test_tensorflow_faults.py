@@ -185,3 +185,21 @@ def test_27_v3_takes_a_scalar():
 
 def test_28_fake_quant_gives_the_eager_result():
     same(gq.fake_quant_with_min_max_args([-0.37], -1, 1), [-0.36862746])
+
+
+def test_29_a_found_range_skips_infinities():
+    same(round_trip([0.3, np.inf, 1, -np.inf], 0, 0), [0.2992126, np.inf, 1, -np.inf])
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("axis", [None, 0])
+def test_30_ignored_bounds_mask_no_gradient(axis, torch):
+    x = torch.tensor([[0.0, 1.0], [2.0, -3.0]], requires_grad=True)
+    round_trip(x, 0, 0, axis=axis).sum().backward()
+    assert x.grad.tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("size", [1, 300_000])
+def test_31_float64_keeps_a_subnormal_scale(size):
+    x = np.full(size, -1.797e308)
+    assert_same_bits(round_trip(x, 0, 0, num_bits=2), x)

@@ -56,6 +56,9 @@ def test_lazy_and_quantized_tensors(torch):
     assert gq.min_max(negated).min == -1
     codes = torch.quantize_per_tensor(torch.tensor([3.0]), 1.0, 0, torch.quint8)
     assert gq.dequantize(codes, 0, 255).tolist() == [3]
+    for call in (lambda: gq.min_max(codes), lambda: gq.quantize([1.0], 0, codes, gq.quint8)):
+        with pytest.raises(TypeError, match="dequantize it first"):
+            call()
     with pytest.raises(TypeError, match="on meta"):
         gq.min_max(torch.empty(3, device="meta"))
 
@@ -74,8 +77,6 @@ DIFFERENTIABLE = {
     "per channel": ("fake_quant_with_min_max_vars_per_channel", (40,), {"narrow_range": True}),
     "straight through": ("quantize_and_dequantize", (), {"range_given": True}),
     "masked": ("quantize_and_dequantize_v2", (), {"range_given": True}),
-    "masked by unused bounds": ("quantize_and_dequantize_v2", (), {}),
-    "masked per axis": ("quantize_and_dequantize_v2", (6,), {"axis": 0}),
 }
 
 
@@ -103,10 +104,33 @@ def test_a_learned_bound_alone_gets_its_gradient(place, torch):
     assert high.grad.tolist() == [2]
 
 
-def test_v2_along_an_axis_takes_placeholder_bounds_under_autograd(torch):
-    x = torch.tensor([[0.0, 1.0], [2.0, 0.0]], requires_grad=True)
-    gq.quantize_and_dequantize_v2(x, 0, 0, axis=0).sum().backward()
-    assert x.grad.tolist() == [[1, 0], [0, 1]]
+def test_given_bounds_mask_the_gradient_along_an_axis(torch):
+    x = torch.tensor([[0.5, 1.5], [1.5, -3.0]], requires_grad=True)
+    gq.quantize_and_dequantize_v2(x, [-1, -2], [1, 2], range_given=True, axis=0).sum().backward()
+    assert x.grad.tolist() == [[1, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("kind", ["list", "NumPy", "torch"])
+def test_changing_a_bound_after_the_call_changes_no_gradient(kind, torch):
+    x = torch.tensor([[0.5], [2.0]], requires_grad=True)
+    high = {"list": list, "NumPy": np.float32, "torch": torch.tensor}[kind]([1.0])
+    y = gq.fake_quant_with_min_max_vars_per_channel(x, [0], high)
+    high[0] = 9
+    y.sum().backward()
+    assert x.grad.tolist() == [[1], [0]]
+
+
+def test_out_may_be_a_negative_view(torch):
+    out = torch.zeros(1, dtype=torch.complex64).conj().imag
+    assert out.is_neg()
+    assert gq.dequantize(torch.tensor([3], dtype=torch.uint8), 0, 255, out=out).tolist() == [3]
+
+
+def test_a_calibrator_outlives_inference_mode(torch):
+    calibrator = gq.calibrate.Percentile(100)
+    with torch.inference_mode():
+        calibrator.update(torch.ones(3))
+    assert calibrator.update(torch.full((3,), 2.0)).range() == (1, 2)
 
 
 def test_gradients_are_never_dropped_silently(torch):

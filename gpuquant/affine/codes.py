@@ -66,15 +66,20 @@ def check_agreement(code: Code, named: Code | None, source: str) -> None:
     if named is not None and named is not code and named.dtype != code.carrier:
         raise TypeError(
             f"zero_point has dtype {named.dtype}, but {source} is {code.dtype}; expected the same "
-            "type or a plain integer. For 4-bit and FP8 codes, pass dequantize their code_type"
+            "type or a plain integer. For 4-bit or FP8 codes in plain bytes, pass their code_type"
         )
 
 
 def code_of(stored: DType, code_type: Any, zero_point: Any) -> Code:
     """What an array of dtype `stored` holds."""
-    named = named_by(zero_point)
+    named, label = named_by(zero_point), dtypes.label_of(stored)
     if code_type is not None:
         code = resolve_code("code_type", code_type)
+        # Plain uint8 is the way to say that labelled bytes have been unpacked.
+        if label is not None and code.dtype not in (label, quint8):
+            raise TypeError(f"code_type is {code.dtype}, but codes holds {label}")
+    elif label is not None:
+        code = CODES[label]
     elif stored == quint8 and named is not None and named.storage == quint8:
         code = named
     else:

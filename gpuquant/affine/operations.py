@@ -19,7 +19,7 @@ from gpuquant.affine.schemes import dequantize_scheme, dynamic_schemes, quantize
 from gpuquant.arrays import NUMPY, Array, locate
 from gpuquant.backends.protocol import Parameter
 from gpuquant.call import Call
-from gpuquant.dtypes import float32, quint8
+from gpuquant.dtypes import float32, label_of, quint8
 from gpuquant.geometry import Blocks, Layout, ceil_div, check_axis
 from gpuquant.lazy import is_lazy, on_dask
 from gpuquant.parameters import check_count, check_flag
@@ -53,8 +53,8 @@ def quantize(
 
     `scale` is one value, one for each index along `axis`, or with `block_size` one for each block
     along `axis`. `rounding` is "divide_even" (ONNX), "reciprocal_even" (LiteRT's default) or
-    "divide_away" (LiteRT's reference kernels). FP8 codes are uint8. 4-bit codes are flat uint8,
-    two to a byte.
+    "divide_away" (LiteRT's reference kernels). Codes carry their type. 4-bit codes are flat
+    uint8, two to a byte.
     """
     if is_lazy(x):
         return on_dask(out).affine_quantize(x, scale, zero_point, dtype, axis, block_size, rounding)
@@ -62,7 +62,7 @@ def quantize(
     check_agreement(code, named_by(zero_point), "dtype")
     geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size)
     scheme = quantize_scheme(call.dtype, code, rounding)
-    return _run(call, code, scheme, geometry, parameters, stored_shape(code, call.shape), out)[0]
+    return _encode(call, code, scheme, geometry, parameters, out)[0]
 
 
 def dequantize(
@@ -85,7 +85,7 @@ def dequantize(
     if is_lazy(codes):
         options = (axis, block_size, code_type, shape, output_dtype)
         return on_dask(out).affine_dequantize(codes, scale, zero_point, *options)
-    library, array = locate("codes", codes)
+    library, array = locate("codes", codes, codes=True)
     stored = library.dtype(array)
     code = code_of(stored, code_type, zero_point)
     is_packed = code.is_packed and stored != code.dtype
@@ -94,10 +94,10 @@ def dequantize(
         "codes",
         codes,
         (code.storage,),
-        view=quint8 if stored == code.dtype != code.storage else None,
+        view=quint8 if stored == code.dtype != code.storage or label_of(stored) else None,
     )
     call.shape = logical_shape(code if is_packed else None, call.shape, shape)
-    geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size)
+    geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size, False)
     scheme = dequantize_scheme(code, output_dtype)
     return _run(call, code if is_packed else None, scheme, geometry, parameters, call.shape, out)[0]
 
@@ -128,9 +128,7 @@ def quantize_dynamic(
             call.layout = geometry
             parameters = call.run(running_min_max_scheme(call.dtype, True), (math.inf, -math.inf))
     scheme = from_range if parameters else surveying
-    codes, scale, zero_point = _run(
-        call, code, scheme, geometry, parameters, stored_shape(code, call.shape), out
-    )
+    codes, scale, zero_point = _encode(call, code, scheme, geometry, parameters, out)
     # Only NumPy can hold a zero point that names every code type.
     if call.home is NUMPY:
         zero_point = zero_point.astype(code.dtype, copy=False)
@@ -159,13 +157,42 @@ def _slice(call: Call, axis: int | None, block_size: int | None) -> Layout | Blo
 
 
 def _take_parameters(
-    call: Call, code: Code, scale: Any, zero_point: Any, axis: int | None, block_size: int | None
+    call: Call,
+    code: Code,
+    scale: Any,
+    zero_point: Any,
+    axis: int | None,
+    block_size: int | None,
+    divides: bool = True,
 ) -> tuple[Layout | Blocks, tuple[Parameter, Parameter]]:
     # As in ONNX, one scale is for the whole tensor, whatever the axis.
     if axis is not None and block_size is None and is_single(scale) and is_single(zero_point):
         axis = None
     geometry = _slice(call, axis, block_size)
-    return geometry, (take_scale(call, scale), take_zero_point(call, code, zero_point))
+    return geometry, (
+        take_scale(call, scale, divides=divides),
+        take_zero_point(call, code, zero_point),
+    )
+
+
+def _encode(
+    call: Call,
+    code: Code,
+    scheme: Scheme,
+    geometry: Layout | Blocks,
+    parameters: Sequence[Parameter],
+    out: Array,
+) -> list[Array]:
+    """As _run, for a scheme whose output is codes, which are given their type."""
+    shape = stored_shape(code, call.shape)
+    if code.dtype == code.storage:
+        return _run(call, code, scheme, geometry, parameters, shape, out)
+    is_typed = (
+        out is not None and code.is_float8 and str(code.dtype) in str(getattr(out, "dtype", ""))
+    )
+    target = call.home.reinterpret(out, quint8) if is_typed else out
+    codes, *reports = _run(call, code, scheme, geometry, parameters, shape, target)
+    return [out if is_typed else call.home.typed(codes, code.dtype, call.shape), *reports]
 
 
 def _run(

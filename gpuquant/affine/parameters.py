@@ -22,7 +22,7 @@ def is_single(value: Any) -> bool:
     return math.prod(locate("scale or zero_point", value)[1].shape) == 1
 
 
-def take_scale(call: Call, scale: Any) -> Parameter:
+def take_scale(call: Call, scale: Any, *, divides: bool = True) -> Parameter:
     if isinstance(scale, (float, np.float32)):
         if not call.slices_shape and _LEAST_SCALE <= scale <= _GREATEST_SCALE:
             return float(scale)
@@ -37,8 +37,9 @@ def take_scale(call: Call, scale: Any) -> Parameter:
             return scale
     values = host_values(call, "scale", scale, float32)
     if values is not None:
-        is_sound = (values >= _LEAST_SCALE) & (values <= _GREATEST_SCALE)
-        refuse(~is_sound, {"scale": values}, "a positive, finite and not subnormal float32")
+        refuse(~np.isfinite(values), {"scale": values}, "a finite float32")
+        if divides:
+            refuse(np.abs(values) < _LEAST_SCALE, {"scale": values}, "a number to divide by")
     return take(call, "scale", scale, values, float32)
 
 

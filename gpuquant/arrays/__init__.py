@@ -9,23 +9,27 @@ import numpy as np
 from gpuquant import driver
 from gpuquant.arrays.library import Array, Library
 from gpuquant.arrays.numpy_arrays import NUMPY
+from gpuquant.forks import fork_waits
 from gpuquant.lazy import is_lazy
 
 __all__ = ["NUMPY", "Array", "Library", "gpu_library_for", "locate", "move"]
 
-_Locator: TypeAlias = Callable[[Any], tuple[Library, Array]]
+_Locator: TypeAlias = Callable[[Any, bool], tuple[Library, Array]]
 _locators: dict[type, _Locator] = {}
 
 
-def locate(argument: str, value: Any) -> tuple[Library, Array]:
-    """The library that works on a value, and the value as that library's array."""
+def locate(argument: str, value: Any, codes: bool = False) -> tuple[Library, Array]:
+    """The library that works on a value, and the value as that library's array.
+
+    Quantized tensors are accepted only in place of `codes`.
+    """
     kind = type(value)
     if kind is np.ndarray and not value.dtype.names:
         return NUMPY, value
     if kind not in _locators:
         _locators[kind] = _choose_locator(kind)
     try:
-        return _locators[kind](value)
+        return _locators[kind](value, codes)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{argument} is not a usable array: {error}") from None
 
@@ -53,15 +57,16 @@ def _package_of(kind: type) -> str:
 def _choose_locator(kind: type) -> _Locator:
     package = _package_of(kind).removesuffix("lib")
     if package in ("torch", "jax"):
-        return import_module(f"gpuquant.arrays.{package}_arrays").locate  # type: ignore[no-any-return]
+        with fork_waits():
+            return import_module(f"gpuquant.arrays.{package}_arrays").locate  # type: ignore[no-any-return]
     return _locate_cupy if package == "cupy" else _locate_array_like
 
 
-def _locate_cupy(array: Array) -> tuple[Library, Array]:
+def _locate_cupy(array: Array, codes: bool) -> tuple[Library, Array]:
     return driver.load().library(array.device.id), array
 
 
-def _locate_array_like(value: Any) -> tuple[Library, Array]:
+def _locate_array_like(value: Any, codes: bool) -> tuple[Library, Array]:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("its mask would be ignored; pass array.filled(numpy.nan)")
     if is_lazy(value):
@@ -69,4 +74,6 @@ def _locate_array_like(value: Any) -> tuple[Library, Array]:
     array = np.asarray(value)
     fields = array.dtype.names or ()
     # TensorFlow's quantized dtypes are records of one field.
+    if len(fields) == 1 and not codes:
+        raise TypeError(f"{fields[0]} codes, which are not values; dequantize them first")
     return NUMPY, array[fields[0]] if len(fields) == 1 else array

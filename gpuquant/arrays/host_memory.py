@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import resource
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -19,18 +20,36 @@ _spare: list[mmap.mmap] = []
 def recycled(size: int) -> NDArray[np.uint8]:
     """Uninitialised bytes, in a spare block of the same size if there is one."""
     size_in_pages = size + -size % _HUGE_PAGE
-    for block in _spare.copy():
-        if len(block) == size_in_pages:
-            with suppress(ValueError):  # Another thread was quicker.
-                _spare.remove(block)
-                return np.asarray(_Lease(block, size))
-    try:
-        block = mmap.mmap(-1, size_in_pages, mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise MemoryError(f"cannot allocate {size:,} bytes") from error
-    lease = _Lease(block, size)
+    if (block := _take_spare(size_in_pages)) is not None:
+        return np.asarray(_Lease(block, size))
+    lease = _Lease(_map(size_in_pages), size)
     prefer_huge_pages(lease.address, size_in_pages)
     return np.asarray(lease)
+
+
+def _take_spare(size: int) -> mmap.mmap | None:
+    for block in _spare.copy():
+        if len(block) == size:
+            with suppress(ValueError):  # Another thread was quicker.
+                _spare.remove(block)
+                return block
+    return None
+
+
+def _map(size: int) -> mmap.mmap:
+    try:
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        if not _spare:
+            raise MemoryError(f"cannot allocate {size:,} bytes") from error
+    _spare.clear()
+    return _map(size)
+
+
+def _is_address_space_limited() -> bool:
+    """Spare blocks would then make the program's other allocations fail."""
+    limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
 
 
 def prefer_huge_pages(address: int, size: int) -> None:
@@ -51,7 +70,8 @@ class _Lease:
 
     def __init__(self, block: mmap.mmap, size: int) -> None:
         # Held here, because modules are cleared before the last arrays die at exit.
-        self._block, self._spare, self._advice = block, _spare, mmap.MADV_FREE
+        self._block, self._advice = block, mmap.MADV_FREE
+        self._spare = [] if _is_address_space_limited() else _spare
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(block))
         self.__array_interface__ = {
             "version": 3,

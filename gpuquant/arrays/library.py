@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from gpuquant.dtypes import DType
+from gpuquant.dtypes import DType, labelled_bytes
 
 Array: TypeAlias = Any
 """A NumPy, CuPy, torch or JAX array. They share no base class."""
@@ -49,6 +49,10 @@ class Library(ABC):
     def reinterpret(self, array: Array, dtype: DType) -> Array:
         return array.view(dtype)
 
+    def typed(self, codes: Array, code: DType, shape: tuple[int, ...]) -> Array:
+        """Bytes of FP8 or packed 4-bit codes, as an array that knows their type."""
+        return codes.view(labelled_bytes(code))
+
     def carve(
         self, flat: Array, parts: Sequence[tuple[int, int]], shapes: Sequence[tuple[int, ...]]
     ) -> list[Array]:
@@ -72,6 +76,10 @@ class Library(ABC):
     def strides(self, array: Array) -> tuple[int, ...]:
         """In bytes."""
         return array.strides  # type: ignore[no-any-return]
+
+    def is_plain(self, array: Array) -> bool:
+        """Whether its memory holds its values, with no negation still to be applied."""
+        return True
 
     def is_writable(self, array: Array) -> bool:
         return True

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuquant.arrays import host_memory
 from gpuquant.arrays.library import Library
-from gpuquant.dtypes import DType
+from gpuquant.dtypes import DType, labelled_bytes
 
 # PyArray_DATA: the first field after the object header, which NumPy's ABI fixes. The usual
 # `array.ctypes.data` takes 1.4 microseconds, and a call needs four addresses.
@@ -47,6 +47,9 @@ class NumpyLibrary(Library):
         return (
             array.shape == shape and array.dtype == dtype and flags.c_contiguous and flags.aligned
         )
+
+    def typed(self, codes: NDArray[Any], code: DType, shape: tuple[int, ...]) -> NDArray[Any]:
+        return codes.view(code if code.name.startswith("float8") else labelled_bytes(code))
 
     def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

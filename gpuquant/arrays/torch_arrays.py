@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpuquant.arrays import host_memory
 from gpuquant.arrays.library import Library
-from gpuquant.dtypes import DType, bfloat16
+from gpuquant.dtypes import DType, bfloat16, labelled_bytes
 
 
 @cache
@@ -37,6 +37,36 @@ def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+class PackedCodes(torch.Tensor):  # type: ignore[misc]
+    """uint8 that holds two 4-bit codes in each byte. torch has no type that says which."""
+
+    label: DType
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """Copies, views and moves keep the label, and results of another type lose it."""
+        with torch._C.DisableTorchFunctionSubclass():
+            result = function(*args, **(kwargs or {}))
+        if type(result) is torch.Tensor and result.dtype is torch.uint8:
+            return result.as_subclass(cls)
+        is_bytes = type(result) is np.ndarray and result.dtype == np.uint8
+        return result.view(cls.label) if is_bytes else result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Stored as a plain tensor, since torch.load refuses classes that it does not know."""
+        return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
+
+
+@cache
+def _packed_class(code: DType) -> type:
+    return type(f"Packed{code.name.title()}", (PackedCodes,), {"label": labelled_bytes(code)})
+
+
 class TorchLibrary(Library):
     name = "torch"
     address = staticmethod(torch.Tensor.data_ptr)
@@ -46,7 +76,12 @@ class TorchLibrary(Library):
         self.device = place.index if place.type == "cuda" else None
 
     def dtype(self, array: torch.Tensor) -> DType:
-        return _numpy_dtype(array.dtype)
+        return array.label if isinstance(array, PackedCodes) else _numpy_dtype(array.dtype)
+
+    def typed(self, codes: torch.Tensor, code: DType, shape: tuple[int, ...]) -> torch.Tensor:
+        if code.name.startswith("float8"):
+            return codes.view(_torch_dtype(code))
+        return codes.as_subclass(_packed_class(code))
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
         if shape:
@@ -74,10 +109,12 @@ class TorchLibrary(Library):
     def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
         if array.dtype == bfloat16:
             return self.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        tensor = torch.from_numpy(array)
-        if self.device is None:
-            return tensor
-        return tensor.pin_memory().to(self._place, non_blocking=True)
+        # A tensor made in inference mode could not be updated outside it.
+        with torch.inference_mode(False):
+            tensor = torch.from_numpy(array)
+            if self.device is None:
+                return tensor
+            return tensor.pin_memory().to(self._place, non_blocking=True)
 
     def holds(self, array: torch.Tensor, shape: tuple[int, ...], dtype: DType) -> bool:
         is_here = array.dtype is _torch_dtype(dtype) and array.device == self._place
@@ -105,6 +142,9 @@ class TorchLibrary(Library):
     def strides(self, array: torch.Tensor) -> tuple[int, ...]:
         return tuple(stride * array.element_size() for stride in array.stride())
 
+    def is_plain(self, array: torch.Tensor) -> bool:
+        return not array.is_neg()
+
     def is_writable(self, array: torch.Tensor) -> bool:
         return not array.requires_grad
 
@@ -131,7 +171,9 @@ def gpu_library(device: int) -> Library | None:
     return _library(torch.device("cuda", device)) if torch.cuda.is_available() else None
 
 
-def locate(tensor: torch.Tensor) -> tuple[Library, torch.Tensor]:
+def locate(tensor: torch.Tensor, codes: bool) -> tuple[Library, torch.Tensor]:
     if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout is not torch.strided:
         raise TypeError(f"a {tensor.layout} tensor on {tensor.device}, not a dense CPU or CUDA one")
+    if tensor.is_quantized and not codes:
+        raise TypeError("a quantized tensor, whose codes are not its values; dequantize it first")
     return _library(tensor.device), tensor.int_repr() if tensor.is_quantized else tensor

@@ -10,6 +10,7 @@ from gpuquant.arrays import NUMPY, Array, Library
 from gpuquant.calibrate.search import BINS, Distribution
 from gpuquant.call import Call
 from gpuquant.dtypes import FLOATS, DType, float32
+from gpuquant.forks import fork_waits
 from gpuquant.geometry import Histogram
 from gpuquant.lazy import is_lazy, on_dask
 from gpuquant.ranges import running_min_max_scheme
@@ -55,7 +56,7 @@ class Calibrator:
             return self.merge(on_dask().calibrate(type(self)(**self._settings), batch))
         call = Call("batch", batch, FLOATS, self.axis)
         run, library, inputs = call.backend.run, call.library, (call.input,)
-        with self._lock:
+        with fork_waits(), self._lock:
             low, high, counts = self._seen_in(library, call.slices_shape, "batch")
             if 0 not in call.layout:
                 # The state keeps its address, so that a captured CUDA graph goes on accumulating.
@@ -106,12 +107,12 @@ class Calibrator:
 
     def _add(self, more: _Seen | None) -> None:
         if more is not None:
-            with self._lock:
+            with fork_waits(), self._lock:
                 _accumulate(self._seen_in(NUMPY, more.low.shape, "other"), more)
 
     def _total(self) -> _Seen | None:
         total = None
-        with self._lock:
+        with fork_waits(), self._lock:
             for library, seen in self._seen.items():
                 library.wait()
                 total = total or self._nothing(tuple(seen.low.shape))

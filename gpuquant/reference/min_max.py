@@ -14,8 +14,8 @@ def extremes(values: Values, counted: Values) -> tuple[Values, Values]:
     return low[:, None] + 0, high[:, None] + 0
 
 
-def min_max(x: Values) -> tuple[Values, Values]:
-    return extremes(x, ~np.isnan(x))
+def min_max(x: Values, *, finite_only: bool = False) -> tuple[Values, Values]:
+    return extremes(x, np.isfinite(x) if finite_only else ~np.isnan(x))
 
 
 def running_min_max(

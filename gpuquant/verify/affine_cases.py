@@ -24,7 +24,7 @@ from gpuquant.verify.case import (
 )
 
 _TYPES = tuple(dtype.name for dtype in CODES)
-_SCALES = (1.0, 0.1, 2 / 255, 1.2e-38, 3e38, 1.9999999)
+_SCALES = (1.0, 0.1, 2 / 255, 1.2e-38, 3e38, 1.9999999, -0.1)
 _BLOCKS = (
     ((70, 128), -1, 32),
     ((9, 640), 1, 128),

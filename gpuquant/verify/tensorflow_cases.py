@@ -182,7 +182,11 @@ def quantize_and_dequantize(rng: Rng, round_mode: str, dtype: DType) -> Iterator
         yield partial(given, x)
         with np.errstate(invalid="ignore"):
             yield partial(call, x[~((x < low) | (x > high))])
-    yield partial(gq.quantize_and_dequantize, testing.special_values(dtype), 0.0, 0.0)
+    specials = testing.special_values(dtype)
+    yield partial(gq.quantize_and_dequantize, specials, 0.0, 0.0)
+    # At the ends of the type, a scale or a step is subnormal.
+    for bits in (2, 8):
+        yield partial(gq.quantize_and_dequantize, specials[:, None], 0, 0, num_bits=bits, axis=0)
 
 
 @cases(dtype=(float32, float64))

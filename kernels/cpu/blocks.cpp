@@ -23,7 +23,7 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
   static constexpr int kGroupElements = 4096;  // They stay in the L1 cache.
   Job job;
   void* no_scratch;
-  Workers workers;
+  Workers<Job> workers;
   Blocks shape;
   i64 units, units_per_task;  // A unit is a run, or a strip of a band.
 

@@ -1,4 +1,6 @@
-// The floating-point mode that schemes assume: round to nearest, flush subnormals, trap on nothing.
+// The floating-point mode that schemes assume: round to nearest and trap on nothing. A GPU
+// flushes only float32 subnormals, but a processor has one switch for both widths, so jobs in
+// float64 run with it off.
 #pragma once
 
 namespace gq {
@@ -6,13 +8,16 @@ namespace gq {
 // Sets that mode for its lifetime, then restores the thread's own, exception flags included.
 class FloatMode {
  public:
-  FloatMode() : saved_(read()) { write(kFlushing); }
+  explicit FloatMode(bool flushes = true) : saved_(read()) {
+    write(flushes ? kFlushing : kGradual);
+  }
   ~FloatMode() { write(saved_); }
 
  private:
 #if defined(__x86_64__)
   using State = unsigned;
-  static constexpr State kFlushing = 0x9fc0;  // FTZ, DAZ and all six exception masks.
+  static constexpr State kGradual = 0x1f80;              // All six exception masks.
+  static constexpr State kFlushing = kGradual | 0x8040;  // FTZ and DAZ.
 
   static State read() { return __builtin_ia32_stmxcsr(); }
   static void write(State state) { asm volatile("ldmxcsr %0" : : "m"(state) : "memory"); }
@@ -20,6 +25,7 @@ class FloatMode {
   struct State {
     unsigned long control, status;
   };
+  static constexpr State kGradual = {0, 0};
   static constexpr State kFlushing = {1 << 24, 0};  // FZ.
 
   static State read() {

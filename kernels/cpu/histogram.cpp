@@ -12,7 +12,7 @@ template <class Job> struct Histogram {
   static constexpr int kSpare = 16;
   Job job;
   void* no_scratch;
-  Workers workers;
+  Workers<Job> workers;
   i64 size, task_size;
 
   void run() const {

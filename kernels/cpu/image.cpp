@@ -10,7 +10,7 @@ template <class Job, int kChannels, bool kPlanar> struct Image {
   static constexpr int kPixelStride = kPlanar ? 1 : kChannels;  // In the output.
   Job jobs[kChannels];                                          // Alike but for their parameters.
   void* no_scratch;
-  Workers workers;
+  Workers<Job> workers;
   i64 pixels, task_size, plane;
 
   void run() const {

@@ -7,7 +7,7 @@ namespace gq {
 template <class Job> struct Many {
   Job job;
   const Piece* pieces;
-  Workers workers;
+  Workers<Job> workers;
   i64 count;
 
   void run() const {

@@ -29,8 +29,8 @@ class Counter {
 
 class Pool {
  public:
-  void share(Task task, const void* context, i64 tasks, i64 threads) {
-    Round round{task, context, tasks};
+  void share(Task task, const void* context, i64 tasks, i64 threads, bool flushes) {
+    Round round{task, context, flushes, tasks};
     pthread_mutex_lock(&lock_);
     const bool leads = round_ == nullptr;  // A second caller works alone.
     if (leads) {
@@ -55,9 +55,11 @@ class Pool {
   struct Round {
     Task task;
     const void* context;
+    bool flushes;
     i64 tasks, next = 0;
 
     void drain() {
+      const FloatMode mode(flushes);
       for (i64 index; (index = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < tasks;) {
         task(context, index);
       }
@@ -89,7 +91,6 @@ class Pool {
   }
 
   [[noreturn]] void help() {
-    const FloatMode mode;
     pthread_mutex_lock(&lock_);
     for (;;) {
       wait(has_vacancy_, [this] { return vacancies_.get() > 0; });
@@ -123,8 +124,8 @@ __attribute__((constructor)) void forget_helpers_after_fork() {
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) void share(Task task, const void* context,
-                                                             i64 tasks, i64 threads) {
-  pool.share(task, context, tasks, threads);
+                                                             i64 tasks, i64 threads, bool flushes) {
+  pool.share(task, context, tasks, threads, flushes);
 }
 
 }  // namespace gq

@@ -124,7 +124,7 @@ template <class Job, class Walk> struct Sweep {
   static constexpr bool kReduces = !kSame<Tally, NoTally>;
   Job job;
   Tally* partials;  // (parts, channels), if a reduction cuts its slices into parts.
-  Workers workers;
+  Workers<Job> workers;
   Layout layout, box_size, boxes;
 
   void run() const {

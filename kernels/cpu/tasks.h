@@ -9,7 +9,7 @@
   extern "C" __attribute__((visibility("default"))) void name(const char* bytes) { \
     __VA_ARGS__ traversal;                                                         \
     memcpy(&traversal, bytes, sizeof traversal);                                   \
-    const gq::FloatMode mode;                                                      \
+    const gq::FloatMode mode(traversal.workers.kFlushes);                          \
     traversal.run();                                                               \
   }
 
@@ -17,9 +17,12 @@ namespace gq {
 
 using Task = void (*)(const void* context, i64 index);
 
-struct Workers {
-  // From pool.cpp, which is only compiled and loaded once there is work for a second thread.
-  void (*share)(Task task, const void* context, i64 tasks, i64 threads);
+// From pool.cpp, which is only compiled and loaded once there is work for a second thread.
+using Share = void (*)(Task task, const void* context, i64 tasks, i64 threads, bool flushes);
+
+template <class Job> struct Workers {
+  static constexpr bool kFlushes = !kSame<typename Job::Input, f64>;
+  Share share;
   i64 threads;
 
   // Calls work(index) for every index below `tasks`, in any order.
@@ -27,7 +30,7 @@ struct Workers {
     const Task task = [](const void* context, i64 index) __attribute__((noinline)) {
       (*static_cast<const Work*>(context))(index);
     };
-    if (threads > 1) return share(task, &work, tasks, threads);
+    if (threads > 1) return share(task, &work, tasks, threads, kFlushes);
     for (i64 index = 0; index < tasks; ++index) task(&work, index);
   }
 };

@@ -23,12 +23,14 @@ template <class T> struct Extremes {
 };
 
 // NaN in place of an infinity, so that Extremes skips it too.
-GQ_FN f32 nan_if_infinite(f32 x) { return x + x * 0.0f; }
+template <class Real> GQ_FN Real nan_if_infinite(Real x) { return x + x * Real(0); }
 
-template <class Real> struct MinMax {
+template <class Real, bool kFiniteOnly> struct MinMax {
   using Tally = Extremes<Real>;
 
-  GQ_FN void operator()(Tally& tally, Real x) const { tally.add(x); }
+  GQ_FN void operator()(Tally& tally, Real x) const {
+    tally.add(kFiniteOnly ? nan_if_infinite(x) : x);
+  }
 
   template <class Emit> GQ_FN void report(const Tally& tally, Emit emit) const {
     // Adding zero makes -0 and subnormals +0, whichever of them the traversal met first.

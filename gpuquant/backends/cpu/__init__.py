@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +28,10 @@ class _Ready(NamedTuple):
 
 class CpuBackend(Backend):
     def __init__(self, compiler: Compiler) -> None:
+        compiler.check(join_sources("cpu/tasks.h"))
         self._compiler = compiler
         self._function = cache(self._compile)
+        self._share = cache(self._load_pool)
         self._ready = lru_cache(maxsize=4096, typed=True)(self._prepare)
 
     def describe(self) -> str:
@@ -51,7 +53,7 @@ class CpuBackend(Backend):
             return
         scratch = np.empty(plan.scratch_bytes, np.uint8)
         threads = min(plan.tasks, get_num_threads())
-        share = self._share if threads > 1 else 0
+        share = self._share() if threads > 1 else 0
         function(job + _after_job(plan, NUMPY.address(scratch), share, threads))
 
     def run_many(
@@ -68,7 +70,7 @@ class CpuBackend(Backend):
         found = [library.empty((len(inputs),), dtype) for dtype in reduce.reports]
         threads = min(plans.tasks_for(sum(parts[-1])), len(inputs), get_num_threads())
         after_job = pack_words(
-            NUMPY.address(pieces), self._share if threads > 1 else 0, threads, len(inputs)
+            NUMPY.address(pieces), self._share() if threads > 1 else 0, threads, len(inputs)
         )
         for scheme, parameters, targets in (
             (reduce, (), found),
@@ -77,8 +79,7 @@ class CpuBackend(Backend):
             job = pack_job(scheme, library, [0, *library.addresses(targets)], parameters)
             self._function(Variant("cpu/many.cpp", "Many", scheme, ()))(job + after_job)
 
-    @cached_property
-    def _share(self) -> int:
+    def _load_pool(self) -> int:
         pool = self._compiler.load(join_sources("cpu/pool.cpp"))
         return ctypes.cast(pool.share, ctypes.c_void_p).value or 0
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuquant.errors import BackendError
+from gpuquant.forks import fork_waits
 
 FLAGS = (
     "-std=c++17",
@@ -40,9 +41,17 @@ class Compiler:
         # The predefined macros name the compiler's version and every CPU feature it will use.
         self._identity = self._run([*flags, "-xc++", "-E", "-dM", "-"], "")
 
+    def check(self, source: str) -> None:
+        """Raises BackendError unless a library can be built and loaded. The answer is cached."""
+        self._load(source, ".probe")
+
     def load(self, source: str) -> ctypes.CDLL:
+        return self._load(source, ".so")
+
+    @fork_waits()
+    def _load(self, source: str, suffix: str) -> ctypes.CDLL:
         key = repr((self.command, self._flags, sorted(self._identity.splitlines()), source))
-        name = hashlib.sha256(key.encode()).hexdigest() + ".so"
+        name = hashlib.sha256(key.encode()).hexdigest() + suffix
         directory = cache_directory()
         if directory is not None:
             with suppress(OSError):  # Full, read-only, or mounted without permission to execute.
@@ -52,8 +61,9 @@ class Compiler:
                 return self._load_from(Path(temporary, name), source)
         except OSError as error:
             raise BackendError(
-                f"cannot store and load a compiled kernel ({error}); set GPUQUANT_CACHE_DIR to a "
-                "writable directory of your own that allows execution"
+                f"cannot load what {shlex.join(self.command)} built ({error}); point CXX at a "
+                "compiler for this machine, or set GPUQUANT_CACHE_DIR to a writable directory of "
+                "your own that allows execution"
             ) from error
 
     def build(self, source: str, target: Path) -> None:
@@ -69,6 +79,7 @@ class Compiler:
                 draft.replace(path)
         return ctypes.CDLL(str(path))
 
+    @fork_waits()
     def _run(self, arguments: list[str], source: str) -> str:
         remedy = "install g++ or clang++, or point CXX at one"
         try:

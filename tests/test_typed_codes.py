@@ -1,0 +1,91 @@
+"""FP8 and 4-bit codes carry their type, so that no library's are ever read as plain uint8."""
+
+import copy
+import io
+import pickle
+
+import numpy as np
+import pytest
+
+import gpuquant as gq
+from gpuquant import affine
+from gpuquant.testing import as_arrays, assert_same_bits
+
+X = np.float32([[0, 0.25, 0.5], [1, 1.5, 1.75], [0.75, 0, 1.25]])
+FLOAT8 = ["float8_e4m3fn", "float8_e5m2"]
+PACKED = ["int4", "uint4"]
+
+
+@pytest.fixture(
+    params=[
+        "numpy",
+        "emulator",
+        pytest.param("cupy", marks=pytest.mark.gpu),
+        *(
+            pytest.param(name, marks=pytest.mark.peer)
+            for name in ("torch", "jax.numpy", "dask.array")
+        ),
+    ]
+)
+def x(request):
+    if request.param == "emulator":
+        return request.getfixturevalue("emulator").asarray(X)
+    return pytest.importorskip(request.param).asarray(X)
+
+
+def values(array):
+    return as_arrays(array.compute() if hasattr(array, "compute") else array)[0]
+
+
+@pytest.mark.parametrize("dtype", FLOAT8)
+def test_fp8_codes_come_back_right(dtype, x):
+    codes = affine.quantize(x, 0.25, 0, dtype)
+    assert_same_bits(values(codes), (X * 4).astype(dtype))
+    assert_same_bits(values(affine.dequantize(codes, 0.25, 0)), X)
+
+
+@pytest.mark.parametrize("dtype", PACKED)
+def test_4_bit_codes_come_back_right_or_ask_for_their_shape(dtype, x):
+    codes = affine.quantize(x, 0.25, 0, dtype)
+    assert_same_bits(values(affine.dequantize(codes, 0.25, 0, shape=X.shape)), X)
+    if codes.shape == X.shape:  # JAX has the type itself.
+        assert_same_bits(affine.dequantize(codes, 0.25, 0), X)
+        return
+    with pytest.raises(ValueError, match=f"the shape of the packed {dtype} codes"):
+        affine.dequantize(codes, 0.25, 0)
+    with pytest.raises(TypeError, match=f"codes holds {dtype}"):
+        affine.dequantize(codes, 0.25, 0, code_type="float8_e5m2")
+
+
+@pytest.mark.parametrize("dtype", FLOAT8 + PACKED)
+def test_dynamic_codes_carry_their_type_too(dtype, x):
+    if hasattr(x, "compute"):
+        x = x.compute()
+    result = affine.quantize_dynamic(x, dtype, symmetric=dtype != "uint4")
+    assert abs(values(affine.dequantize(*result, shape=X.shape)) - X).max() < 0.13
+
+
+@pytest.mark.parametrize("storage", ["uint8", "float8_e4m3fn"])
+def test_out_may_be_bytes_or_typed(storage):
+    out = np.zeros(X.shape, storage)
+    codes = affine.quantize(X, 0.25, 0, "float8_e4m3fn", out=out)
+    assert np.shares_memory(codes, out) and (codes is out) == (storage != "uint8")
+    assert_same_bits(affine.dequantize(codes, 0.25, 0), X)
+
+
+def test_packed_codes_are_not_taken_for_anything_else():
+    codes = pickle.loads(pickle.dumps(affine.quantize(X, 0.25, 0, "uint4")))[1:].copy()
+    for call in (lambda: gq.min_max(codes), lambda: gq.dequantize(codes, 0, 1)):
+        with pytest.raises(TypeError, match="holds uint4 codes"):
+            call()
+    assert affine.dequantize(codes & 15, 1, 0, code_type="uint8").tolist() == [2, 6, 3, 5]
+
+
+@pytest.mark.peer
+def test_packed_tensors_keep_their_type_through_copies_and_can_be_saved(torch):
+    codes = affine.quantize(torch.tensor(X), 0.25, 0, "int4")
+    for moved in (codes.clone().cpu(), copy.deepcopy(codes), codes.numpy(), codes[:]):
+        assert_same_bits(affine.dequantize(moved, 0.25, 0, shape=X.shape), X)
+    assert type(codes.float()) is torch.Tensor
+    torch.save(codes, file := io.BytesIO())
+    assert_same_bits(torch.load(io.BytesIO(file.getvalue())), codes)
