@@ -1,9 +1,13 @@
 """Real models give their answers after gpuquant quantize and dequantize with the defaults."""
 
+import filecmp
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from gpuquant.cli import main
+from tests.ptx import ptx_gpu
 
 pytestmark = pytest.mark.peer
 
@@ -89,6 +93,15 @@ def test_resnet_50_gives_the_same_classes(tmp_path):
     assert labels == resnet_labels(download_weights(RESNET))
     assert labels["chelsea"] == "Egyptian cat"
     assert small.stat().st_size < 0.26 * restored.stat().st_size
+
+
+@pytest.mark.parametrize("arch", [90, 120, pytest.param(None, id="gpu", marks=pytest.mark.gpu)])
+def test_resnet_50_through_the_cuda_kernels(arch, tmp_path):
+    with ptx_gpu(arch) if arch else nullcontext():
+        files = round_trip(RESNET, tmp_path, "cuda")
+    for file, expected in zip(files, round_trip(RESNET, tmp_path), strict=True):
+        assert filecmp.cmp(file, expected, shallow=False)
+    assert resnet_labels(files[1])["chelsea"] == "Egyptian cat"
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,7 @@ namespace gq {
 // Sets that mode for its lifetime, then restores the thread's own, exception flags included.
 class FloatMode {
  public:
-  explicit FloatMode(bool flushes = true) : saved_(read()) {
-    write(flushes ? kFlushing : kGradual);
-  }
+  explicit FloatMode(bool flushes) : saved_(read()) { write(flushes ? kFlushing : kGradual); }
   ~FloatMode() { write(saved_); }
 
  private:

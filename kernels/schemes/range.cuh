@@ -16,8 +16,13 @@ struct Range {
   }
 };
 
-// minimum(0, v). NVRTC makes that one instruction, which prefers -0; the sum restores +0.
-GQ_FN f32 at_most_zero(f32 v) { return minimum(0.0f, v) + 0.0f; }
+// minimum(0, v), on the bits. NVRTC makes the float form one instruction, which gives -0 for -0,
+// and version 12.9 then drops any arithmetic that would restore +0.
+GQ_FN f32 at_most_zero(f32 v) {
+  constexpr u32 kMinusZero = 0x80000000, kMinusInfinity = 0xff800000;
+  const u32 bits = bit_cast<u32>(flush(v));
+  return bit_cast<f32>(kMinusZero < bits && bits <= kMinusInfinity ? bits : 0u);
+}
 
 // The scale that takes `bound` to `code`, if both lie on the same side of zero.
 template <class Real> GQ_FN Real fit(Real code, Real bound) {

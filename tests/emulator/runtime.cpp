@@ -227,7 +227,7 @@ EXPORT void emulator_release(Address begin) { allocations.erase(begin); }
 // Returns the first fault, or an empty string. Two blocks are enough to test a huge grid's indices.
 EXPORT const char* emulator_launch(void (*describe)(Kernel*), unsigned grid, unsigned block_size,
                                    const char* bytes, size_t size, int current_device,
-                                   bool only_the_ends) {
+                                   bool only_the_ends, bool flushes) {
   describe(&kernel);
   if (size != kernel.argument_size) return "the argument and the parameter differ in size";
   if (size > sizeof argument) return "the argument exceeds 4 KiB";
@@ -237,7 +237,7 @@ EXPORT const char* emulator_launch(void (*describe)(Kernel*), unsigned grid, uns
   blocks = grid, threads = block_size, device = current_device, launch_start = ++now;
   shared_shadow.assign(kernel.image_end - kernel.shared_begin, {});
 
-  const gq::FloatMode as_under_cupy;
+  const gq::FloatMode as_under_cupy(flushes);
   if (_setjmp(launcher)) {
     started_fibers = 0;  // They stopped in mid-kernel.
     return fault;

@@ -1,6 +1,7 @@
 """Builds the emulator's C++ runtime, and kernels that run on it."""
 
 import ctypes
+import re
 import threading
 from functools import cache
 from pathlib import Path
@@ -42,6 +43,7 @@ def runtime():
         word,
         number,
         ctypes.c_bool,
+        ctypes.c_bool,
     ]
     library.emulator_launch.restype = ctypes.c_char_p
     return library
@@ -53,6 +55,8 @@ def build_kernel(source, name):
     shim = (HERE / "shim.h").read_text()
     exported = f"{shim}{source}\nEMULATOR_EXPORT({name})\n"
     module = _kernel_compiler().load(with_digest_of(HEADERS, exported))
+    # A GPU flushes only float32, but the host has one switch, so a job on float64 turns it off.
+    flushes = not re.search(r">, f64, [12], ", source.splitlines()[-1])
 
     def run(launch):
         with lock:
@@ -64,6 +68,7 @@ def build_kernel(source, name):
                 len(launch.argument),
                 launch.device,
                 launch.only_the_ends,
+                flushes,
             )
         if fault:
             raise KernelFault(f"{name}: {fault.decode()}")
