@@ -72,6 +72,8 @@ def _locate_array_like(value: Any, codes: bool) -> tuple[Library, Array]:
     if is_lazy(value):
         raise TypeError("a Dask array, which is not accepted here; compute it first")
     array = np.asarray(value)
+    if getattr(getattr(value, "dtype", None), "is_quantized", False):
+        array = array.view(value.dtype.as_numpy_dtype)
     fields = array.dtype.names or ()
     # TensorFlow's quantized dtypes are records of one field.
     if len(fields) == 1 and not codes:
