@@ -10,7 +10,9 @@ import gpuquant as gq
 from bench.data import Inputs, bits, repeat_into
 from bench.workloads import SAMPLE_SIZE, Workload
 from gpuquant import testing
-from gpuquant.arrays import Array, Library, locate
+from gpuquant.arrays import Library
+from gpuquant.core.spec import Array
+from gpuquant.frameworks import locate
 
 _COMPARED_WITH_PEERS = 1 << 20
 
@@ -36,7 +38,7 @@ class Expected:
     def check(self, result: Any) -> None:
         """Raises AssertionError unless every bit of gpuquant's result is right."""
         for field, pair in enumerate(zip(flatten(result), self._arrays, strict=True)):
-            (library, actual), (_, expected) = (locate("result", array) for array in pair)
+            (spec, actual), (_, expected) = (locate("result", array) for array in pair)
             size, period = math.prod(actual.shape), math.prod(expected.shape)
             has_grown = size * self._sample.shape[0] == period * self._workload.shape[0]
             if actual.dtype != expected.dtype or not (has_grown or size == period):
@@ -44,9 +46,9 @@ class Expected:
                     f"result {field} is {actual.dtype}{list(actual.shape)}, "
                     f"and the sample's is {expected.dtype}{list(expected.shape)}"
                 )
-            found = bits(library, actual)
-            wanted = library.empty((size,), library.dtype(found))
-            repeat_into(wanted, bits(library, expected))
+            found = bits(spec.library, actual)
+            wanted = spec.library.empty((size,), np.dtype(f"i{spec.dtype.itemsize}"))
+            repeat_into(wanted, bits(spec.library, expected))
             if (found != wanted).any():
                 testing.assert_same_bits(found, wanted)  # On the host, to say where they differ.
 

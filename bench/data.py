@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.workloads import Tensor, Workload
-from gpuquant import driver
-from gpuquant.arrays import NUMPY, Array, Library, locate
+from gpuquant.arrays import NUMPY, Library, cupy_arrays
+from gpuquant.core.spec import Array
+from gpuquant.frameworks import locate
 
 _LONGEST_PERIOD = 1_500_007
 """More than a sample holds. A prime, so that no two rows of a longer input are alike."""
@@ -46,13 +47,13 @@ class Inputs:
 
 def native_library(on_gpu: bool) -> Library:
     """CuPy's or NumPy's."""
-    return driver.load().library(driver.load().current_device()) if on_gpu else NUMPY
+    return cupy_arrays.library() if on_gpu else NUMPY
 
 
 def torch_library(on_gpu: bool) -> Library:
     import torch
 
-    return locate("x", torch.empty(0, device="cuda" if on_gpu else "cpu"))[0]
+    return locate("x", torch.empty(0, device="cuda" if on_gpu else "cpu"))[0].library  # type: ignore[no-any-return]
 
 
 def nbytes(arrays: Sequence[Array]) -> int:
@@ -61,7 +62,11 @@ def nbytes(arrays: Sequence[Array]) -> int:
 
 def bits(library: Library, array: Array) -> Array:
     """A flat view as integers, which every library can copy and compare."""
-    return library.reinterpret(array.reshape(-1), np.dtype(f"i{array.dtype.itemsize}"))
+    return _view(library, array.reshape(-1), np.dtype(f"i{array.dtype.itemsize}"))
+
+
+def _view(library: Library, array: Array, dtype: np.dtype[Any]) -> Array:
+    return array.view(library.empty((0,), dtype).dtype)  # The library's own name for that type.
 
 
 def repeat_into(target: Array, period: Array) -> None:
@@ -93,4 +98,4 @@ def _array(library: Library, tensor: Tensor, period: NDArray[Any]) -> Array:
     integers, start = bits(NUMPY, period), int(tensor.form == "misaligned")
     flat = library.empty((start + math.prod(tensor.shape),), integers.dtype)[start:]
     repeat_into(flat, library.from_numpy(integers))
-    return library.reinterpret(flat.reshape(tensor.shape), period.dtype)
+    return _view(library, flat.reshape(tensor.shape), period.dtype)

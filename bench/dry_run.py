@@ -11,9 +11,9 @@ from unittest import mock
 import cupy
 import numpy as np
 
-from gpuquant import driver
-from gpuquant.backends.native import Variant
-from gpuquant.scheme import Scheme
+from gpuquant.arrays import cupy_arrays, devices
+from gpuquant.backends.source import Variant
+from gpuquant.core.scheme import Scheme
 
 _H100 = {
     "name": b"H100 (dry run)",
@@ -62,7 +62,7 @@ def _module(code: str, options: tuple[str, ...]) -> Any:
 
 
 @cache
-def _driver() -> driver.Driver:
+def _devices() -> devices.Devices:
     runtime = SimpleNamespace(
         getDevice=int, getDeviceCount=lambda: 1, getDeviceProperties=lambda _: _H100
     )
@@ -72,17 +72,17 @@ def _driver() -> driver.Driver:
         asarray=lambda array: empty(array.shape, array.dtype),
         RawModule=_module,
     )
-    return driver.Driver(stand_in)
+    return devices.Devices(stand_in)
 
 
 @contextmanager
 def no_gpu() -> Iterator[None]:
     """Inside, CuPy arrays from `empty` can be passed to gpuquant, and nothing is launched."""
-    dry = _driver()
+    dry = _devices()
     # Copies between arrays are CuPy's own kernels, which cannot run here.
     with (
-        mock.patch.object(driver, "load", lambda: dry),
-        mock.patch.object(driver.CupyLibrary, "assign"),
+        mock.patch.object(devices, "load", lambda: dry),
+        mock.patch.object(cupy_arrays.CupyLibrary, "assign"),
         mock.patch.object(Variant, "source", _noting_source),
     ):
         yield

@@ -9,7 +9,7 @@ import numpy as np
 
 import gpuquant as gq
 from bench import machine, report
-from gpuquant.quantization import MODES
+from gpuquant.schemes.quantize import MODES
 from gpuquant.verify.exhaustive import RANGE, every_float32
 
 

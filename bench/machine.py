@@ -11,7 +11,7 @@ from typing import Any
 import pynvml
 
 import gpuquant as gq
-from gpuquant.backends.native import KERNELS
+from gpuquant.backends.source import KERNELS
 
 _PACKAGES = re.compile(r"numpy|cupy.*|torch|triton|tensorflow.*|onnxruntime|nvidia-cuda-nvrtc.*")
 _THROTTLES = {

@@ -13,7 +13,7 @@ from shutil import which
 from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda import nvrtc
 
-from gpuquant.driver import COMPILE_OPTIONS
+from gpuquant.backends.cuda.driver import COMPILE_OPTIONS
 
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 _INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", re.MULTILINE)

@@ -18,8 +18,9 @@ from bench.data import Inputs, native_library, nbytes, torch_library
 from bench.peers import Setting, peers_for
 from bench.timing import HostClock, Run, race
 from bench.workloads import OPERATIONS, Tensor, Workload, preprocessor
-from gpuquant import driver, testing
+from gpuquant import testing
 from gpuquant.arrays import Library
+from gpuquant.backends.cuda.uploads import Copier
 
 Row = dict[str, Any]
 
@@ -94,10 +95,10 @@ class Bench:
 
     def measure_stream(self, size: int, batches: int = 12) -> Row:
         """Host batches through Preprocessor.stream, beside the two copies that bound it."""
-        workload, gpu = Workload("images", "NCHW", size), driver.load()
+        workload = Workload("images", "NCHW", size)
         (batch,), prepare = Inputs(workload).on(native_library(False)), preprocessor(workload)
         testing.assert_same_bits(next(prepare.stream([batch])), prepare(batch))
-        library, copier = gpu.library(gpu.current_device()), gpu.copier(gpu.current_device())
+        library, copier = native_library(True), Copier()
         pinned, target = (
             copier.pinned(batch.size, batch.dtype),
             library.empty((batch.size,), batch.dtype),

@@ -16,7 +16,8 @@ from bench.checks import Expected
 from bench.data import Inputs, native_library
 from bench.timing import GpuClock, Run, race
 from bench.workloads import Workload, parse_size
-from gpuquant import backends, driver
+from gpuquant import backends
+from gpuquant.arrays import devices
 from gpuquant.backends.cuda import CudaBackend
 from gpuquant.backends.cuda.tuning import Tuning
 
@@ -57,11 +58,11 @@ def workloads(size: int) -> list[Workload]:
 
 
 def candidates(changes: Sequence[dict[str, Any]]) -> dict[str, CudaBackend]:
-    return {str(change): CudaBackend(driver.load(), Tuning(**change)) for change in changes}
+    return {str(change): CudaBackend(devices.load(), Tuning(**change)) for change in changes}
 
 
 def run_on(backend: CudaBackend, call: Callable[..., Any], *arguments: Any) -> Any:
-    with backends.forcing(backend, on_gpu=True):
+    with backends.forcing(backend):
         return call(*arguments)
 
 

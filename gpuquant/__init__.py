@@ -3,11 +3,13 @@
 from gpuquant import affine, calibrate, litert, raw_ops
 from gpuquant.backends import backend_status, use_backend
 from gpuquant.backends.cpu.threads import get_num_threads, set_num_threads
-from gpuquant.batch import quantize_batch
-from gpuquant.concat import quantized_concat
-from gpuquant.dtypes import qint8, qint16, qint32, quint8, quint16
-from gpuquant.errors import BackendError
-from gpuquant.fake_quant import (
+from gpuquant.calibrate.min_max import min_max
+from gpuquant.core.dtypes import qint8, qint16, qint32, quint8, quint16
+from gpuquant.core.errors import BackendError
+from gpuquant.images.preprocessor import Preprocessor
+from gpuquant.tf.batch import quantize_batch
+from gpuquant.tf.concat import quantized_concat
+from gpuquant.tf.fake_quant import (
     fake_quant_with_min_max_args,
     fake_quant_with_min_max_args_gradient,
     fake_quant_with_min_max_vars,
@@ -15,15 +17,13 @@ from gpuquant.fake_quant import (
     fake_quant_with_min_max_vars_per_channel,
     fake_quant_with_min_max_vars_per_channel_gradient,
 )
-from gpuquant.preprocessor import Preprocessor
-from gpuquant.quantization import dequantize, quantize
-from gpuquant.ranges import min_max
-from gpuquant.requantization import (
+from gpuquant.tf.quantize import dequantize, quantize
+from gpuquant.tf.requantize import (
     quantize_down_and_shrink_range,
     requantization_range,
     requantize,
 )
-from gpuquant.round_trip import quantize_and_dequantize, quantize_and_dequantize_v2
+from gpuquant.tf.round_trip import quantize_and_dequantize, quantize_and_dequantize_v2
 
 __version__ = "0.1.0"
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gpuquant import quantization, requantization, round_trip
-from gpuquant.arrays import Array
-from gpuquant.dtypes import float32
+from gpuquant.core.dtypes import float32
+from gpuquant.core.spec import Array
+from gpuquant.tf import quantize, requantize, round_trip
 
 __all__ = [
     "Dequantize",
@@ -19,9 +19,9 @@ __all__ = [
 ]
 
 # These three have no axis, and so differ in name alone.
-QuantizeDownAndShrinkRange = requantization.quantize_down_and_shrink_range
-RequantizationRange = requantization.requantization_range
-Requantize = requantization.requantize
+QuantizeDownAndShrinkRange = requantize.quantize_down_and_shrink_range
+RequantizationRange = requantize.requantization_range
+Requantize = requantize.requantize
 
 
 def QuantizeV2(
@@ -37,10 +37,10 @@ def QuantizeV2(
     ensure_minimum_range: float = 0.01,
     name: str | None = None,
     out: Array = None,
-) -> quantization.QuantizeV2:
-    """See gpuquant.quantize."""
+) -> quantize.QuantizeV2:
+    """`gq.quantize`, which describes the arguments. Here axis=-1 means per tensor."""
     options = (mode, round_mode, name, narrow_range, _axis(axis), ensure_minimum_range)
-    return quantization.quantize(input, min_range, max_range, T, *options, out=out)
+    return quantize.quantize(input, min_range, max_range, T, *options, out=out)
 
 
 def Dequantize(
@@ -55,9 +55,9 @@ def Dequantize(
     name: str | None = None,
     out: Array = None,
 ) -> Array:
-    """See gpuquant.dequantize."""
+    """`gq.dequantize`, which describes the arguments. Here axis=-1 means per tensor."""
     options = (mode, name, _axis(axis), narrow_range, dtype)
-    return quantization.dequantize(input, min_range, max_range, *options, out=out)
+    return quantize.dequantize(input, min_range, max_range, *options, out=out)
 
 
 def _round_trip_op(function: Any) -> Any:
@@ -78,7 +78,7 @@ def _round_trip_op(function: Any) -> Any:
         options = (signed_input, num_bits, range_given, round_mode, name, narrow_range, _axis(axis))
         return function(input, input_min, input_max, *options, out=out)
 
-    op.__doc__ = f"See gpuquant.{function.__name__}."
+    op.__doc__ = f"`gq.{function.__name__}`. Here axis=-1 means per tensor."
     return op
 
 
@@ -99,7 +99,7 @@ def QuantizeAndDequantizeV3(
     name: str | None = None,
     out: Array = None,
 ) -> Array:
-    """See gpuquant.quantize_and_dequantize. Ties round to even."""
+    """`gq.quantize_and_dequantize`, with ties to even. Here axis=-1 means per tensor."""
     options = (signed_input, num_bits, range_given, "HALF_TO_EVEN", name, narrow_range, _axis(axis))
     return round_trip.quantize_and_dequantize(input, input_min, input_max, *options, out=out)
 
@@ -114,8 +114,40 @@ def QuantizeAndDequantizeV4Grad(
     name: str | None = None,
     out: Array = None,
 ) -> round_trip.QuantizeAndDequantizeV4Grad:
-    """The gradient where the input lies within the bounds, and zero for the bounds themselves."""
-    return round_trip.gradient(gradients, input, input_min, input_max, _axis(axis), out)
+    """Compute the gradient of `quantize_and_dequantize_v2` with a given range.
+
+    Parameters
+    ----------
+    gradients : array
+        The gradient with respect to the result, in the shape of `input`.
+    input, input_min, input_max, axis
+        As they were given to QuantizeAndDequantizeV4. axis=-1 means per tensor.
+    name : str, optional
+        Ignored.
+    out : array, optional
+        Takes the first result.
+
+    Returns
+    -------
+    input_backprop : array
+        The gradient where the input lies within the bounds, and zero elsewhere.
+    input_min_backprop, input_max_backprop : arrays
+        Zeros.
+
+    Raises
+    ------
+    ValueError
+        If the shapes differ, or a bound on the host is not finite.
+
+    Examples
+    --------
+    >>> gradient = gq.raw_ops.QuantizeAndDequantizeV4Grad
+    >>> gradient(gradients=[2, 2], input=[0, 9], input_min=-1, input_max=1).input_backprop
+    array([2., 0.], dtype=float32)
+    """
+    return round_trip.masked_gradient.run(
+        (input, gradients, input_min, input_max), (_axis(axis),), out
+    )
 
 
 def _axis(axis: int) -> int | None:

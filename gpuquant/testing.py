@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuquant.arrays import NUMPY, locate
-from gpuquant.dtypes import label_of
+from gpuquant.frameworks import locate
 
 __all__ = [
     "AWKWARD_VIEWS",
@@ -146,17 +146,8 @@ def assert_same_bits(actual: Any, expected: Any) -> None:
 
 
 def as_arrays(result: Any) -> list[NDArray[Any]]:
-    located = (
-        locate("result", part, codes=True)
-        for part in (result if isinstance(result, tuple) else [result])
-    )
-    return [_typed(library.to_numpy(array)) for library, array in located]
-
-
-def _typed(array: NDArray[Any]) -> NDArray[Any]:
-    """CuPy's FP8 codes are labelled bytes, which must equal the same codes in NumPy's type."""
-    code = label_of(array.dtype)
-    return array if code is None else NUMPY.typed(array, code, array.shape)
+    parts = result if isinstance(result, tuple) else [result]
+    return [spec.library.to_numpy(array) for spec, array in map(partial(locate, "result"), parts)]
 
 
 def show(value: Any) -> str:

@@ -6,11 +6,11 @@
 //   operator()(inputs...)      one element
 //   report(emit)               emit(values...): what the slice really used; optional
 //
-// A scheme that reduces has a Tally, which starts empty and has merge(other). Its call operator and
-// its report take the slice's tally as their first argument.
+// A scheme that reduces has an Accumulator, which starts empty and has merge(other). Its call
+// operator and its report take the slice's accumulator as their first argument.
 //
-// A scheme that finds its own range has a Survey, which starts empty and has add(input) and
-// merge(other). The block traversals construct the scheme from the slice's survey.
+// A scheme that finds its own range has BlockStats, which start empty and have add(input) and
+// merge(other). The block traversals construct the scheme from those of a slice.
 #pragma once
 #include "types.cuh"
 
@@ -21,15 +21,23 @@ struct Layout {
   i64 outer, channels, inner;
 };
 
-// A tensor seen as (outer, length, inner), cut along `length` into blocks, of which the last may
-// be short. Slices are numbered in the order (outer, block, inner).
+// A tensor seen as (outer, length, inner), cut along `length` into quantization blocks, of which
+// the last may be short. Slices are numbered in the order (outer, block, inner).
 struct Blocks {
   i64 outer, length, inner, block_size;
 };
 
-template <class Scheme, class = void> constexpr bool kSurveys = false;
+template <class Scheme, class = void> constexpr bool kFindsRange = false;
 template <class Scheme>
-constexpr bool kSurveys<Scheme, decltype(void(sizeof(typename Scheme::Survey)))> = true;
+constexpr bool kFindsRange<Scheme, decltype(void(sizeof(typename Scheme::BlockStats)))> = true;
+
+template <class Scheme> constexpr bool kOnlyReportsParameters = false;
+
+// Python sizes scratch memory by this, and the generated source asserts that it has it right.
+template <class Scheme, class = void> constexpr int kAccumulatorBytes = 0;
+template <class Scheme>
+constexpr int kAccumulatorBytes<Scheme, decltype(void(sizeof(typename Scheme::Accumulator)))> =
+    sizeof(typename Scheme::Accumulator);
 
 // One value for each slice, or else one for all. Every parameter type fits a double exactly.
 struct Parameter {
@@ -71,6 +79,13 @@ struct Job {
     return Scheme{parameters[next++].template at<ParameterTypes>(slice)...};
   }
 
+  // The scheme for a thread that goes through elements. Where only the report needs the parameters,
+  // such a thread does not read them, and the report may then overwrite them.
+  GQ_FN Scheme element_scheme(i64 slice) const {
+    if constexpr (kOnlyReportsParameters<Scheme>) return {};
+    else return scheme(slice);
+  }
+
   // Calls convert on one element of each input, which read(input number) fetches.
   template <class Read, class Convert> static GQ_FN auto apply(Read read, Convert convert) {
     static_assert(kInputs == 1 || kInputs == 2);
@@ -78,8 +93,9 @@ struct Job {
     else return convert(widen(read(0)), widen(read(1)));
   }
 
-  template <class... Tally> GQ_FN void report(i64 slice, const Tally&... tally) const {
-    if constexpr (kHasReport) scheme(slice).report(tally..., emitter(slice));
+  template <class... Accumulator>
+  GQ_FN void report(i64 slice, const Accumulator&... accumulator) const {
+    if constexpr (kHasReport) scheme(slice).report(accumulator..., emitter(slice));
   }
 
   GQ_FN auto emitter(i64 slice) const {
@@ -100,6 +116,20 @@ struct Piece {
     job.inputs[0] = static_cast<const typename Job::Input*>(input);
     if constexpr (Job::kHasOutput) job.results[0] = job.output_at(output_offset);
     return job;
+  }
+};
+
+// A job on many tensors has this table as its input: all the pieces in order, and then the index
+// of each tensor's first piece, and one past the last.
+struct PieceTable {
+  const Piece* pieces;
+
+  template <class Job>
+  GQ_FN explicit PieceTable(const Job& job)
+      : pieces(reinterpret_cast<const Piece*>(job.inputs[0])) {}
+
+  GQ_FN const i64* first_pieces(i64 piece_count) const {
+    return reinterpret_cast<const i64*>(pieces + piece_count);
   }
 };
 

@@ -7,7 +7,7 @@ import pytest
 
 import gpuquant as gq
 from bench.outcomes import Recorder
-from gpuquant import driver
+from gpuquant.arrays import cupy_arrays
 from gpuquant.testing import as_arrays
 from tests.emulator import emulated_gpu
 
@@ -64,7 +64,7 @@ class Backend:
     def put(self, values, dtype=None):
         """An array where this backend works."""
         array = np.array(values, dtype)
-        return driver.load().library(0).from_numpy(array) if self.on_device else array
+        return cupy_arrays.library(0).from_numpy(array) if self.on_device else array
 
     def get(self, array):
         return as_arrays(array)[0]

@@ -160,3 +160,25 @@ def test_a_large_results_memory_is_reused_only_after_its_last_view():
     assert (view == 1).all() and (second == 7).all()
     del view
     assert gq.dequantize(codes, 3, 4).ctypes.data == address
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, **out: gq.quantize(x, -2, 2, gq.qint8, **out).output,
+        lambda x, **out: gq.quantize_and_dequantize(x, 0, 0, **out),
+        lambda x, **out: gq.fake_quant_with_min_max_args_gradient(x, x, -1, 1, **out),
+        lambda x, **out: gq.affine.quantize_dynamic(x, "float8_e4m3fn", **out).codes,
+    ],
+)
+def test_a_dense_permuted_layout_is_kept_with_no_copy(call, rng):
+    x = rng.standard_normal((8, 50, 60, 16), np.float32).transpose(0, 3, 1, 2)
+    result = call(x)
+    assert np.argsort(result.strides).tolist() == np.argsort(x.strides).tolist()
+    assert_same_bits(result, expected(call, x.copy()))
+    call(x, out=result)
+    tracemalloc.start()
+    call(x, out=result)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 20

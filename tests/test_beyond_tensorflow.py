@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
-from gpuquant.dtypes import bfloat16, float16
+from gpuquant.core.dtypes import bfloat16, float16
 from gpuquant.testing import assert_same_bits, every_value
 
 pytestmark = pytest.mark.usefixtures("backend")

@@ -8,9 +8,10 @@ import textwrap
 
 import pytest
 
-from gpuquant.backends.cpu import plans
-from gpuquant.dtypes import float16
-from gpuquant.ranges import min_max_scheme
+from gpuquant.backends.cpu import tasks
+from gpuquant.core.dtypes import float16
+from gpuquant.core.geometry import Layout
+from gpuquant.schemes import min_max
 
 PRELUDE = """
 import os, numpy as np, gpuquant as gq
@@ -238,7 +239,7 @@ def test_the_gil_is_released_during_a_call(start):
 def test_the_host_loops_compile_for_arm():
     if not shutil.which("clang++"):
         pytest.skip("no clang++")
-    source = plans.plan(min_max_scheme(float16), (9, 9, 1)).variant.source()
+    source = tasks.divide_work(min_max.find(float16, False), Layout(9, 9, 1)).variant.source()
     command = [
         "clang++",
         "--target=aarch64-linux-gnu",

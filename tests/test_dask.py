@@ -1,6 +1,7 @@
 """Dask arrays give the in-memory results, for any chunking, on a real cluster."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -106,10 +107,10 @@ def test_calibrators(make, x, client):
 def test_what_dask_cannot_do_is_refused_at_once(x):
     lazy = pytest.importorskip("dask.array").from_array(x)
     with pytest.raises(TypeError, match="compute it first"):
-        gq.fake_quant_with_min_max_args(lazy)
+        gq.quantized_concat(0, [lazy.astype("u1")] * 2, [0, 0], [1, 1])
     with pytest.raises(TypeError, match="cannot be written"):
         gq.quantize(lazy, 0, 1, gq.qint8, out=x)
-    with pytest.raises(ValueError, match=r"shape \(2,\); expected \(10,\)"):
+    with pytest.raises(ValueError, match=r"shape \(2,\); expected shape \(10,\)"):
         gq.quantize(lazy, [0, 0], [1, 1], gq.qint8, axis=1)
 
 
@@ -152,3 +153,54 @@ def test_changing_a_bound_after_the_call_changes_no_lazy_result():
     lazy, expected = calls(da.from_array), calls(np.asarray)
     high[:] = 99
     assert_same_bits(da.compute(*lazy), expected)
+
+
+def dynamic(x, dtype, symmetric=True, **slicing):
+    codes, scale, zero_point = affine.quantize_dynamic(x, dtype, symmetric=symmetric, **slicing)
+    restored = affine.dequantize(codes, scale, zero_point, shape=SHAPE, **slicing)
+    return codes, scale, zero_point.astype("i2"), restored
+
+
+def test_codes_keep_their_type_on_the_way_back_from_a_cluster(client):
+    x = pytest.importorskip("dask.array").from_array(np.float32([-1, 0.5, 1]), 2)
+    for dtype in ("int4", "float8_e4m3fn", "float8_e5m2"):
+        codes = affine.quantize(x, 0.25, 0, dtype).compute(scheduler=client)
+        assert affine.dequantize(codes, 0.25, 0, shape=(3,)).tolist() == [-1, 0.5, 1]
+
+
+@pytest.mark.parametrize("axis", [None, 0, 2])
+def test_operations_that_find_their_range(axis, x, check):
+    x[9, 1, 1] = np.inf
+    check(lambda x: [gq.quantize_and_dequantize(x, 0, 0, num_bits=4, axis=axis)], x)
+    for dtype in ("uint8", "uint4"):
+        check(partial(dynamic, dtype=dtype, axis=axis, symmetric=False), x)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int4", "float8_e5m2"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_dynamic_blocks(dtype, axis, x, check):
+    check(partial(dynamic, dtype=dtype, axis=axis, block_size=4), x)
+
+
+def test_fake_quant_and_its_gradients(x, check, rng):
+    low, high = np.zeros(9), rng.uniform(4, 6, 9)
+    upstream = np.float32(rng.integers(-8, 8, SHAPE) / 8)  # Their sums are exact in any order.
+    check(lambda x: [gq.fake_quant_with_min_max_vars_per_channel(x, low, high)], x)
+    check(lambda x: gq.fake_quant_with_min_max_vars_per_channel_gradient(upstream, x, low, high), x)
+    check(lambda x: gq.fake_quant_with_min_max_vars_gradient(upstream, x, 3, 5), x)
+
+
+def test_requantization_and_from_range(check, rng):
+    codes = rng.integers(-(2**29), 2**30, SHAPE, np.int32)
+    check(lambda q: gq.requantize(q, -1, 1, *gq.requantization_range(q, -1, 1), gq.quint8), codes)
+    check(lambda q: gq.requantization_range(q, 2, -3), codes)
+    check(lambda high: affine.from_range(-high, high, "int8"), rng.uniform(1, 2, SHAPE))
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("shape", [(9, 4, 5, 3), (3, 3, 3, 3), (4, 5, 3)])
+def test_images(layout, shape, rng):
+    images = rng.integers(0, 256, shape, np.uint8)
+    prepare = gq.Preprocessor(2, 0, "int8", mean=[1, 20, 99], layout=layout)
+    lazy = prepare(pytest.importorskip("dask.array").from_array(images, (2, *shape[1:-1], 2)))
+    assert_same_bits(lazy.compute(), prepare(images))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
-from gpuquant import driver
+from gpuquant.arrays import cupy_arrays, devices
+from gpuquant.backends.cuda import driver
 from gpuquant.testing import as_arrays, assert_same_bits
 
 NAN, INF = np.nan, np.inf
@@ -41,7 +42,7 @@ def test_work_goes_to_the_arrays_device(emulator):
     elsewhere = emulator.asarray(np.float32(1))
     with pytest.raises(ValueError, match="max_range is in CuPy on GPU 0; expected CuPy on GPU 1"):
         gq.quantize(x, 0, elsewhere, gq.quint8)
-    with pytest.raises(TypeError, match="out is a ndarray in CuPy on GPU 0"):
+    with pytest.raises(TypeError, match="out is in CuPy on GPU 0"):
         gq.quantize(x, 0, 1, gq.quint8, out=emulator.ndarray((2, 2), np.uint8))
 
 
@@ -116,7 +117,7 @@ def test_a_compile_failure_names_its_remedy(emulator, monkeypatch):
 
     monkeypatch.setattr(emulator, "RawModule", fail)
     with pytest.raises(gq.BackendError, match=r"cuda13 extra.*libnvrtc"):
-        driver.Driver(emulator).compile("", "kernel", 0)
+        driver.compile_kernel(devices.Devices(emulator), "", "kernel", 0)
 
 
 def test_without_a_gpu_the_cuda_backend_is_an_error(emulator, monkeypatch):
@@ -124,7 +125,7 @@ def test_without_a_gpu_the_cuda_backend_is_an_error(emulator, monkeypatch):
         raise emulator.cuda.runtime.CUDARuntimeError("cudaErrorNoDevice")
 
     monkeypatch.setattr(emulator.cuda.runtime, "getDeviceCount", fail)
-    monkeypatch.setattr(driver, "load", lambda: driver.Driver(emulator))
+    monkeypatch.setattr(devices, "load", lambda: devices.Devices(emulator))
     with (
         pytest.raises(gq.BackendError, match=r"cudaErrorNoDevice.*nvidia-smi"),
         gq.use_backend("cuda"),
@@ -134,8 +135,8 @@ def test_without_a_gpu_the_cuda_backend_is_an_error(emulator, monkeypatch):
 
 
 def test_every_launch_goes_to_the_librarys_stream(emulator, monkeypatch):
-    monkeypatch.setattr(driver.CupyLibrary, "stream", lambda self: 77)
-    gq.min_max(emulator.asarray(np.ones(100_000, np.float32)))
+    monkeypatch.setattr(cupy_arrays.CupyLibrary, "stream", lambda self: 77)
+    gq.min_max(emulator.asarray(np.ones(100_077, np.float32)))
     assert [launch.stream for launch in emulator.launches] == [77, 77]
 
 

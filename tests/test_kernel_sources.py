@@ -2,7 +2,7 @@
 
 import re
 
-from gpuquant.backends.native import KERNELS
+from gpuquant.backends.source import KERNELS
 
 
 def lines_with_a_division(source):

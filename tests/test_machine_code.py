@@ -12,10 +12,11 @@ import pytest
 import gpuquant as gq
 from bench import dry_run, machine_code, static_analysis
 from bench.workloads import Workload
-from gpuquant import backends, driver
+from gpuquant import backends
+from gpuquant.arrays import devices
 from gpuquant.backends.cuda import CudaBackend
 from gpuquant.backends.cuda.tuning import Tuning
-from gpuquant.backends.native import KERNELS
+from gpuquant.backends.source import KERNELS
 
 
 @cache
@@ -86,8 +87,8 @@ def test_every_traversal_and_scheme_compiles_and_takes_the_bytes_that_we_pass(ar
 def test_the_largest_tally_fits_shared_memory_under_the_sweeps_larger_tiles(change):
     workload = Workload("fake_quant vars gradient", "last axis", 1 << 26, "float16")
     with dry_run.no_gpu():
-        backend = CudaBackend(driver.load(), replace(Tuning(), **change))
-    with backends.forcing(backend, on_gpu=True):
+        backend = CudaBackend(devices.load(), replace(Tuning(), **change))
+    with backends.forcing(backend):
         assert machine_code.compile_kernel(static_analysis.main_launch(workload).source, 90)[1]
 
 

@@ -1,4 +1,4 @@
-"""Launch plans and index arithmetic, at sizes that no test could allocate."""
+"""Launches and index arithmetic, at sizes that no test could allocate."""
 
 import math
 
@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
-from gpuquant.backends.cpu import plans as cpu_plans
-from gpuquant.backends.cuda import plans
-from gpuquant.backends.cuda.plans.kernel import divisor
+from gpuquant.backends.cpu import tasks
+from gpuquant.backends.cuda.launches import Request, choose_launches
+from gpuquant.backends.cuda.launches.kernel import divisor
 from gpuquant.backends.cuda.tuning import Tuning
-from gpuquant.dtypes import float16, float32
-from gpuquant.quantization import quantize_scheme
-from gpuquant.ranges import min_max_scheme
+from gpuquant.core.dtypes import float16, float32
+from gpuquant.core.geometry import Layout
+from gpuquant.schemes import min_max, quantize
 from tests.emulator.memory import untouched_zeros
 
-QUANTIZE = quantize_scheme(float32, gq.qint8, "SCALED", "HALF_TO_EVEN")
-MIN_MAX = min_max_scheme(float32)
+QUANTIZE = quantize.quantize(float32, gq.qint8, "SCALED", "HALF_TO_EVEN")
+MIN_MAX = min_max.find(float32, False)
 SIZES = (2**26, 2**31 + 5, 2**32 + 7, 2**36)
 LAYOUTS = [
     layout
@@ -32,7 +32,7 @@ LAYOUTS = [
 
 
 def plan_on_h100(scheme, geometry):
-    return plans.plan(plans.Request(scheme, 0, 0, 132, Tuning()), geometry)
+    return choose_launches(Request(scheme, 0, 0, 132, Tuning()), Layout(*geometry))
 
 
 def test_division_by_multiplication_is_exact(rng):
@@ -51,7 +51,7 @@ def test_large_inputs_fill_an_h100_and_need_little_scratch(scheme):
         plan = plan_on_h100(scheme, layout)
         assert 2 * 132 <= plan.launches[0].blocks < 2**31, layout
         assert plan.scratch_bytes <= 4 * math.prod(layout) / 10, layout
-        assert len(plan.launches) <= (2 if scheme.tally_size else 1)
+        assert len(plan.launches) <= (2 if scheme.accumulator_bytes else 1)
 
 
 def test_a_column_stride_keeps_every_lane_on_its_channel():
@@ -70,8 +70,8 @@ def test_a_grid_past_the_limit_is_refused():
 
 def test_host_boxes_cover_the_tensor_with_none_empty():
     for layout in [*LAYOUTS, (5, 7, 11), (1, 2, 2**20 + 1)]:
-        plan = cpu_plans.plan(MIN_MAX, layout)
-        for length, size, count in zip(layout, plan.geometry[3:6], plan.geometry[6:], strict=True):
+        plan = tasks.divide_work(MIN_MAX, Layout(*layout))
+        for length, size, count in zip(layout, plan.fields[3:6], plan.fields[6:], strict=True):
             assert (count - 1) * size < length <= count * size
         assert plan.scratch_bytes <= max(4 * math.prod(layout) / 20, 64)
 

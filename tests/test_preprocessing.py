@@ -160,3 +160,13 @@ def test_a_batch_takes_its_ranges_from_finite_values(backend):
 def test_too_wide_a_tensor_in_a_host_batch_is_named():
     with pytest.raises(ValueError, match=r"tensors\[1\] has too wide a range"):
         gq.quantize_batch([[1.0], [-3e38, 3e38]], gq.qint8)
+
+
+def test_a_batch_is_a_sequence_with_all_its_ranges_in_two_arrays(backend, rng):
+    tensors = [rng.uniform(0, 1, size).astype("f4") for size in (3, 50_000, 16_384, 16_385)]
+    batch = gq.quantize_batch(map(backend.put, tensors), gq.quint8)
+    assert_same_bits(batch.output_max, np.float32([x.max() for x in tensors]))
+    for x, result in zip(tensors[::-1], batch[::-1], strict=True):
+        assert_same_bits(result, gq.quantize(x, 0, x.max(), gq.quint8))
+    with pytest.raises(IndexError):
+        batch[4]

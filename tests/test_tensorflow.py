@@ -88,5 +88,5 @@ def test_eager_tensors_and_dtypes_are_accepted_and_give_numpy(tf):
 
 @pytest.mark.peer
 def test_quantized_tensors_are_not_taken_for_values(tf):
-    with pytest.raises(TypeError, match="qint8 codes, which are not values"):
+    with pytest.raises(TypeError, match="holds qint8 codes, which are not values"):
         gq.min_max(tf.quantization.quantize([1.0], -1, 1, tf.qint8).output)

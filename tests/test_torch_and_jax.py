@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
-from gpuquant.dtypes import bfloat16
+from gpuquant.core.dtypes import bfloat16
 from gpuquant.testing import assert_same_bits
 
 pytestmark = pytest.mark.peer
@@ -169,3 +169,13 @@ def test_jax_fp8_codes_come_back_as_a_jax_array():
     codes = jax.device_put(np.float32([1, -2]).astype("float8_e4m3fn"), jax.devices("cpu")[0])
     restored = gq.affine.dequantize(codes, 3, 0)
     assert isinstance(restored, jax.Array) and restored.tolist() == [3, -6]
+
+
+def test_channels_last_stays_channels_last(place, torch):
+    x = torch.randn(2, 3, 4, 5, device=place).to(memory_format=torch.channels_last)
+    y = gq.fake_quant_with_min_max_args(x.requires_grad_(), -1, 1)
+    assert y.stride() == x.stride()
+    assert_same_bits(y, gq.fake_quant_with_min_max_args(x.detach().contiguous(), -1, 1))
+    y.backward(upstream := torch.randn(x.shape, device=place))
+    wanted = gq.fake_quant_with_min_max_args_gradient(upstream, x.detach().contiguous(), -1, 1)
+    assert_same_bits(x.grad, wanted)

@@ -59,8 +59,6 @@ def test_4_bit_codes_come_back_right_or_ask_for_their_shape(dtype, x):
 
 @pytest.mark.parametrize("dtype", FLOAT8 + PACKED)
 def test_dynamic_codes_carry_their_type_too(dtype, x):
-    if hasattr(x, "compute"):
-        x = x.compute()
     result = affine.quantize_dynamic(x, dtype, symmetric=dtype != "uint4")
     assert abs(values(affine.dequantize(*result, shape=X.shape)) - X).max() < 0.13
 

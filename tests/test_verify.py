@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
-from gpuquant import backends, driver, testing
+from gpuquant import backends, testing
+from gpuquant.arrays import devices
 from gpuquant.backends.cpu import CpuBackend
 from gpuquant.backends.cpu.compiler import Compiler
 from gpuquant.cli import main
@@ -78,7 +79,7 @@ def test_cuda_fails_without_a_gpu_and_still_reports(monkeypatch, tmp_path, capsy
     def no_gpu():
         raise gq.BackendError("no GPU here")
 
-    monkeypatch.setattr(driver, "load", no_gpu)
+    monkeypatch.setattr(devices, "load", no_gpu)
     assert main(["verify", "--backend", "cuda", "--json", str(tmp_path / "report.json")]) == 1
     assert "no GPU here" in capsys.readouterr().out
     assert json.loads((tmp_path / "report.json").read_text())["passed"] is False

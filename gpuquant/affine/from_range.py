@@ -1,20 +1,19 @@
 """From a range of real values to a scale and a zero point."""
 
-from functools import cache, partial
 from typing import Any, NamedTuple
 
-from gpuquant import dtypes
-from gpuquant.arrays import Array, locate
-from gpuquant.call import Call
-from gpuquant.dtypes import DType, float32, qint8, qint16, quint8
-from gpuquant.parameters import Needs, check_choice, check_range
-from gpuquant.reference import affine as reference
-from gpuquant.scheme import Scheme
+from gpuquant.core import dtypes
+from gpuquant.core.dtypes import float32, qint8, qint16, quint8
+from gpuquant.core.geometry import Slicing
+from gpuquant.core.operands import check_same_shape, value_type
+from gpuquant.core.options import check_choice
+from gpuquant.core.plan import Dense, Plan, sweep
+from gpuquant.core.ranges import Needs, range_checks
+from gpuquant.core.spec import Array, Spec
+from gpuquant.dispatch import operation
+from gpuquant.schemes import affine as schemes
 
-_SOURCES = {
-    "calibration": ("FromCalibration", (qint8, quint8, qint16)),
-    "fake_quant": ("FromFakeQuant", (qint8, quint8)),
-}
+_CODES = {"calibration": (qint8, quint8, qint16), "fake_quant": (qint8, quint8)}
 
 
 class ScaleAndZeroPoint(NamedTuple):
@@ -23,38 +22,46 @@ class ScaleAndZeroPoint(NamedTuple):
 
 
 def from_range(min: Any, max: Any, dtype: Any, *, source: str = "calibration") -> ScaleAndZeroPoint:
-    """The scale and zero point that the LiteRT converter gives a range, or each of many.
+    """Compute the scale and zero point that the LiteRT converter gives a range, or each of many.
 
-    The converter has one formula for a range from `source="calibration"` data and another for
-    one from a "fake_quant" node. int16 is symmetric.
+    Parameters
+    ----------
+    min, max : numbers, or arrays of one shape
+    dtype : dtype
+        int8 or uint8, or from calibration also int16, which is symmetric.
+    source : {"calibration", "fake_quant"}
+        Where the range came from. The converter has a formula for each.
+
+    Returns
+    -------
+    scale : float32 array
+    zero_point : array of `dtype`
+
+    Raises
+    ------
+    ValueError
+        If the shapes differ, or a range on the host is inverted or not finite.
+    TypeError
+        For another `dtype`.
+
+    Examples
+    --------
+    >>> gq.affine.from_range(0, 127.5, "int8")
+    ScaleAndZeroPoint(scale=array(0.5, dtype=float32), zero_point=array(-128, dtype=int8))
     """
-    call = Call("min", min, (float32,))
-    schemes = _schemes(dtype, source)
-    if (shape := tuple(locate("max", max)[1].shape)) != call.shape:
-        raise ValueError(f"max has shape {shape}; expected {tuple(call.shape)}, as min")
-    high = call.adopt("max", max, float32)
-    if call.home.device is None:
-        lows, highs = map(call.library.to_numpy, (call.input, high))
-        check_range(("min", "max"), lows, highs, Needs.ORDER_AND_WIDTH)
-    return ScaleAndZeroPoint._make(call.export([call.run(s, other_input=high)[0] for s in schemes]))
+    return _from_range.run((min, max), (dtype, source))
 
 
-@cache
-def _schemes(dtype: Any, source: str) -> tuple[Scheme, Scheme]:
-    check_choice("source", source, _SOURCES)
-    struct, accepted = _SOURCES[source]
-    code = dtypes.resolve("dtype", dtype, accepted)
-
-    def scheme(result: int, output: DType) -> Scheme:
-        formula = partial(reference.from_range, dtype=code, source=source)
-        return Scheme(
-            "from_range",
-            "FromRange",
-            (code, struct, result == 0),
-            lambda low, high: (formula(low, high)[result],),
-            float32,
-            output,
-            inputs=2,
-        )
-
-    return scheme(0, float32), scheme(1, code)
+@operation(ScaleAndZeroPoint)
+def _from_range(min: Spec, max: Spec, *, dtype: Any, source: str) -> Plan:
+    check_choice("source", source, _CODES)
+    code, slicing = dtypes.resolve("dtype", dtype, _CODES[source]), Slicing(min.shape)
+    bounds = Dense(min, value_type(min, (float32,))), Dense(max, value_type(max, (float32,)))
+    check_same_shape(max, min.shape)
+    steps = [
+        sweep(schemes.from_range(code, source, gives_scale=gives_scale), slicing, (min, max))
+        for gives_scale in (True, False)
+    ]
+    outputs: Any = [step.results[0] for step in steps]
+    checks = range_checks(bounds, Needs.ORDER_AND_WIDTH, float32)
+    return Plan((*checks, *steps), outputs, (), slicing=slicing)

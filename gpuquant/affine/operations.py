@@ -1,35 +1,23 @@
 """quantize, dequantize and quantize_dynamic."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gpuquant.affine.codes import (
-    Code,
-    check_agreement,
-    code_of,
-    logical_shape,
-    named_by,
-    resolve_code,
-    stored_shape,
-)
-from gpuquant.affine.nibbles import run_packed
-from gpuquant.affine.parameters import is_single, take_scale, take_zero_point
-from gpuquant.affine.schemes import dequantize_scheme, dynamic_schemes, quantize_scheme
-from gpuquant.arrays import NUMPY, Array, locate
-from gpuquant.backends.protocol import Parameter
-from gpuquant.call import Call
-from gpuquant.dtypes import float32, label_of, quint8
-from gpuquant.geometry import Blocks, Layout, ceil_div, check_axis
-from gpuquant.lazy import is_lazy, on_dask
-from gpuquant.parameters import check_count, check_flag
-from gpuquant.ranges import running_min_max_scheme
-from gpuquant.scheme import Scheme
-
-_LONGEST_HELD_ROW = 32768
-"""What one block of a GPU holds in registers. A longer row is shared by many, and read twice."""
-_LONGEST_HELD_COLUMN = 128
-_SHORTEST_ROW = 32
+from gpuquant.affine.code_types import check_agreement, code_of, packed_shape, shape_of_values
+from gpuquant.affine.packing import in_packed_codes
+from gpuquant.affine.parameters import take_parameters
+from gpuquant.calibrate.min_max import extremes, range_pass
+from gpuquant.core import dtypes
+from gpuquant.core.codes import Code, resolve_code
+from gpuquant.core.dtypes import FLOATS, float32
+from gpuquant.core.geometry import Slicing
+from gpuquant.core.operands import value_type
+from gpuquant.core.options import check_axis, check_count, check_flag
+from gpuquant.core.plan import HostCall, Plan, Step, plan_of, sweep
+from gpuquant.core.spec import Array, Spec
+from gpuquant.dispatch import operation
+from gpuquant.schemes import affine as schemes
+from gpuquant.schemes import min_max
 
 
 class DynamicQuantize(NamedTuple):
@@ -49,20 +37,46 @@ def quantize(
     rounding: str = "divide_even",
     out: Array = None,
 ) -> Array:
-    """round(x / scale) + zero_point, saturated. NaN becomes the zero point, except in FP8.
+    """Compute round(x / scale) + zero_point, saturated.
 
-    `scale` is one value, one for each index along `axis`, or with `block_size` one for each block
-    along `axis`. `rounding` is "divide_even" (ONNX), "reciprocal_even" (LiteRT's default) or
-    "divide_away" (LiteRT's reference kernels). Codes carry their type. 4-bit codes are flat
-    uint8, two to a byte.
+    Parameters
+    ----------
+    x : array
+        Real values. NaN becomes the zero point, except in FP8, which keeps it.
+    scale : number or array
+        One value, one for each index along `axis`, or with `block_size` one for each block.
+    zero_point : number, array or None
+        One value, or as many as `scale`. None means 0.
+    dtype : dtype
+        int8, uint8, int16, uint16, int32, int4, uint4, float8_e4m3fn or float8_e5m2.
+    axis : int, optional
+        The axis along which the scale varies.
+    block_size : int, optional
+        So many elements along `axis` share a scale. The last block may be short.
+    rounding : {"divide_even", "reciprocal_even", "divide_away"}
+        That of ONNX, of LiteRT's default interpreter, or of LiteRT's reference kernels.
+    out : array, optional
+        Takes the codes.
+
+    Returns
+    -------
+    array
+        Codes, which carry their type. 4-bit codes are flat uint8, two to a byte.
+
+    Raises
+    ------
+    ValueError
+        For a scale on the host that is zero or not finite, a zero point that is no code, a wrong
+        shape, or a bad option.
+    TypeError
+        For an unknown `dtype`, or a typed zero point that disagrees with it.
+
+    Examples
+    --------
+    >>> gq.affine.quantize([-1, 0.26, 99], 0.5, 3, "int8")
+    array([  1,   4, 127], dtype=int8)
     """
-    if is_lazy(x):
-        return on_dask(out).affine_quantize(x, scale, zero_point, dtype, axis, block_size, rounding)
-    call, code = Call("x", x), resolve_code("dtype", dtype)
-    check_agreement(code, named_by(zero_point), "dtype")
-    geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size)
-    scheme = quantize_scheme(call.dtype, code, rounding)
-    return _encode(call, code, scheme, geometry, parameters, out)[0]
+    return _affine_quantize.run((x, scale, zero_point), (dtype, axis, block_size, rounding), out)
 
 
 def dequantize(
@@ -77,29 +91,43 @@ def dequantize(
     output_dtype: Any = float32,
     out: Array = None,
 ) -> Array:
-    """(codes - zero_point) * scale, in float32 and then rounded to `output_dtype`.
+    """Compute (codes - zero_point) * scale.
 
-    For uint8 that holds FP8 or 4-bit codes, `code_type` or a typed zero point must say so. Packed
-    4-bit codes also need their `shape`.
+    Parameters
+    ----------
+    codes : array
+        As `quantize` returned them, or plain bytes with a `code_type`.
+    scale, zero_point, axis, block_size
+        As they were given to `quantize`. Here a scale may be zero.
+    code_type : dtype, optional
+        For plain uint8 that holds FP8 or 4-bit codes, unless a typed zero point says so.
+    shape : sequence of int, optional
+        That of the values. Packed 4-bit codes need it.
+    output_dtype : dtype
+        float32, or float16 or bfloat16 for the float32 result rounded to nearest even.
+    out : array, optional
+        Takes the result.
+
+    Returns
+    -------
+    array of `output_dtype`
+
+    Raises
+    ------
+    ValueError
+        For a scale on the host that is not finite, a zero point that is no code, or a wrong or
+        missing shape.
+    TypeError
+        If the codes, `code_type` and the zero point disagree on the type.
+
+    Examples
+    --------
+    >>> packed = gq.affine.quantize([-1, 0.5, 3], 0.5, 0, "int4")
+    >>> gq.affine.dequantize(packed, 0.5, 0, shape=(3,))
+    array([-1. ,  0.5,  3. ], dtype=float32)
     """
-    if is_lazy(codes):
-        options = (axis, block_size, code_type, shape, output_dtype)
-        return on_dask(out).affine_dequantize(codes, scale, zero_point, *options)
-    library, array = locate("codes", codes, codes=True)
-    stored = library.dtype(array)
-    code = code_of(stored, code_type, zero_point)
-    is_packed = code.is_packed and stored != code.dtype
-    # One of ml_dtypes' or torch's own small types is read as bytes.
-    call = Call(
-        "codes",
-        codes,
-        (code.storage,),
-        view=quint8 if stored == code.dtype != code.storage or label_of(stored) else None,
-    )
-    call.shape = logical_shape(code if is_packed else None, call.shape, shape)
-    geometry, parameters = _take_parameters(call, code, scale, zero_point, axis, block_size, False)
-    scheme = dequantize_scheme(code, output_dtype)
-    return _run(call, code if is_packed else None, scheme, geometry, parameters, call.shape, out)[0]
+    options = (axis, block_size, code_type, shape, output_dtype)
+    return _affine_dequantize.run((codes, scale, zero_point), options, out)
 
 
 def quantize_dynamic(
@@ -111,102 +139,121 @@ def quantize_dynamic(
     symmetric: bool = True,
     out: Array = None,
 ) -> DynamicQuantize:
-    """Quantizes with the scale and zero point that suit the finite values of each slice or block.
+    """Quantize with the scale and zero point that suit the finite values of each slice or block.
 
-    Symmetric: scale = max|x| / largest code, and zero point 0. Otherwise as ONNX's
-    DynamicQuantizeLinear. All zeros get scale 1.
+    Parameters
+    ----------
+    x, dtype, axis, block_size
+        As in `quantize`.
+    symmetric : bool
+        If true, the scale is max|x| over the largest code, and the zero point is 0. If false, they
+        are those of ONNX's DynamicQuantizeLinear. All zeros get the scale 1.
+    out : array, optional
+        Takes the codes.
+
+    Returns
+    -------
+    codes, scale, zero_point : arrays
+        The first three arguments of `dequantize`.
+
+    Raises
+    ------
+    ValueError
+        For symmetric unsigned codes, asymmetric FP8 or int32 ones, or a bad option.
+
+    Examples
+    --------
+    >>> codes, scale, _ = gq.affine.quantize_dynamic([[1, -127], [100, 254]], "int8", axis=0)
+    >>> codes.tolist(), scale.tolist()
+    ([[1, -127], [50, 127]], [1.0, 2.0])
     """
-    call, code = Call("x", x), resolve_code("dtype", dtype)
-    surveying, from_range = dynamic_schemes(call.dtype, code, check_flag("symmetric", symmetric))
-    geometry = _slice(call, axis, block_size)
-    parameters: Sequence[Parameter] = ()
-    if not isinstance(geometry, Blocks):
-        outer, channels, inner = geometry
-        if outer == 1 and channels and 0 < inner <= _LONGEST_HELD_ROW:
-            geometry = Blocks(channels, inner, 1, inner)
-        else:
-            call.layout = geometry
-            parameters = call.run(running_min_max_scheme(call.dtype, True), (math.inf, -math.inf))
-    scheme = from_range if parameters else surveying
-    codes, scale, zero_point = _encode(call, code, scheme, geometry, parameters, out)
+    return _quantize_dynamic.run((x,), (dtype, axis, block_size, symmetric), out)
+
+
+@operation()
+def _affine_quantize(
+    x: Spec, scale: Spec, zero_point: Spec, *, dtype: Any, axis: Any, block_size: Any, rounding: str
+) -> Plan:
+    input, code = value_type(x), resolve_code("dtype", dtype)
+    check_agreement(code, zero_point, "dtype")
+    slicing = _slicing(x.shape, axis, block_size, code.is_packed, scale, zero_point)
+    parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=True)
+    step = sweep(schemes.quantize(input, code, rounding), slicing, (x,), parameters)
+    return _encoding(code, step, slicing, *checks)
+
+
+@operation()
+def _affine_dequantize(
+    codes: Spec,
+    scale: Spec,
+    zero_point: Spec,
+    *,
+    axis: Any,
+    block_size: Any,
+    code_type: Any,
+    shape: Any,
+    output_dtype: Any,
+) -> Plan:
+    code = code_of(codes, code_type, zero_point)
+    # An array of one of ml_dtypes' or torch's own 4-bit types has one code to a byte.
+    is_packed = code.is_packed and codes.dtype != code.dtype
+    shape = shape_of_values(codes, code if is_packed else None, shape)
+    slicing = _slicing(shape, axis, block_size, is_packed, scale, zero_point)
+    parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=False)
+    scheme = schemes.dequantize(code, dtypes.resolve("output_dtype", output_dtype, FLOATS))
+    step = sweep(scheme, slicing, (codes,), parameters)
+    if codes.dtype == code.dtype:  # FP8 and 4-bit types are read as the bytes that they are.
+        step = step._replace(inputs=[step.inputs[0]._replace(dtype=code.dtype)])  # type: ignore[union-attr]
+    plan = plan_of(step, slicing, *checks)
+    return plan._replace(steps=(*checks, *in_packed_codes(step))) if is_packed else plan
+
+
+@operation(DynamicQuantize)
+def _quantize_dynamic(
+    x: Spec, sample: Spec | None = None, *, dtype: Any, axis: Any, block_size: Any, symmetric: Any
+) -> Plan:
+    input, code = value_type(x), resolve_code("dtype", dtype)
+    symmetric = check_flag("symmetric", symmetric)
+    if symmetric and code.dtype.name.startswith("u"):
+        raise ValueError(
+            f"dtype is {code.dtype}, which has no negative codes; pass symmetric=False"
+        )
+    if not symmetric and len(code.zero_points) == 1:
+        raise ValueError(f"symmetric is False, but {code.dtype} has no zero point other than 0")
+    slicing = _slicing(x.shape, axis, block_size, code.is_packed)
+    blocks = None if sample else slicing.in_one_pass
+    scheme = schemes.dynamic(input, code, symmetric, takes_range=blocks is None)
+    if blocks is None:
+        found = range_pass(min_max.find(input, True), slicing, x, sample, (0.0,))
+        plan = _encoding(code, sweep(scheme, slicing, (x,), found.results), slicing, found)
+    else:
+        plan = _encoding(code, sweep(scheme, slicing, (x,))._replace(geometry=blocks), slicing)
     # Only NumPy can hold a zero point that names every code type.
-    if call.home is NUMPY:
-        zero_point = zero_point.astype(code.dtype, copy=False)
-    return DynamicQuantize(codes, scale, zero_point)
+    if x.library.name == "NumPy" and code.dtype != code.zero_point_dtype:
+        plan.reports[1].returned_as = code.dtype
+    return plan._replace(summary=None if block_size else extremes(input, finite_only=True))
 
 
-def _slice(call: Call, axis: int | None, block_size: int | None) -> Layout | Blocks:
-    """Divides the call's shape, and sets its slices_shape."""
+def _slicing(
+    shape: tuple[int, ...], axis: Any, block_size: Any, is_packed: bool, *parameters: Spec
+) -> Slicing:
     if block_size is None:
-        call.slice_along(axis)
-        return call.layout
-    size = int(check_count("block_size", block_size, 1, 2**52))
+        # As in ONNX, one scale is for the whole tensor, whatever the axis.
+        is_uniform = parameters and all(parameter.size == 1 for parameter in parameters)
+        return Slicing(shape, None if is_uniform else check_axis(axis, len(shape)), None, is_packed)
+    size = check_count("block_size", block_size, 1, 2**52)
     if axis is None:
         raise ValueError(f"block_size is {size}, but axis is None; expected the axis to cut")
-    shape, axis = tuple(call.shape), check_axis(axis, len(call.shape))
-    before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    call.slices_shape = (*before, ceil_div(length, size), *after)
-    if not math.prod(shape):
-        return 1, 0, 0
-    outer, inner, size = math.prod(before), math.prod(after), min(size, length)
-    if inner == 1 and length % size == 0 and size >= _SHORTEST_ROW:
-        return 1, outer * length // size, size  # Whole blocks along the last axis are just rows.
-    if outer == 1 and size == length > _LONGEST_HELD_COLUMN:
-        return length, inner, 1  # One block down each column is just the last axis.
-    return Blocks(outer, length, inner, size)
+    return Slicing(shape, check_axis(axis, len(shape)), size, is_packed)
 
 
-def _take_parameters(
-    call: Call,
-    code: Code,
-    scale: Any,
-    zero_point: Any,
-    axis: int | None,
-    block_size: int | None,
-    divides: bool = True,
-) -> tuple[Layout | Blocks, tuple[Parameter, Parameter]]:
-    # As in ONNX, one scale is for the whole tensor, whatever the axis.
-    if axis is not None and block_size is None and is_single(scale) and is_single(zero_point):
-        axis = None
-    geometry = _slice(call, axis, block_size)
-    return geometry, (
-        take_scale(call, scale, divides=divides),
-        take_zero_point(call, code, zero_point),
-    )
-
-
-def _encode(
-    call: Call,
-    code: Code,
-    scheme: Scheme,
-    geometry: Layout | Blocks,
-    parameters: Sequence[Parameter],
-    out: Array,
-) -> list[Array]:
-    """As _run, for a scheme whose output is codes, which are given their type."""
-    shape = stored_shape(code, call.shape)
-    if code.dtype == code.storage:
-        return _run(call, code, scheme, geometry, parameters, shape, out)
-    is_typed = (
-        out is not None and code.is_float8 and str(code.dtype) in str(getattr(out, "dtype", ""))
-    )
-    target = call.home.reinterpret(out, quint8) if is_typed else out
-    codes, *reports = _run(call, code, scheme, geometry, parameters, shape, target)
-    return [out if is_typed else call.home.typed(codes, code.dtype, call.shape), *reports]
-
-
-def _run(
-    call: Call,
-    code: Code | None,
-    scheme: Scheme,
-    geometry: Layout | Blocks,
-    parameters: Sequence[Parameter],
-    shape: tuple[int, ...],
-    out: Array,
-) -> list[Array]:
-    results = call.allocate(scheme, shape, out)
-    if geometry[1] and code is not None and code.is_packed:
-        run_packed(call, scheme, geometry, parameters, results)
-    elif geometry[1]:
-        call.backend.run(scheme, geometry, call.library, (call.input,), parameters, results)
-    return call.export(results, out)
+def _encoding(code: Code, step: Step, slicing: Slicing, *before: Step | HostCall) -> Plan:
+    """The plan that ends with a step whose output is codes."""
+    plan = plan_of(step, slicing, *before)
+    (codes,) = plan.outputs
+    if code.dtype != code.storage:
+        codes.label = code.dtype.name
+    if not code.is_packed:
+        return plan
+    codes.shape = packed_shape(slicing.shape)
+    return plan._replace(steps=(*before, *in_packed_codes(step)))

@@ -1,81 +1,88 @@
-"""Finds the library and device that an array belongs to, importing none that is not in use."""
+"""The arrays that kernels can address: NumPy's, CuPy's and torch's. None is imported unless in use.
+
+Any other kind of value reaches these through frameworks/.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from gpuquant import driver
-from gpuquant.arrays.library import Array, Library
+from gpuquant.arrays import cupy_arrays, numpy_arrays
+from gpuquant.arrays.library import Library
 from gpuquant.arrays.numpy_arrays import NUMPY
-from gpuquant.forks import fork_waits
-from gpuquant.lazy import is_lazy
+from gpuquant.arrays.tensor_list import TensorList
+from gpuquant.core.forks import fork_waits
+from gpuquant.core.geometry import Pieces
+from gpuquant.core.spec import Spec
 
-__all__ = ["NUMPY", "Array", "Library", "gpu_library_for", "locate", "move"]
+__all__ = [
+    "NUMPY",
+    "SIGNATURE_OF",
+    "Library",
+    "TensorList",
+    "gpu_library_for",
+    "is_native",
+    "package_of",
+    "signature",
+    "to_spec",
+]
 
-_Locator: TypeAlias = Callable[[Any, bool], tuple[Library, Array]]
-_locators: dict[type, _Locator] = {}
+_SCALARS = {float, int, bool, type(None), *np.sctypeDict.values()}
+_PACKAGES = ("cupy", "torch", "jax", "jaxlib", "tensorflow", "dask")
 
 
-def locate(argument: str, value: Any, codes: bool = False) -> tuple[Library, Array]:
-    """The library that works on a value, and the value as that library's array.
+class _Signatures(dict[type, Callable[[Any], Any]]):
+    """For each class, the function that gives a value's Signature.
 
-    Quantized tensors are accepted only in place of `codes`.
+    For a scalar, and for any value that is not one of our arrays, that is simply its class.
     """
-    kind = type(value)
-    if kind is np.ndarray and not value.dtype.names:
-        return NUMPY, value
-    if kind not in _locators:
-        _locators[kind] = _choose_locator(kind)
-    try:
-        return _locators[kind](value, codes)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{argument} is not a usable array: {error}") from None
+
+    def __missing__(self, kind: type) -> Callable[[Any], Any]:
+        package = package_of(kind)
+        if package == "torch":
+            with fork_waits():
+                self[kind] = import_module("gpuquant.arrays.torch_arrays").signature
+        else:
+            self[kind] = cupy_arrays.signature if package == "cupy" else type
+        return self[kind]
 
 
-def move(array: Array, source: Library, target: Library) -> Array:
-    """An array's values in another library, by way of the host."""
-    return target.from_numpy(np.array(source.to_numpy(array), order="C"))
+SIGNATURE_OF = _Signatures({np.ndarray: numpy_arrays.signature, TensorList: TensorList.signature})
+
+
+def signature(value: Any) -> Any:
+    return SIGNATURE_OF[type(value)](value)
+
+
+def is_native(signature: Any) -> bool:
+    """Whether to_spec can describe the value."""
+    return type(signature) is tuple or signature in _SCALARS
+
+
+def to_spec(signature: Any, name: str, position: int = 0, on_gpu: bool = False) -> Spec:
+    """`on_gpu` says that the call's first operand is on a GPU, so that the call must not block."""
+    if type(signature) is not tuple:
+        return Spec(name, position, NUMPY, np.dtype(signature), (), scalar_type=signature)
+    library, kind, shape, layout = signature
+    dtype, label = library.decode_type(kind)
+    is_readable = library.device is None or not on_gpu
+    if type(shape) is Pieces:
+        return Spec(name, position, library, dtype, (), is_readable=is_readable, pieces=shape)
+    strides, is_plain, is_writable = layout or (None, True, True)
+    memory = (strides, is_plain, is_writable, is_readable)
+    return Spec(name, position, library, dtype, tuple(shape), label, *memory)
+
+
+def package_of(kind: type) -> str | None:
+    """The array package that defines a class or one of its bases, if it is one that we know."""
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    return next((name.removesuffix("lib") for name in _PACKAGES if name in packages), None)
 
 
 def gpu_library_for(source: Library, device: int) -> Library:
     """Where host arrays go on a GPU: torch's to torch if it has CUDA, and all others to CuPy."""
     is_torch = source.name == "torch"
-    library = (
-        import_module("gpuquant.arrays.torch_arrays").gpu_library(device) if is_torch else None
-    )
-    return library or driver.load().library(device)
-
-
-def _package_of(kind: type) -> str:
-    """The array package that defines a type or one of its bases, or else "numpy"."""
-    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    return next((name for name in ("cupy", "torch", "jax", "jaxlib") if name in packages), "numpy")
-
-
-def _choose_locator(kind: type) -> _Locator:
-    package = _package_of(kind).removesuffix("lib")
-    if package in ("torch", "jax"):
-        with fork_waits():
-            return import_module(f"gpuquant.arrays.{package}_arrays").locate  # type: ignore[no-any-return]
-    return _locate_cupy if package == "cupy" else _locate_array_like
-
-
-def _locate_cupy(array: Array, codes: bool) -> tuple[Library, Array]:
-    return driver.load().library(array.device.id), array
-
-
-def _locate_array_like(value: Any, codes: bool) -> tuple[Library, Array]:
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError("its mask would be ignored; pass array.filled(numpy.nan)")
-    if is_lazy(value):
-        raise TypeError("a Dask array, which is not accepted here; compute it first")
-    array = np.asarray(value)
-    if getattr(getattr(value, "dtype", None), "is_quantized", False):
-        array = array.view(value.dtype.as_numpy_dtype)
-    fields = array.dtype.names or ()
-    # TensorFlow's quantized dtypes are records of one field.
-    if len(fields) == 1 and not codes:
-        raise TypeError(f"{fields[0]} codes, which are not values; dequantize them first")
-    return NUMPY, array[fields[0]] if len(fields) == 1 else array
+    library = is_torch and import_module("gpuquant.arrays.torch_arrays").gpu_library(device)
+    return library or cupy_arrays.library(device)

@@ -1,6 +1,7 @@
 """Memory for large results on the host, where touching fresh pages costs more than the work."""
 
 import ctypes
+import math
 import mmap
 import resource
 from contextlib import suppress
@@ -11,28 +12,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 LARGE = 16 << 20
-"""In bytes. malloc reuses smaller blocks by itself."""
+"""In bytes. malloc reuses smaller allocations by itself."""
 _HUGE_PAGE = 2 << 20
 _spare: list[mmap.mmap] = []
-"""The last two blocks whose arrays died. The system may take their pages back at any time."""
+"""The last two mappings whose arrays died. The system may take their pages back at any time."""
 
 
-def recycled(size: int) -> NDArray[np.uint8]:
-    """Uninitialised bytes, in a spare block of the same size if there is one."""
+def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As numpy.empty, in a spare mapping of the same size if there is one."""
+    size = math.prod(shape) * dtype.itemsize
     size_in_pages = size + -size % _HUGE_PAGE
-    if (block := _take_spare(size_in_pages)) is not None:
-        return np.asarray(_Lease(block, size))
-    lease = _Lease(_map(size_in_pages), size)
-    prefer_huge_pages(lease.address, size_in_pages)
-    return np.asarray(lease)
+    spare = _take_spare(size_in_pages)
+    lease = _Lease(spare or _map(size_in_pages), size)
+    if spare is None:
+        prefer_huge_pages(lease.address, size_in_pages)
+    return np.asarray(lease).view(dtype).reshape(shape)
 
 
 def _take_spare(size: int) -> mmap.mmap | None:
-    for block in _spare.copy():
-        if len(block) == size:
+    for mapping in _spare.copy():
+        if len(mapping) == size:
             with suppress(ValueError):  # Another thread was quicker.
-                _spare.remove(block)
-                return block
+                _spare.remove(mapping)
+                return mapping
     return None
 
 
@@ -47,7 +49,7 @@ def _map(size: int) -> mmap.mmap:
 
 
 def _is_address_space_limited() -> bool:
-    """Spare blocks would then make the program's other allocations fail."""
+    """Spare mappings would then make the program's other allocations fail."""
     limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
     return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
 
@@ -66,13 +68,13 @@ def _madvise() -> Any:
 
 
 class _Lease:
-    """The base of an array and all its views. When they have gone, the block is spare."""
+    """The base of an array and all its views. When they have gone, the mapping is spare."""
 
-    def __init__(self, block: mmap.mmap, size: int) -> None:
+    def __init__(self, mapping: mmap.mmap, size: int) -> None:
         # Held here, because modules are cleared before the last arrays die at exit.
-        self._block, self._advice = block, mmap.MADV_FREE
+        self._mapping, self._advice = mapping, mmap.MADV_FREE
         self._spare = [] if _is_address_space_limited() else _spare
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
         self.__array_interface__ = {
             "version": 3,
             "shape": (size,),
@@ -82,8 +84,8 @@ class _Lease:
 
     def __del__(self) -> None:
         try:
-            self._block.madvise(self._advice)
-        except OSError:  # The pages could not be taken back, so the block is not kept.
+            self._mapping.madvise(self._advice)
+        except OSError:  # The pages could not be taken back, so the mapping is not kept.
             return
-        self._spare.append(self._block)
+        self._spare.append(self._mapping)
         del self._spare[:-2]

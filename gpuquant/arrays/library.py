@@ -1,15 +1,23 @@
 """What gpuquant needs from an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant.dtypes import DType, labelled_bytes
+from gpuquant.core.dtypes import DType, quint8
+from gpuquant.core.spec import Array, Order
 
-Array: TypeAlias = Any
-"""A NumPy, CuPy, torch or JAX array. They share no base class."""
+Signature: TypeAlias = tuple[
+    "Library", Any, tuple[int, ...], tuple[tuple[int, ...] | None, bool, bool] | None
+]
+"""What a call's plan depends on, in a form that is quick to make and to hash: the library, its own
+name for the type, the shape, and the layout. The layout is None for an ordinary contiguous array,
+and else the strides, is_plain and is_writable of a Spec."""
 
 
 class Library(ABC):
@@ -18,18 +26,15 @@ class Library(ABC):
     name: str
     device: int | None = None
     """The CUDA device, or None for the host."""
-    export: Callable[[list[Array]], list[Array]] | None = None
-    """Turns results into the caller's kind of array, where the work is done on another kind."""
+    address: Callable[[Array], int]
+    stream: Callable[[], int] | None = None
+    """Gives the stream to launch on. If there is no such function, it is CuPy's current one."""
+    note_write: Callable[[Array], None] | None = None
+    """Tells the library that a kernel has changed one of its arrays, if it needs to know."""
 
     @abstractmethod
-    def address(self, array: Array) -> int: ...
-
-    @abstractmethod
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array: ...
-
-    @abstractmethod
-    def dense(self, array: Array, dtype: DType) -> Array:
-        """The array itself if it is C-contiguous, naturally aligned and of dtype, else a copy."""
+    def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Array]:
+        """A function that makes such an array, uninitialised. The device must be current."""
 
     @abstractmethod
     def to_numpy(self, array: Array) -> NDArray[Any]:
@@ -37,64 +42,58 @@ class Library(ABC):
 
     @abstractmethod
     def from_numpy(self, array: NDArray[Any]) -> Array:
-        """Takes over an array that nothing else will change. Never blocks."""
+        """Takes over a contiguous array that nothing else will change. Never blocks."""
 
-    def empty_output(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        """As empty, for a result that may be large."""
-        return self.empty(shape, dtype)
+    def decode_type(self, type: Any) -> tuple[DType, str | None]:
+        """The dtype and label that a signature's type stands for."""
+        return (quint8, type) if isinstance(type, str) else (type, None)
 
-    def addresses(self, arrays: Sequence[Array]) -> list[int]:
-        return [*map(self.address, arrays)]
-
-    def reinterpret(self, array: Array, dtype: DType) -> Array:
-        return array.view(dtype)
-
-    def typed(self, codes: Array, code: DType, shape: tuple[int, ...]) -> Array:
-        """Bytes of FP8 or packed 4-bit codes, as an array that knows their type."""
-        return codes.view(labelled_bytes(code))
-
-    def carve(
-        self, flat: Array, parts: Sequence[tuple[int, int]], shapes: Sequence[tuple[int, ...]]
-    ) -> list[Array]:
-        """Views of a flat array, each at an offset and of a size."""
-        return [
-            flat[at : at + size].reshape(shape)
-            for (at, size), shape in zip(parts, shapes, strict=True)
-        ]
-
-    @abstractmethod
-    def holds(self, array: Array, shape: tuple[int, ...], dtype: DType) -> bool:
-        """Whether one of the library's own arrays is dense, on this device, and as described."""
-
-    def unstack(self, vector: Array) -> Sequence[Array]:
-        """A 0-d view of each element."""
-        return [vector[index, ...] for index in range(len(vector))]
-
-    def dtype(self, array: Array) -> DType:
-        return array.dtype  # type: ignore[no-any-return]
-
-    def strides(self, array: Array) -> tuple[int, ...]:
-        """In bytes."""
-        return array.strides  # type: ignore[no-any-return]
-
-    def is_plain(self, array: Array) -> bool:
-        """Whether its memory holds its values, with no negation still to be applied."""
-        return True
-
-    def is_writable(self, array: Array) -> bool:
-        return True
+    def labelled(self, codes: Array, label: str) -> Array:
+        """A view of bytes that knows which FP8 or 4-bit codes they hold."""
+        return codes.view(labelled_bytes(label))
 
     def assign(self, target: Array, source: Array) -> None:
-        """Completes a write to `target`. `source` is the target itself if a kernel wrote to it."""
-        if target is not source:
+        """Copies, converting the type and the layout."""
+        with self.current():
             target[...] = source
 
-    def stream(self) -> int | None:
-        """The stream to launch on, or None for CuPy's current one."""
-        return None
+    def current(self) -> AbstractContextManager[Any]:
+        """Makes the device current."""
+        return nullcontext()
 
     def wait(self) -> None:  # noqa: B027 (the host has nothing to wait for)
         """Blocks until the device has finished the work of all its streams."""
 
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        with self.current():
+            return self.allocator(shape, dtype, None)()
+
+    def dense(self, array: Array, signature: Signature, dtype: DType) -> Array:
+        """The array itself if it is C-contiguous and of that type, or else such a copy."""
+        _, kind, shape, layout = signature
+        strides, is_plain, _ = layout or (None, True, True)
+        if strides is None and is_plain and self.decode_type(kind)[0] == dtype:
+            return array
+        copy = self.empty(tuple(shape), dtype)
+        self.assign(copy, array)
+        return copy
+
     def __str__(self) -> str:
         return f"{self.name} on {'the host' if self.device is None else f'GPU {self.device}'}"
+
+
+@cache
+def labelled_bytes(label: str) -> DType:
+    """uint8 that says which codes it holds. Views, copies and pickles keep a dtype's metadata."""
+    return np.dtype(np.uint8, metadata={"gpuquant": label})
+
+
+def in_order(
+    allocate: Callable[[tuple[int, ...]], Callable[[], Array]], shape: tuple[int, ...], order: Order
+) -> Callable[[], Array]:
+    """An allocator for any order of the axes, from allocate(shape), which gives one for C order."""
+    if order is None:
+        return allocate(shape)
+    empty = allocate(tuple(shape[axis] for axis in order))
+    inverse = tuple(map(order.index, range(len(order))))
+    return lambda: empty().transpose(inverse)

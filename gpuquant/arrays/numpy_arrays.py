@@ -1,64 +1,68 @@
 """NumPy arrays."""
 
 import math
-import os
-from collections.abc import Sequence
-from ctypes import c_size_t
+from collections.abc import Callable
+from ctypes import c_uint64
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.arrays import host_memory
-from gpuquant.arrays.library import Library
-from gpuquant.dtypes import DType, labelled_bytes
+from gpuquant.arrays.library import Library, Signature, in_order
+from gpuquant.core.dtypes import DType
+from gpuquant.core.spec import Array, Order
 
-# PyArray_DATA: the first field after the object header, which NumPy's ABI fixes. The usual
-# `array.ctypes.data` takes 1.4 microseconds, and a call needs four addresses.
-_DATA_OFFSET = object.__basicsize__
-_word_at = c_size_t.from_address
+# An array's address is PyArray_DATA, the first field after the object header, which NumPy's ABI
+# fixes. This views all of memory as words, shifted by that header, so that an object's id leads
+# straight to the field. `array.ctypes.data` takes twenty times as long, and a call needs four.
+_FIRST_FIELDS = (
+    memoryview((c_uint64 * 2**59).from_address(object.__basicsize__)).cast("B").cast("Q")
+)
 
 
 class NumpyLibrary(Library):
     name = "NumPy"
-    empty = staticmethod(np.empty)  # type: ignore[assignment]
 
-    def empty_output(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
-        size = math.prod(shape) * dtype.itemsize
-        if size < host_memory.LARGE or os.name != "posix":
-            return np.empty(shape, dtype)
-        return host_memory.recycled(size).view(dtype).reshape(shape)
+    @staticmethod
+    def address(array: NDArray[Any]) -> int:
+        return _FIRST_FIELDS[id(array) >> 3]
 
-    def address(self, array: NDArray[Any]) -> int:
-        return _word_at(id(array) + _DATA_OFFSET).value
+    def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Array]:
+        is_large = math.prod(shape) * dtype.itemsize >= host_memory.LARGE
+        empty = host_memory.recycled if is_large else np.empty
+        return in_order(lambda shape: partial(empty, shape, dtype), shape, order)
 
-    def addresses(self, arrays: Sequence[NDArray[Any]]) -> list[int]:
-        return [_word_at(id(array) + _DATA_OFFSET).value for array in arrays]
+    def decode_type(self, type: Any) -> tuple[DType, str | None]:
+        # TensorFlow's quantized types are records of one field, and so are some codes in Dask.
+        if isinstance(type, np.dtype) and type.names and len(type.names) == 1:
+            return type[0], type.names[0]
+        return super().decode_type(type)
 
-    def dense(self, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
-        flags = array.flags
-        if array.dtype == dtype and flags.c_contiguous and flags.aligned:
-            return array
+    def labelled(self, codes: NDArray[Any], label: str) -> Array:
+        return codes.view(label) if label.startswith("float8") else super().labelled(codes, label)
+
+    def assign(self, target: NDArray[Any], source: Any) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
-            return array.astype(dtype, order="C")
-
-    def holds(self, array: NDArray[Any], shape: tuple[int, ...], dtype: DType) -> bool:
-        flags = array.flags
-        return (
-            array.shape == shape and array.dtype == dtype and flags.c_contiguous and flags.aligned
-        )
-
-    def typed(self, codes: NDArray[Any], code: DType, shape: tuple[int, ...]) -> NDArray[Any]:
-        return codes.view(code if code.name.startswith("float8") else labelled_bytes(code))
+            target[...] = source
 
     def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
-        return array
+        if not (names := array.dtype.names):
+            return array
+        return array[names[0]] if names[0].startswith("q") else self.labelled(array, names[0])
 
     def from_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
-    def is_writable(self, array: NDArray[Any]) -> bool:
-        return array.flags.writeable
-
 
 NUMPY = NumpyLibrary()
+
+
+def signature(array: NDArray[Any]) -> Signature:
+    dtype, flags = array.dtype, array.flags
+    type = dtype if dtype.metadata is None else dtype.metadata.get("gpuquant", dtype)
+    if flags.carray:
+        return NUMPY, type, array.shape, None
+    strides = None if flags.c_contiguous else array.strides
+    return NUMPY, type, array.shape, (strides, flags.aligned, flags.writeable)

@@ -4,43 +4,25 @@ CuPy's importers would either ignore torch's stream or cost an event for every c
 """
 
 import math
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuquant.arrays import host_memory
-from gpuquant.arrays.library import Library
-from gpuquant.dtypes import DType, bfloat16, labelled_bytes
-
-
-@cache
-def _numpy_dtype(dtype: torch.dtype) -> DType:
-    return np.dtype(str(dtype).removeprefix("torch."))
-
-
-@cache
-def _torch_dtype(dtype: DType) -> torch.dtype:
-    return getattr(torch, dtype.name)
-
-
-@cache
-def _scalar(dtype: DType, place: torch.device) -> torch.Tensor:
-    return torch.empty((), dtype=_torch_dtype(dtype), device=place)
-
-
-@lru_cache(maxsize=4096)
-def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+from gpuquant.arrays import devices, host_memory
+from gpuquant.arrays.library import Library, Signature, labelled_bytes
+from gpuquant.core.dtypes import DType, is_from_ml_dtypes, quint8
+from gpuquant.core.spec import Order, dense_strides
 
 
 class PackedCodes(torch.Tensor):  # type: ignore[misc]
     """uint8 that holds two 4-bit codes in each byte. torch has no type that says which."""
 
-    label: DType
+    label: str
 
     @classmethod
     def __torch_function__(
@@ -52,7 +34,7 @@ class PackedCodes(torch.Tensor):  # type: ignore[misc]
         if type(result) is torch.Tensor and result.dtype is torch.uint8:
             return result.as_subclass(cls)
         is_bytes = type(result) is np.ndarray and result.dtype == np.uint8
-        return result.view(cls.label) if is_bytes else result
+        return result.view(labelled_bytes(cls.label)) if is_bytes else result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Stored as a plain tensor, since torch.load refuses classes that it does not know."""
@@ -63,52 +45,72 @@ class PackedCodes(torch.Tensor):  # type: ignore[misc]
 
 
 @cache
-def _packed_class(code: DType) -> type:
-    return type(f"Packed{code.name.title()}", (PackedCodes,), {"label": labelled_bytes(code)})
+def _packed_class(label: str) -> type:
+    return type(f"Packed{label.title()}", (PackedCodes,), {"label": label})
+
+
+@cache
+def torch_dtype(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.name)
 
 
 class TorchLibrary(Library):
     name = "torch"
     address = staticmethod(torch.Tensor.data_ptr)
+    # Autograd must learn of a write, or it would use a saved tensor that has changed.
+    note_write = staticmethod(torch.autograd.graph.increment_version)
 
     def __init__(self, place: torch.device) -> None:
         self._place = place
         self.device = place.index if place.type == "cuda" else None
+        if self.device is not None:
+            # What torch.compile and Triton call. The public form builds an object, in microseconds.
+            self.stream = partial(torch._C._cuda_getCurrentRawStream, self.device)
 
-    def dtype(self, array: torch.Tensor) -> DType:
-        return array.label if isinstance(array, PackedCodes) else _numpy_dtype(array.dtype)
+    def allocator(
+        self, shape: tuple[int, ...], dtype: DType, order: Order
+    ) -> Callable[[], torch.Tensor]:
+        strides = dense_strides(shape, quint8, order)  # torch counts them in elements.
+        kind = torch_dtype(dtype)
+        if self.device is not None:
+            return partial(torch.empty_strided, shape, strides, dtype=kind, device=self._place)
+        # What torch.compile's code calls. It skips the parsing of arguments, which is half the time.
+        empty = partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, kind)
+        if math.prod(shape) * dtype.itemsize < host_memory.LARGE:
+            return empty
 
-    def typed(self, codes: torch.Tensor, code: DType, shape: tuple[int, ...]) -> torch.Tensor:
-        if code.name.startswith("float8"):
-            return codes.view(_torch_dtype(code))
-        return codes.as_subclass(_packed_class(code))
-
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
-        if shape:
-            return torch.empty(*shape, dtype=_torch_dtype(dtype), device=self._place)
-        return torch.empty_like(_scalar(dtype, self._place))  # Twice as fast as parsing arguments.
-
-    def empty_output(self, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
-        tensor = self.empty(shape, dtype)
-        if self.device is None and tensor.nbytes >= host_memory.LARGE:
+        def empty_on_huge_pages() -> torch.Tensor:
+            tensor = empty()
             host_memory.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
-        return tensor
+            return tensor
 
-    def dense(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
-        if array.dtype is _torch_dtype(dtype) and array.is_contiguous() and not array.is_neg():
-            return array
-        return self.empty(array.shape, dtype).copy_(array.detach())
+        return empty_on_huge_pages
+
+    @cache  # noqa: B019 (there is one library for each device, and it never dies)
+    def decode_type(self, type: Any) -> tuple[DType, str | None]:
+        if isinstance(type, str):
+            return super().decode_type(type)
+        name = str(type).removeprefix("torch.")
+        return np.dtype(name.removeprefix("q")), name if name.startswith("q") else None
+
+    def labelled(self, codes: torch.Tensor, label: str) -> torch.Tensor:
+        if label.startswith("float8"):
+            return codes.view(getattr(torch, label))
+        return codes.as_subclass(_packed_class(label))
+
+    def assign(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        target.copy_(source.int_repr() if source.is_quantized else source.detach())
 
     def to_numpy(self, array: torch.Tensor) -> NDArray[Any]:
-        dtype = _numpy_dtype(array.dtype)
-        if dtype.isbuiltin == 2:  # One of ml_dtypes', which torch does not hand to NumPy.
-            bits = self.reinterpret(array.detach().resolve_neg(), np.dtype(f"i{dtype.itemsize}"))
-            return np.asarray(bits.numpy(force=True)).view(dtype)
-        return array.numpy(force=True)  # type: ignore[no-any-return]
+        dtype, label = self.decode_type(array.dtype)
+        if is_from_ml_dtypes(dtype):  # torch does not hand these to NumPy.
+            bits = array.detach().resolve_neg().view(getattr(torch, f"int{8 * dtype.itemsize}"))
+            return bits.numpy(force=True).view(dtype)  # type: ignore[no-any-return]
+        return (array.int_repr() if label else array).numpy(force=True)  # type: ignore[no-any-return]
 
     def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
-        if array.dtype == bfloat16:
-            return self.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if is_from_ml_dtypes(array.dtype):
+            return self.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(array.dtype))
         # A tensor made in inference mode could not be updated outside it.
         with torch.inference_mode(False):
             tensor = torch.from_numpy(array)
@@ -116,64 +118,33 @@ class TorchLibrary(Library):
                 return tensor
             return tensor.pin_memory().to(self._place, non_blocking=True)
 
-    def holds(self, array: torch.Tensor, shape: tuple[int, ...], dtype: DType) -> bool:
-        is_here = array.dtype is _torch_dtype(dtype) and array.device == self._place
-        return is_here and array.shape == shape and self.dense(array, dtype) is array
-
-    def reinterpret(self, array: torch.Tensor, dtype: DType) -> torch.Tensor:
-        return array.view(_torch_dtype(dtype))
-
-    def carve(
-        self,
-        flat: torch.Tensor,
-        parts: Sequence[tuple[int, int]],
-        shapes: Sequence[tuple[int, ...]],
-    ) -> list[torch.Tensor]:
-        # One call for each view, where a slice and a reshape are two.
-        view = flat.as_strided
-        return [
-            view(shape, _dense_strides(shape), at)
-            for (at, _), shape in zip(parts, shapes, strict=True)
-        ]
-
-    def unstack(self, vector: torch.Tensor) -> Sequence[torch.Tensor]:
-        return list(vector.unbind())
-
-    def strides(self, array: torch.Tensor) -> tuple[int, ...]:
-        return tuple(stride * array.element_size() for stride in array.stride())
-
-    def is_plain(self, array: torch.Tensor) -> bool:
-        return not array.is_neg()
-
-    def is_writable(self, array: torch.Tensor) -> bool:
-        return not array.requires_grad
-
-    def assign(self, target: torch.Tensor, source: torch.Tensor) -> None:
-        if target is source:
-            # Autograd must learn of the write, or it would use a saved tensor that has changed.
-            torch.autograd.graph.increment_version(target)
-        else:
-            target[...] = source
+    def current(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.device is None else devices.load().on(self.device)
 
     def wait(self) -> None:
         if self.device is not None:
             torch.cuda.synchronize(self._place)
 
-    def stream(self) -> int:
-        # What torch.compile and Triton call. The public form builds an object, in microseconds.
-        return torch._C._cuda_getCurrentRawStream(self.device)  # type: ignore[no-any-return]
-
 
 _library = cache(TorchLibrary)
+_HOST = _library(torch.device("cpu"))
 
 
 def gpu_library(device: int) -> Library | None:
     return _library(torch.device("cuda", device)) if torch.cuda.is_available() else None
 
 
-def locate(tensor: torch.Tensor, codes: bool) -> tuple[Library, torch.Tensor]:
-    if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout is not torch.strided:
-        raise TypeError(f"a {tensor.layout} tensor on {tensor.device}, not a dense CPU or CUDA one")
-    if tensor.is_quantized and not codes:
-        raise TypeError("a quantized tensor, whose codes are not its values; dequantize it first")
-    return _library(tensor.device), tensor.int_repr() if tensor.is_quantized else tensor
+def signature(tensor: torch.Tensor) -> Signature | type:
+    """For a tensor that autograd follows or that no kernel can read, its class: see frameworks/."""
+    is_tracked = tensor.requires_grad
+    if (is_tracked and torch.is_grad_enabled()) or tensor.layout is not torch.strided:
+        return type(tensor)
+    if not (tensor.is_cpu or tensor.is_cuda):
+        return type(tensor)
+    library = _HOST if tensor.is_cpu else _library(tensor.device)
+    kind = tensor.label if isinstance(tensor, PackedCodes) else tensor.dtype
+    is_contiguous, is_plain = tensor.is_contiguous(), not tensor.is_neg()
+    if is_contiguous and is_plain and not is_tracked:
+        return library, kind, tensor.shape, None
+    strides = None if is_contiguous else tuple([n * tensor.itemsize for n in tensor.stride()])
+    return library, kind, tensor.shape, (strides, is_plain, not is_tracked)

@@ -1,25 +1,24 @@
 """Chooses the backend for a call."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuquant import driver
-from gpuquant.arrays import NUMPY, Library
+from gpuquant.arrays import NUMPY, Library, cupy_arrays, devices
 from gpuquant.backends.cpu import CpuBackend
 from gpuquant.backends.cpu.compiler import Compiler
 from gpuquant.backends.protocol import Backend
 from gpuquant.backends.reference import ReferenceBackend
-from gpuquant.errors import BackendError
+from gpuquant.core.errors import BackendError
+from gpuquant.core.options import check_choice
 
-NAMES = ("reference", "cpu", "cuda")
-REFERENCE = ReferenceBackend()
+_REFERENCE = ReferenceBackend()
 
-_forced: ContextVar[tuple[Backend, bool] | None] = ContextVar("backend", default=None)
-"""The backend of the enclosing use_backend, and whether it runs on a GPU."""
+forced: ContextVar[Backend | None] = ContextVar("backend", default=None)
+"""Set by use_backend."""
 
 
 class BackendStatus(NamedTuple):
@@ -31,76 +30,98 @@ class BackendStatus(NamedTuple):
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Runs this thread's calls on "reference", "cpu" or "cuda", copying arrays as needed.
+    """Run this thread's calls on one backend, copying arrays to its side and back as needed.
 
-    Raises BackendError at once if that backend cannot run.
+    Parameters
+    ----------
+    name : {"reference", "cpu", "cuda"}
+        "cuda" takes host arrays to the current GPU.
+
+    Raises
+    ------
+    BackendError
+        At once, if that backend cannot run.
+
+    Examples
+    --------
+    >>> with gq.use_backend("reference"):
+    ...     gq.quantize([0.5], 0, 1, gq.quint8).output
+    array([128], dtype=uint8)
     """
-    with forcing(_load(name), on_gpu=name == "cuda"):
+    with forcing(_load(name)):
         yield
 
 
 @contextmanager
-def forcing(backend: Backend, *, on_gpu: bool) -> Iterator[None]:
-    token = _forced.set((backend, on_gpu))
+def forcing(backend: Backend) -> Iterator[None]:
+    token = forced.set(backend)
     try:
         yield
     finally:
-        _forced.reset(token)
+        forced.reset(token)
 
 
 def backend_status(name: str) -> BackendStatus:
-    """Whether a backend can run here."""
+    """Find out whether a backend can run here.
+
+    Parameters
+    ----------
+    name : {"reference", "cpu", "cuda"}
+
+    Returns
+    -------
+    BackendStatus
+        `name`, `available`, and a `detail` that says what it runs on or why it cannot.
+
+    Examples
+    --------
+    >>> gq.backend_status("reference")
+    BackendStatus(name='reference', available=True, detail='NumPy')
+    """
     try:
-        _load(name)
+        return BackendStatus(name, True, _load(name).describe())
     except BackendError as error:
         return BackendStatus(name, False, str(error))
-    if name == "cuda":
-        detail = "; ".join(
-            f"GPU {index}: {gpu.name}, compute capability {gpu.compute_capability}, "
-            f"{gpu.memory / 2**30:.0f} GiB"
-            for index, gpu in enumerate(driver.load().gpus)
-        )
-    elif name == "cpu":
-        detail = _cpu_backend().describe()
-    else:
-        detail = "NumPy"
-    return BackendStatus(name, True, detail)
 
 
-def select(home: Library) -> tuple[Backend, Library]:
-    """The backend for an array of `home`, and the library in which it will work."""
-    forced = _forced.get()
-    if forced is None:
-        return (_host_backend() if home.device is None else _cuda_backend(driver.load())), home
-    backend, on_gpu = forced
-    if on_gpu == (home.device is not None):
-        return backend, home
-    return backend, driver.load().library(driver.load().current_device()) if on_gpu else NUMPY
+def place(
+    backend: Backend | None,
+    caller: Library,
+    build: Callable[[Backend, Library], Callable[..., Any]],
+) -> Callable[..., Any]:
+    """build(backend, library), for where the work on the caller's arrays is to be done."""
+    on_gpu = caller.device is not None
+    chosen = backend or (_cuda_backend(devices.load()) if on_gpu else _host_backend())
+    if chosen.on_gpu == on_gpu:
+        return build(chosen, caller)
+    if on_gpu:
+        return build(chosen, NUMPY)
+    for_gpu = cache(lambda library: build(chosen, library))
+    return lambda *arguments: for_gpu(cupy_arrays.library())(*arguments)
 
 
 def prefers_gpu() -> bool:
     """For work that may go either way: what use_backend says, or else whether a GPU can run."""
-    forced = _forced.get()
-    return backend_status("cuda").available if forced is None else forced[1]
+    backend = forced.get()
+    return backend_status("cuda").available if backend is None else backend.on_gpu
 
 
 def _load(name: str) -> Backend:
-    if name not in NAMES:
-        raise ValueError(f"backend is {name!r}; expected one of {', '.join(NAMES)}")
+    check_choice("backend", name, ("reference", "cpu", "cuda"))
     if name == "reference":
-        return REFERENCE
-    return _cpu_backend() if name == "cpu" else _cuda_backend(driver.load())
+        return _REFERENCE
+    return _cpu_backend() if name == "cpu" else _cuda_backend(devices.load())
 
 
 @cache
-def _cuda_backend(gpu: driver.Driver) -> Backend:
+def _cuda_backend(gpus: devices.Devices) -> Backend:
     from gpuquant.backends.cuda import CudaBackend  # A quarter of the time that importing takes.
 
-    return CudaBackend(gpu)
+    return CudaBackend(gpus)
 
 
 @cache
-def _cpu_backend() -> CpuBackend:
+def _cpu_backend() -> Backend:
     return CpuBackend(Compiler())
 
 
@@ -111,6 +132,6 @@ def _host_backend() -> Backend:
     except BackendError as error:
         warnings.warn(
             f"gpuquant is using its NumPy reference, which gives the same bits slowly: {error}",
-            stacklevel=5,
+            stacklevel=6,
         )
-        return REFERENCE
+        return _REFERENCE

@@ -1,45 +1,29 @@
-"""The primitives that a backend provides."""
+"""What a backend provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable
 
-from gpuquant.arrays import Array, Library
-from gpuquant.geometry import Geometry
-from gpuquant.scheme import Scheme
-
-Parameter: TypeAlias = float | Array
-"""A Python float for all slices, or a dense array with one value for each."""
+from gpuquant.arrays import Library
+from gpuquant.core.geometry import Geometry
+from gpuquant.core.scheme import Scheme
 
 
 class Backend(ABC):
-    """Arrays arrive dense, checked, allocated and in `library`, which is on the backend's side."""
+    on_gpu = False
+    is_compiled = True
 
     @abstractmethod
-    def run(
-        self,
-        scheme: Scheme,
-        geometry: Geometry,
-        library: Library,
-        inputs: Sequence[Array],
-        parameters: Sequence[Parameter],
-        results: Sequence[Array],
-    ) -> None:
-        """Maps the inputs, reduces them, or both. `results` is the output, then the reports."""
+    def bind(self, scheme: Scheme, geometry: Geometry, library: Library) -> Callable[..., None]:
+        """The function that runs one step, on dense arrays of `library`.
 
-    @abstractmethod
-    def run_many(
-        self,
-        reduce: Scheme,
-        convert: Scheme,
-        library: Library,
-        inputs: Sequence[Array],
-        options: Sequence[float],
-        parts: Sequence[tuple[int, int]],
-        results: Sequence[Array],
-    ) -> None:
-        """Reduces each input, then converts it with what that reported, followed by `options`.
-
-        The output is flat, and `parts` has each input's offset in it, a multiple of 16, and size.
-        The reports have one value for each input.
+        A compiled backend's takes the bytes of the step's Job (kernels/job.cuh). The reference's
+        takes three lists: the inputs, the parameters and the results, as NumPy arrays and floats.
         """
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What it runs on."""
+
+    def enter(self, function: Callable[..., object], library: Library) -> Callable[..., object]:
+        """Wraps a whole call in whatever its allocations and steps need."""
+        return function

@@ -1,74 +1,83 @@
 """Runs a scheme's NumPy reference, which sees every geometry as (outer, channels, inner)."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gpuquant.arrays import Array, Library
-from gpuquant.backends.protocol import Backend, Parameter
-from gpuquant.geometry import Blocks, Geometry, Histogram, Images, Layout, Pitched
-from gpuquant.reference.arithmetic import Values, widen
-from gpuquant.scheme import Scheme
+from gpuquant.arrays import Library, TensorList
+from gpuquant.backends.protocol import Backend
+from gpuquant.core.geometry import Blocks, Geometry, Histogram, Images, Layout, Pieces, Pitched
+from gpuquant.core.scheme import Scheme
+from gpuquant.reference.arithmetic import Operand, Values, widen
 
 
 class ReferenceBackend(Backend):
-    def run(
-        self,
-        scheme: Scheme,
-        geometry: Geometry,
-        library: Library,
-        inputs: Sequence[Array],
-        parameters: Sequence[Parameter],
-        results: Sequence[Array],
-    ) -> None:
-        arrays = [library.to_numpy(array) for array in inputs]
-        given = [p if isinstance(p, float) else library.to_numpy(p) for p in parameters]
-        targets = [library.to_numpy(result) for result in results]
-        with np.errstate(all="ignore"):
-            match geometry:
-                case Pitched(rows, length, pitch, start):
-                    targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
-                    values = _apply(scheme, (rows, 1, length), arrays, given)
-                case Blocks():
-                    values = _apply_to_blocks(scheme, geometry, arrays[0], given)
-                case Histogram(size):
-                    (bins,) = _apply(scheme, (1, 1, size), arrays, given)
-                    values = [targets[0] + np.bincount(bins[bins >= 0], minlength=targets[0].size)]
-                case Images(images, plane, channels, planar):
-                    by_channel = list(np.array(given).reshape(channels, -1).T)
-                    (pixels,) = _apply(scheme, (images * plane, channels, 1), arrays, by_channel)
-                    pixels = pixels.reshape(images, plane, channels)
-                    values = [pixels.swapaxes(1, 2) if planar else pixels]
-                case _:
-                    values = _apply(scheme, geometry, arrays, given)
-            for target, value in zip(targets, values, strict=True):
-                target[...] = value.reshape(target.shape)
+    is_compiled = False
 
-    def run_many(
-        self,
-        reduce: Scheme,
-        convert: Scheme,
-        library: Library,
-        inputs: Sequence[Array],
-        options: Sequence[float],
-        parts: Sequence[tuple[int, int]],
-        results: Sequence[Array],
-    ) -> None:
-        output, *reports = results
-        found = [library.empty((), dtype) for dtype in reduce.reports]
-        for index, (array, (offset, size)) in enumerate(zip(inputs, parts, strict=True)):
-            own = [output[offset : offset + size], *(r[index : index + 1] for r in reports)]
-            self.run(reduce, (1, 1, size), library, [array], (), found)
-            self.run(convert, (1, 1, size), library, [array], (*found, *options), own)
+    def bind(self, scheme: Scheme, geometry: Geometry, library: Library) -> Callable[..., None]:
+        return partial(_run, scheme, geometry)
+
+    def describe(self) -> str:
+        return "NumPy"
+
+
+def _run(
+    scheme: Scheme,
+    geometry: Geometry,
+    inputs: Sequence[Any],
+    parameters: Sequence[Operand],
+    results: Sequence[Values],
+) -> None:
+    # Like a kernel, this sees an array as the memory that it fills.
+    targets = [result.ravel("K") for result in results]
+    if isinstance(geometry, Pieces):
+        return _run_on_each(scheme, inputs[0], parameters, targets)
+    flat = [array.ravel("K").view(scheme.input.base) for array in inputs]
+    with np.errstate(all="ignore"):
+        match geometry:
+            case Layout():
+                values = _apply(scheme, geometry, flat, parameters)
+            case Pitched(rows, length, pitch, start):
+                targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
+                values = _apply(scheme, Layout(rows, 1, length), flat, parameters)
+            case Blocks():
+                values = _apply_to_blocks(scheme, geometry, flat[0], parameters)
+            case Histogram(size):
+                (bins,) = _apply(scheme, Layout(1, 1, size), flat, parameters)
+                values = [targets[0] + np.bincount(bins[bins >= 0], minlength=targets[0].size)]
+            case Images(images, plane, channels, planar):
+                by_channel = list(np.array(parameters).reshape(channels, -1).T)
+                (pixels,) = _apply(scheme, Layout(images * plane, channels, 1), flat, by_channel)
+                pixels = pixels.reshape(images, plane, channels)
+                values = [pixels.swapaxes(1, 2) if planar else pixels]
+        for target, value in zip(targets, values, strict=True):
+            written = target[: value.size] if target.ndim == 1 else target
+            written[...] = value.reshape(written.shape)
+    return None
+
+
+def _run_on_each(
+    scheme: Scheme, tensors: TensorList, parameters: Sequence[Operand], targets: Sequence[Values]
+) -> None:
+    outputs = scheme.output is not None
+    for index, array in enumerate(map(tensors.library.to_numpy, tensors.arrays)):
+        own = [p[index] if isinstance(p, np.ndarray) else p for p in parameters]
+        results = [output[tensors.offsets[index] :] for output in targets[:outputs]]
+        results += [report[index:] for report in targets[outputs:]]
+        _run(scheme, Layout(1, 1, array.size), [array], own, results)
 
 
 def _apply(
-    scheme: Scheme, layout: Layout, inputs: Sequence[Values], parameters: Sequence[Parameter]
+    scheme: Scheme, layout: Layout, inputs: Sequence[Values], parameters: Sequence[Operand]
 ) -> Sequence[Values]:
     """A type that is a pair of elements adds a last axis of 2."""
-    arguments = [array.reshape(layout + scheme.input.shape) for array in inputs]
+    shape = layout + scheme.input.shape
+    arguments = [array.ravel()[: math.prod(shape)].reshape(shape) for array in inputs]
     for parameter, dtype in zip(parameters, scheme.parameters, strict=True):
-        shape = (layout[1], 1, *dtype.shape)
+        shape = (layout.channels, 1, *dtype.shape)
         values = (
             np.full(shape, parameter) if np.ndim(parameter) == 0 else np.reshape(parameter, shape)
         )
@@ -77,14 +86,15 @@ def _apply(
 
 
 def _apply_to_blocks(
-    scheme: Scheme, blocks: Blocks, x: Values, parameters: Sequence[Parameter]
+    scheme: Scheme, blocks: Blocks, x: Values, parameters: Sequence[Operand]
 ) -> Sequence[Values]:
     outer, length, inner, block_size = blocks
     size, count = min(block_size, length), blocks.count_along
+    x = x[: math.prod(blocks[:3] + scheme.input.shape)].reshape(outer, length, inner, -1)
     # A short last block is filled up with its last row, which leaves its range as it is.
     rows = np.minimum(np.arange(count * size), length - 1)
-    filled = x.reshape(outer, length, inner, -1)[:, rows].reshape(outer * count, size, inner, -1)
-    layout = (1, outer * count * inner, size)
+    filled = x[:, rows].reshape(outer * count, size, inner, -1)
+    layout = Layout(1, outer * count * inner, size)
     output, *reports = _apply(scheme, layout, [filled.swapaxes(1, 2)], parameters)
     output = output.reshape(outer * count, inner, size, -1).swapaxes(1, 2)
     return [output.reshape(outer, count * size, -1)[:, :length], *reports]

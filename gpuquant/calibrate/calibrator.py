@@ -1,21 +1,24 @@
 """What calibrators accumulate, where they keep it, and how it is merged and stored."""
 
+import copy
 import threading
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpuquant.arrays import NUMPY, Array, Library
+from gpuquant import frameworks
+from gpuquant.arrays import NUMPY, Library
 from gpuquant.calibrate.search import BINS, Distribution
-from gpuquant.call import Call
-from gpuquant.dtypes import FLOATS, DType, float32
-from gpuquant.forks import fork_waits
-from gpuquant.geometry import Histogram
-from gpuquant.lazy import is_lazy, on_dask
-from gpuquant.ranges import running_min_max_scheme
-from gpuquant.reference.leading_bits import leading_bits
-from gpuquant.scheme import Scheme
+from gpuquant.core.dtypes import float32, int64
+from gpuquant.core.forks import fork_waits
+from gpuquant.core.geometry import Histogram
+from gpuquant.core.operands import slice_along, value_type
+from gpuquant.core.options import check_axis
+from gpuquant.core.plan import Dense, Plan, Step, sweep
+from gpuquant.core.spec import Array, Spec
+from gpuquant.dispatch import operation
+from gpuquant.schemes import min_max as schemes
 
 PICKLE_FORMAT = 1
 
@@ -51,33 +54,74 @@ class Calibrator:
         return self._settings.get("axis")
 
     def update(self, batch: Any) -> Self:
-        """Adds a batch. A Dask array is computed now, chunk by chunk."""
-        if is_lazy(batch):
-            return self.merge(on_dask().calibrate(type(self)(**self._settings), batch))
-        call = Call("batch", batch, FLOATS, self.axis)
-        run, library, inputs = call.backend.run, call.library, (call.input,)
+        """Add a batch, on the batch's device and without blocking.
+
+        Parameters
+        ----------
+        batch : array
+            Real values. A Dask array is computed now, chunk by chunk.
+
+        Returns
+        -------
+        The calibrator itself.
+
+        Raises
+        ------
+        ValueError
+            If the batch has another length along the axis than earlier ones.
+
+        Examples
+        --------
+        >>> gq.calibrate.MinMax().update([1, 2]).update([-3, np.inf]).range()
+        Range(min=np.float32(-3.0), max=np.float32(2.0))
+        """
+        if hasattr(batch, "__dask_graph__"):
+            start = partial(_updated, type(self)(**self._settings))
+            axis = check_axis(self.axis, batch.ndim)
+            return self.merge(frameworks.ADAPTER_OF[type(batch)].fold(batch, axis, start, _merged))
+        spec, array = frameworks.locate("batch", batch)
         with fork_waits(), self._lock:
-            low, high, counts = self._seen_in(library, call.slices_shape, "batch")
-            if 0 not in call.layout:
-                # The state keeps its address, so that a captured CUDA graph goes on accumulating.
-                wider = call.run(running_min_max_scheme(call.dtype, True), (low, high))
-                library.assign(low, wider[0])
-                library.assign(high, wider[1])
-                if self._BINS:
-                    geometry = Histogram(call.layout[2])
-                    run(_histogram_scheme(call.dtype), geometry, library, inputs, (), (counts,))
-        call.export([])
+            seen = self._seen_in(spec.library, slice_along(spec, self.axis).slices, "batch")
+            _accumulate_batch.run((array, *seen), (self.axis,))
+        frameworks.give_back(batch, array, ())
         return self
 
     def merge(self, other: "Calibrator") -> Self:
-        """Adds all that another calibrator of the same kind has seen. Waits for its devices."""
+        """Add all that another calibrator has seen. This waits for its devices.
+
+        Parameters
+        ----------
+        other : Calibrator
+            Of the same class and settings, or else TypeError is raised.
+
+        Returns
+        -------
+        The calibrator itself.
+
+        Examples
+        --------
+        >>> first, second = gq.calibrate.MinMax().update([1]), gq.calibrate.MinMax().update([5])
+        >>> first.merge(second).range()
+        Range(min=np.float32(1.0), max=np.float32(5.0))
+        """
         if type(other) is not type(self) or other._settings != self._settings:
             raise TypeError(f"other is {other!r}; expected a {self!r}")
         self._add(other._total())
         return self
 
     def range(self) -> Range:
-        """Waits for the devices. Raises ValueError if there was no finite value."""
+        """Choose the range for all that has been seen. This waits for the devices.
+
+        Returns
+        -------
+        min, max : NumPy float32
+            Scalars, or vectors for a range along an axis.
+
+        Raises
+        ------
+        ValueError
+            If there was no finite value, in all or in some slice.
+        """
         seen = self._total()
         if seen is None or (seen.low > seen.high).any():
             has_slices = seen is not None and seen.low.ndim
@@ -108,7 +152,7 @@ class Calibrator:
     def _add(self, more: _Seen | None) -> None:
         if more is not None:
             with fork_waits(), self._lock:
-                _accumulate(self._seen_in(NUMPY, more.low.shape, "other"), more)
+                _add_to(self._seen_in(NUMPY, more.low.shape, "other"), more)
 
     def _total(self) -> _Seen | None:
         total = None
@@ -116,7 +160,7 @@ class Calibrator:
             for library, seen in self._seen.items():
                 library.wait()
                 total = total or self._nothing(tuple(seen.low.shape))
-                _accumulate(total, _Seen(*map(library.to_numpy, seen)))
+                _add_to(total, _Seen(*map(library.to_numpy, seen)))
         return total
 
     def __getstate__(self) -> dict[str, Any]:
@@ -156,14 +200,30 @@ class HistogramCalibrator(Calibrator):
         return Range(*np.clip(found, seen.low, seen.high).astype(float32))
 
 
-def _accumulate(total: _Seen, more: _Seen) -> None:
+def _add_to(total: _Seen, more: _Seen) -> None:
     np.minimum(total.low, more.low, out=total.low)
     np.maximum(total.high, more.high, out=total.high)
     np.add(total.counts, more.counts, out=total.counts)
 
 
-@cache
-def _histogram_scheme(input: DType) -> Scheme:
-    return Scheme(
-        "leading_bits", "LeadingBits", (), leading_bits, input, None, (), (np.dtype(np.int64),)
-    )
+def _updated(empty: Calibrator, chunk: Array) -> Calibrator:
+    return copy.deepcopy(empty).update(chunk)
+
+
+def _merged(first: Calibrator, *others: Calibrator) -> Calibrator:
+    total = copy.deepcopy(first)
+    for other in others:
+        total.merge(other)
+    return total
+
+
+@operation(tuple)
+def _accumulate_batch(batch: Spec, low: Spec, high: Spec, counts: Spec, *, axis: Any) -> Plan:
+    """Changes the state in place, so that a captured CUDA graph goes on accumulating."""
+    dtype, slicing = value_type(batch), slice_along(batch, axis)
+    extremes = Dense(low, float32), Dense(high, float32)
+    steps = [sweep(schemes.running(dtype), slicing, (batch,), extremes)._replace(results=extremes)]
+    if counts.size:
+        bins, totals = schemes.histogram_bins(dtype), (Dense(counts, int64),)
+        steps.append(Step(bins, Histogram(batch.size), steps[0].inputs, (), totals))
+    return Plan(steps if batch.size else (), (), ())

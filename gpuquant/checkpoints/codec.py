@@ -12,7 +12,7 @@ from gpuquant.checkpoints import selection
 from gpuquant.checkpoints.header import Entry
 from gpuquant.checkpoints.settings import Settings
 from gpuquant.checkpoints.transfers import transfers
-from gpuquant.quantization import least_width
+from gpuquant.tf.quantize import least_width
 
 
 @dataclass(frozen=True)

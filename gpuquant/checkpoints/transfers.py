@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant import driver
+from gpuquant.arrays import cupy_arrays
 
 
 def transfers(backend: str) -> tuple[Callable[[NDArray[Any]], Any], Callable[[Any], NDArray[Any]]]:
     """The functions that upload and download. On the host they copy nothing."""
     if backend != "cuda":
         return np.asarray, np.asarray
-    library = driver.load().library(0)
+    library = cupy_arrays.library()
     return library.from_numpy, library.to_numpy

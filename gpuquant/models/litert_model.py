@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuquant import affine
-from gpuquant.arrays import Array
+from gpuquant.core.spec import Array
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from gpuquant.dtypes import DType
+from gpuquant.core.dtypes import DType
 from gpuquant.reference.arithmetic import (
     Values,
     divide,
@@ -14,7 +14,7 @@ from gpuquant.reference.arithmetic import (
     subtract,
     to_float32,
 )
-from gpuquant.reference.min_max import extremes
+from gpuquant.reference.min_max import min_max
 
 
 def quantize(
@@ -40,7 +40,7 @@ def dynamic(
     x: Values, *found: Values, dtype: DType, symmetric: bool
 ) -> tuple[Values, Values, Values]:
     """`found` is the range of the finite values, if another pass has found it."""
-    low, high = found or extremes(x, np.isfinite(x))
+    low, high = found or min_max(x, finite_only=True)
     low, high = np.minimum(low, 0), np.maximum(high, 0)
     lowest, highest = _limits(dtype)
     if symmetric:

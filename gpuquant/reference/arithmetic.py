@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant.dtypes import FLOATS, DType
+from gpuquant.core.dtypes import FLOATS, DType
 
 Values: TypeAlias = NDArray[Any]
 Operand: TypeAlias = Values | float

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuquant.dtypes import DType
+from gpuquant.core.dtypes import DType
 from gpuquant.reference.arithmetic import (
     Values,
     add,

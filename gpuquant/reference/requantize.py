@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuquant.dtypes import DType, qint8, qint32
+from gpuquant.core.dtypes import DType, qint8, qint32
 from gpuquant.reference import dequantize, quantize
 from gpuquant.reference.arithmetic import (
     Values,

@@ -8,10 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from gpuquant import driver, testing
+from gpuquant import testing
+from gpuquant.arrays import cupy_arrays
 from gpuquant.backends import use_backend
-from gpuquant.verify import affine_cases, batch_cases, tensorflow_cases  # noqa: F401 (they register)
-from gpuquant.verify.case import CASES, Case, Trial, View
+from gpuquant.verify import (  # noqa: F401 (they register)
+    affine_cases,
+    batch_cases,
+    definition_cases,
+    tensorflow_cases,
+)
+from gpuquant.verify.case import CASES, Case, Defined, Trial, View
 from gpuquant.verify.exhaustive import EXHAUSTIVE_CASES
 
 __all__ = ["CASES", "EXHAUSTIVE_CASES", "Case", "Outcome", "run_case"]
@@ -38,8 +44,10 @@ def run_case(case: Case, backend: str, seed: int) -> Outcome:
     upload = _upload if backend == "cuda" else np.asarray
     try:
         with use_backend("reference"):  # Generating ties calls the operation too.
-            for trial in case.trials(rng):
-                expected = _call(trial, np.asarray)
+            for item in case.trials(rng):
+                trial, expected = (
+                    item if isinstance(item, Defined) else (item, _call(item, np.asarray))
+                )
                 with use_backend(backend):
                     actual = _call(trial, upload)
                 if mismatch := testing.find_mismatch(actual, expected):
@@ -54,8 +62,7 @@ def run_case(case: Case, backend: str, seed: int) -> Outcome:
 
 
 def _upload(array: Any) -> Any:
-    gpu = driver.load()
-    return gpu.library(gpu.current_device()).from_numpy(np.array(array, order="C"))
+    return cupy_arrays.library().from_numpy(np.array(array, order="C"))
 
 
 def _place(argument: Any, upload: Callable[[Any], Any]) -> Any:

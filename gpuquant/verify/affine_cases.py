@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant import affine, calibrate, testing
-from gpuquant.affine.codes import CODES, Code, resolve_code
-from gpuquant.dtypes import FLOATS, DType, bfloat16, float16, float32
+from gpuquant.core.codes import CODES, Code, resolve_code
+from gpuquant.core.dtypes import FLOATS, DType, bfloat16, float16, float32
 from gpuquant.verify.case import (
     SLICED_SHAPES,
     Rng,
@@ -46,7 +46,7 @@ _BLOCKS = (
 
 def _zero_points(rng: Rng, code: Code, shape: tuple[int, ...]) -> NDArray[Any]:
     return np.asarray(
-        rng.integers(code.zero_points[0], code.zero_points[-1] + 1, shape), code.carrier
+        rng.integers(code.zero_points[0], code.zero_points[-1] + 1, shape), code.zero_point_dtype
     )
 
 
@@ -128,7 +128,7 @@ def _dynamic(x: Any, dtype: str, **options: Any) -> tuple[Any, ...]:
     return (
         codes,
         scale,
-        testing.as_arrays(zero_point)[0].astype(resolve_code("dtype", dtype).carrier),
+        testing.as_arrays(zero_point)[0].astype(resolve_code("dtype", dtype).zero_point_dtype),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import gpuquant as gq
 from gpuquant import testing
-from gpuquant.dtypes import DType, float16, float32
+from gpuquant.core.dtypes import DType, float16, float32
 from gpuquant.verify.case import Rng, Trial, View, cases, misaligned, noise
 
 

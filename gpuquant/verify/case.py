@@ -5,24 +5,33 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant import testing
-from gpuquant.dtypes import DType
+from gpuquant.core.dtypes import DType
 
 Trial: TypeAlias = "partial[Any]"
 """One call. Its NumPy arguments move to the GPU when that is the backend under test."""
 Rng: TypeAlias = np.random.Generator
-_Trials = TypeVar("_Trials", bound=Callable[..., Iterator[Trial]])
+
+
+class Defined(NamedTuple):
+    """A call whose results are known without running it on the reference."""
+
+    trial: Trial
+    expected: tuple[NDArray[Any], ...]
+
+
+_Trials = TypeVar("_Trials", bound=Callable[..., Iterator["Trial | Defined"]])
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    trials: Callable[[Rng], Iterator[Trial]]
+    trials: Callable[[Rng], Iterator["Trial | Defined"]]
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from gpuquant.dtypes import DType
-from gpuquant.quantization import MODES
+from gpuquant.core.dtypes import DType
+from gpuquant.schemes.quantize import MODES
 from gpuquant.verify.case import Case, Rng, Trial
 
 RANGE = (-1.7, 2.3)

@@ -9,8 +9,8 @@ import numpy as np
 
 import gpuquant as gq
 from gpuquant import testing
-from gpuquant.dtypes import FLOATS, QUANTIZED, DType, bfloat16, float16, float32, float64
-from gpuquant.quantization import MODES
+from gpuquant.core.dtypes import FLOATS, QUANTIZED, DType, bfloat16, float16, float32, float64
+from gpuquant.schemes.quantize import MODES
 from gpuquant.verify.case import (
     Rng,
     Trial,

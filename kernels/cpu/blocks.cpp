@@ -1,16 +1,18 @@
-// Converts each block of a tensor with a scheme of its own. A scheme that surveys its block first
+// Converts each quantization block with a scheme of its own. A scheme that finds its own range
 // does so just before, so that the second read comes from the cache.
 #include "runs.h"
 #include "tasks.h"
 
 namespace gq {
 
-// The survey as a job of its own, which tallies and has no output.
-template <class Job, class Survey> struct SurveyJob : Job {
+// Gathering a block's statistics, as a job of its own that reduces and has no output.
+template <class Job, class BlockStats> struct StatsJob : Job {
   struct Scheme {
-    using Tally = Survey;
+    using Accumulator = BlockStats;
 
-    template <class Input> GQ_FN void operator()(Tally& survey, Input x) const { survey.add(x); }
+    template <class Input> GQ_FN void operator()(Accumulator& stats, Input x) const {
+      stats.add(x);
+    }
   };
   static constexpr bool kHasOutput = false;
 };
@@ -40,13 +42,14 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
     return (shape.length + shape.block_size - 1) / shape.block_size;
   }
 
-  // The schemes of `count` slices. survey(surveys) fills theirs, if the scheme needs them.
-  template <class Survey>
-  GQ_FN void build(i64 slice, i64 count, Transposed<Scheme, kTable>& schemes, Survey survey) const {
-    if constexpr (kSurveys<Scheme>) {
-      Transposed<typename Scheme::Survey, kTable> surveys;
-      survey(surveys);
-      for (i64 n = 0; n < count; ++n) schemes.set(n, Scheme(surveys.get(n)));
+  // The schemes of `count` slices. measure(all_stats) gathers their statistics, if needed.
+  template <class Measure>
+  GQ_FN void build(i64 slice, i64 count, Transposed<Scheme, kTable>& schemes,
+                   Measure measure) const {
+    if constexpr (kFindsRange<Scheme>) {
+      Transposed<typename Scheme::BlockStats, kTable> all_stats;
+      measure(all_stats);
+      for (i64 n = 0; n < count; ++n) schemes.set(n, Scheme(all_stats.get(n)));
       const Job own = job;
       for (i64 n = 0; n < count; ++n) schemes.get(n).report(own.emitter(slice + n));
     } else {
@@ -70,10 +73,10 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
       bounds[count] = row + start;
 
       Transposed<Scheme, kTable> schemes;
-      build(begin, count, schemes, [&](auto& surveys) {
-        using Surveying = SurveyJob<Job, decltype(surveys.get(0))>;
+      build(begin, count, schemes, [&](auto& all_stats) {
+        using Measuring = StatsJob<Job, decltype(all_stats.get(0))>;
         for (i64 n = 0; n < count; ++n) {
-          surveys.set(n, convert_row(Surveying{job}, bounds[n], bounds[n + 1] - bounds[n], {}));
+          all_stats.set(n, convert_row(Measuring{job}, bounds[n], bounds[n + 1] - bounds[n], {}));
         }
       });
       for (i64 n = 0; n < count; ++n) {
@@ -91,15 +94,15 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
     const i64 first = (band / blocks_along() * shape.length + start) * shape.inner + column;
 
     Transposed<Scheme, kTable> schemes;
-    build(band * shape.inner + column, width, schemes, [&](auto& surveys) {
-      using Surveying = SurveyJob<Job, decltype(surveys.get(0))>;
-      const auto surveyor = [](i64) { return typename Surveying::Scheme{}; };
-      for (i64 n = 0; n < width; ++n) surveys.set(n, {});
+    build(band * shape.inner + column, width, schemes, [&](auto& all_stats) {
+      using Measuring = StatsJob<Job, decltype(all_stats.get(0))>;
+      const auto measurer = [](i64) { return typename Measuring::Scheme{}; };
+      for (i64 n = 0; n < width; ++n) all_stats.set(n, {});
       for (i64 row = 0; row < rows; ++row) {
-        convert_run(Surveying{job}, first + row * shape.inner, width, surveyor, surveys);
+        convert_run(Measuring{job}, first + row * shape.inner, width, measurer, all_stats);
       }
     });
-    Transposed<NoTally, 1> none;
+    Transposed<NoAccumulator, 1> none;
     for (i64 row = 0; row < rows; ++row) {
       convert_run(
           job, first + row * shape.inner, width, [&](i64 n) { return schemes.get(n); }, none);

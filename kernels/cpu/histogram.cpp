@@ -34,6 +34,13 @@ template <class Job> struct Histogram {
 
   GQ_FN void count(i64 begin, i64 end) const {
     const Scheme scheme = job.scheme(0);
+    if (end - begin < Scheme::kWindowSize / 4) {  // Too few to repay clearing and adding a window.
+      for (; begin < end; ++begin) {
+        const i32 bin = scheme(widen(job.inputs[0][begin]));
+        if (bin != Scheme::kSkipped) add(bin, 1);
+      }
+      return;
+    }
     u32 window[Scheme::kWindowSize + kSpare] = {}, crowd = 0;
     for (; begin < end; begin += kBatch) {
       const auto* const x = job.inputs[0] + begin;

@@ -17,6 +17,7 @@ GQ_FN void look_up(const Output* table, const u8* x, Output* y, i64 count) {
 // The same for consecutive bytes.
 GQ_FN void look_up_run(const u8* table, const u8* x, u8* y, i64 count) {
 #ifdef __AVX2__
+  if (count < 32) return look_up<1, 1>(table, x, y, count);
   // A shuffle reads a row of 16 entries, and gives 0 for a negative index. Each row is stored as
   // its difference from the one before, so the rows up to a byte's own add up to its entry.
   using Bytes = char __attribute__((vector_size(32)));

@@ -6,16 +6,21 @@ namespace gq {
 
 template <class Job> struct Many {
   Job job;
-  const Piece* pieces;
+  void* no_scratch;
   Workers<Job> workers;
-  i64 count;
+  i64 tensors, piece_count;
 
   void run() const {
-    workers.for_each(count, [this](i64 index) {
-      const Piece piece = pieces[index];
-      const auto tally = convert_row(piece.of(job), 0, piece.size, job.scheme(piece.slice));
+    workers.for_each(tensors, [this](i64 tensor) {
+      // A tensor's pieces follow each other in memory, so here they are joined again.
+      const PieceTable table(job);
+      const i64* const first = table.first_pieces(piece_count) + tensor;
+      const Piece& last = table.pieces[first[1] - 1];
+      Piece piece = table.pieces[first[0]];
+      piece.size = last.output_offset + last.size - piece.output_offset;
+      const auto accumulator = convert_row(piece.of(job), 0, piece.size, job.scheme(piece.slice));
       if constexpr (Job::kHasOutput) job.report(piece.slice);
-      else job.report(piece.slice, tally);
+      else job.report(piece.slice, accumulator);
     });
   }
 };

@@ -12,16 +12,17 @@
 
 namespace gq {
 
-// Stands in for the tally of a scheme that only maps.
-struct NoTally {
-  GQ_FN void merge(NoTally) {}
+// Stands in for the accumulator of a scheme that only maps.
+struct NoAccumulator {
+  GQ_FN void merge(NoAccumulator) {}
 };
 
-template <class Scheme, class = void> struct TallyOf {
-  using Type = NoTally;
+template <class Scheme, class = void> struct AccumulatorOf {
+  using Type = NoAccumulator;
 };
-template <class Scheme> struct TallyOf<Scheme, decltype(void(sizeof(typename Scheme::Tally)))> {
-  using Type = typename Scheme::Tally;
+template <class Scheme>
+struct AccumulatorOf<Scheme, decltype(void(sizeof(typename Scheme::Accumulator)))> {
+  using Type = typename Scheme::Accumulator;
 };
 
 template <int kBytes> struct FieldOf {
@@ -75,9 +76,11 @@ GQ_FN void build_schemes(const Job job, i64 first, i64 count, Schemes& schemes) 
   for (i64 n = 0; n < count; ++n) schemes.set(n, job.scheme(first + n));
 }
 
-// Converts `count` elements from `first` on. The nth uses scheme_at(n) and, if any, tallies[n].
-template <class Job, class SchemeAt, class Tallies>
-GQ_FN void convert_run(const Job& job, i64 first, i64 count, SchemeAt scheme_at, Tallies& tallies) {
+// Converts `count` elements from `first` on. The nth uses scheme_at(n) and, if any,
+// accumulators[n].
+template <class Job, class SchemeAt, class Accumulators>
+GQ_FN void convert_run(const Job& job, i64 first, i64 count, SchemeAt scheme_at,
+                       Accumulators& accumulators) {
   // Copies, because a store through a char pointer could change the job for all the compiler knows.
   const auto* const x = job.inputs[0] + first;
   const auto* const y = job.inputs[Job::kInputs - 1] + first;
@@ -85,46 +88,47 @@ GQ_FN void convert_run(const Job& job, i64 first, i64 count, SchemeAt scheme_at,
   GQ_INDEPENDENT
   for (i64 n = 0; n < count; ++n) {
     const auto scheme = scheme_at(n);
-    auto tally = tallies.get(n);
+    auto accumulator = accumulators.get(n);
     const auto read = [&](int input) { return input == 0 ? x[n] : y[n]; };
     const auto convert = [&](auto... values) __attribute__((always_inline)) {
-      if constexpr (kSame<decltype(tally), NoTally>) return scheme(values...);
-      else return scheme(tally, values...);
+      if constexpr (kSame<decltype(accumulator), NoAccumulator>) return scheme(values...);
+      else return scheme(accumulator, values...);
     };
     if constexpr (Job::kHasOutput)
       output[n] = narrow<typename Job::Output>(Job::apply(read, convert));
     else Job::apply(read, convert);
-    tallies.set(n, tally);
+    accumulators.set(n, accumulator);
   }
 }
 
-// Merges the first 2 * kHalf tallies, by halves so that this too is done in vectors.
-template <int kHalf, class Tallies> GQ_FN auto total_of(Tallies& tallies) {
+// Merges the first 2 * kHalf accumulators, by halves so that this too is done in vectors.
+template <int kHalf, class Accumulators> GQ_FN auto total_of(Accumulators& accumulators) {
   if constexpr (kHalf == 0) {
-    return tallies.get(0);
+    return accumulators.get(0);
   } else {
 #pragma GCC unroll 1
-    for (int lane = 0; lane < kHalf; ++lane) tallies.merge(lane, tallies.get(lane + kHalf));
-    return total_of<kHalf / 2>(tallies);
+    for (int lane = 0; lane < kHalf; ++lane)
+      accumulators.merge(lane, accumulators.get(lane + kHalf));
+    return total_of<kHalf / 2>(accumulators);
   }
 }
 
-// Converts a run under one scheme, and returns its tally.
+// Converts a run under one scheme, and returns its accumulator.
 template <class Job>
 GQ_FN auto convert_row(const Job& job, i64 first, i64 count, const typename Job::Scheme scheme) {
-  using Tally = typename TallyOf<typename Job::Scheme>::Type;
+  using Accumulator = typename AccumulatorOf<typename Job::Scheme>::Type;
   // A compiler may not reorder one running float total, so each vector lane gets its own.
   constexpr int kLanes = 32;
-  Transposed<Tally, kLanes> tallies;
+  Transposed<Accumulator, kLanes> accumulators;
   const auto same = [scheme](i64) { return scheme; };
-  if constexpr (!kSame<Tally, NoTally>) {
-    for (int lane = 0; lane < kLanes; ++lane) tallies.set(lane, Tally{});
+  if constexpr (!kSame<Accumulator, NoAccumulator>) {
+    for (int lane = 0; lane < kLanes; ++lane) accumulators.set(lane, Accumulator{});
     for (; count >= kLanes; first += kLanes, count -= kLanes) {
-      convert_run(job, first, kLanes, same, tallies);
+      convert_run(job, first, kLanes, same, accumulators);
     }
   }
-  convert_run(job, first, count, same, tallies);
-  return total_of<kLanes / 2>(tallies);
+  convert_run(job, first, count, same, accumulators);
+  return total_of<kLanes / 2>(accumulators);
 }
 
 }  // namespace gq

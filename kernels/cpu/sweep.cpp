@@ -11,7 +11,8 @@ struct Interval {
   GQ_FN i64 length() const { return end - begin; }
 };
 
-// A walk visits a box, then calls finish(schemes, tallies), with one of each for every channel.
+// A walk visits a box, then calls finish(schemes, accumulators), with one of each for every
+// channel.
 struct Box {
   Interval outer, channels, inner;
 };
@@ -22,13 +23,13 @@ struct Rows {
 
   static GQ_FN i64 channels_at_once(const Layout&) { return kChannels; }
 
-  template <class Tally, class Job, class Finish>
+  template <class Accumulator, class Job, class Finish>
   static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Finish finish) {
     Transposed<typename Job::Scheme, kChannels> schemes;
-    Transposed<Tally, kChannels> totals;
+    Transposed<Accumulator, kChannels> totals;
     const i64 channels = box.channels.length();
     build_schemes(job, box.channels.begin, channels, schemes);
-    for (i64 n = 0; n < channels; ++n) totals.set(n, Tally{});
+    for (i64 n = 0; n < channels; ++n) totals.set(n, Accumulator{});
     for (i64 outer = box.outer.begin; outer < box.outer.end; ++outer) {
       i64 first = (outer * layout.channels + box.channels.begin) * layout.inner + box.inner.begin;
       for (i64 n = 0; n < channels; ++n, first += layout.inner) {
@@ -43,7 +44,7 @@ struct Rows {
 struct Bytes {
   static GQ_FN i64 channels_at_once(const Layout&) { return 1; }
 
-  template <class Tally, class Job, class Finish>
+  template <class Accumulator, class Job, class Finish>
   static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Finish finish) {
     Transposed<typename Job::Scheme, 1> schemes;
     build_schemes(job, 0, 1, schemes);
@@ -54,7 +55,7 @@ struct Bytes {
       const i64 first = outer * layout.inner + box.inner.begin;
       look_up_run(table, job.inputs[0] + first, job.output_at(first), box.inner.length());
     }
-    finish(schemes, Transposed<Tally, 1>{});
+    finish(schemes, Transposed<Accumulator, 1>{});
   }
 };
 
@@ -68,7 +69,7 @@ struct Columns {
 
   static GQ_FN i64 channels_at_once(const Layout& layout) { return kChannels / layout.inner; }
 
-  template <class Tally, class Job, class Finish>
+  template <class Accumulator, class Job, class Finish>
   static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Finish finish) {
     const i64 period = layout.channels * layout.inner;
     const i64 width = box.channels.length() * layout.inner;
@@ -77,7 +78,7 @@ struct Columns {
     while (width == period && rows * width < kShortestLoop && rows < box.outer.length()) rows *= 2;
 
     Transposed<typename Job::Scheme, kTable> schemes;
-    Transposed<Tally, kTable> tallies;
+    Transposed<Accumulator, kTable> accumulators;
     const i64 channels = box.channels.length();
     build_schemes(job, box.channels.begin, channels, schemes);
     // From the end, so that no scheme is overwritten before it has been spread.
@@ -93,37 +94,37 @@ struct Columns {
         schemes.set(filled + column, schemes.get(column));
       }
     }
-    for (i64 column = 0; column < rows * width; ++column) tallies.set(column, Tally{});
+    for (i64 column = 0; column < rows * width; ++column) accumulators.set(column, Accumulator{});
 
     for (i64 outer = box.outer.begin; outer < box.outer.end; outer += rows) {
       const i64 first = outer * period + box.channels.begin * layout.inner;
       const i64 count = minimum(rows, box.outer.end - outer) * width;
-      convert_run(job, first, count, [&](i64 column) { return schemes.get(column); }, tallies);
+      convert_run(job, first, count, [&](i64 column) { return schemes.get(column); }, accumulators);
     }
 
     for (i64 half = rows * width / 2; half >= width; half /= 2) {
       GQ_INDEPENDENT
       for (i64 column = 0; column < half; ++column) {
-        tallies.merge(column, tallies.get(half + column));
+        accumulators.merge(column, accumulators.get(half + column));
       }
     }
     for (i64 n = 0; layout.inner > 1 && n < channels; ++n) {
-      Tally total;
+      Accumulator total;
       for (i64 inner = 0; inner < layout.inner; ++inner) {
-        total.merge(tallies.get(n * layout.inner + inner));
+        total.merge(accumulators.get(n * layout.inner + inner));
       }
-      tallies.set(n, total);
+      accumulators.set(n, total);
       schemes.set(n, schemes.get(n * layout.inner));
     }
-    finish(schemes, tallies);
+    finish(schemes, accumulators);
   }
 };
 
 template <class Job, class Walk> struct Sweep {
-  using Tally = typename TallyOf<typename Job::Scheme>::Type;
-  static constexpr bool kReduces = !kSame<Tally, NoTally>;
+  using Accumulator = typename AccumulatorOf<typename Job::Scheme>::Type;
+  static constexpr bool kReduces = !kSame<Accumulator, NoAccumulator>;
   Job job;
-  Tally* partials;  // (parts, channels), if a reduction cuts its slices into parts.
+  Accumulator* partials;  // (parts, channels), if a reduction cuts its slices into parts.
   Workers<Job> workers;
   Layout layout, box_size, boxes;
 
@@ -132,7 +133,7 @@ template <class Job, class Walk> struct Sweep {
     if constexpr (kReduces) {
       // In a fixed order, so that float sums do not depend on the threads.
       for (i64 channel = 0; parts() > 1 && channel < layout.channels; ++channel) {
-        Tally total;
+        Accumulator total;
         for (i64 part = 0; part < parts(); ++part) {
           total.merge(partials[part * layout.channels + channel]);
         }
@@ -156,18 +157,19 @@ template <class Job, class Walk> struct Sweep {
     for (i64 begin = channels.begin; begin < channels.end; begin += step) {
       const i64 count = minimum(step, channels.end - begin);
       const Box box{outer, {begin, begin + count}, inner};
-      Walk::template visit<Tally>(job, layout, box, [&](const auto& schemes, const auto& tallies) {
-        const Job own = job;  // Its pointers then provably stay as they are.
-        if constexpr (kReduces) {
-          for (i64 n = 0; n < count; ++n) {
-            if (parts() > 1) partials[part * layout.channels + begin + n] = tallies.get(n);
-            else schemes.get(n).report(tallies.get(n), own.emitter(begin + n));
-          }
-        } else if constexpr (Job::kHasReport) {
-          if (part != 0) return;
-          for (i64 n = 0; n < count; ++n) schemes.get(n).report(own.emitter(begin + n));
-        }
-      });
+      Walk::template visit<Accumulator>(
+          job, layout, box, [&](const auto& schemes, const auto& accumulators) {
+            const Job own = job;  // Its pointers then provably stay as they are.
+            if constexpr (kReduces) {
+              for (i64 n = 0; n < count; ++n) {
+                if (parts() > 1) partials[part * layout.channels + begin + n] = accumulators.get(n);
+                else schemes.get(n).report(accumulators.get(n), own.emitter(begin + n));
+              }
+            } else if constexpr (Job::kHasReport) {
+              if (part != 0) return;
+              for (i64 n = 0; n < count; ++n) schemes.get(n).report(own.emitter(begin + n));
+            }
+          });
     }
   }
 };

@@ -1,4 +1,4 @@
-// Converts each block of a tensor with a scheme of its own. A scheme that surveys its block first
+// Converts each quantization block with a scheme of its own. A scheme that finds its own range
 // does so in the same kernel, on values that stay in registers.
 #include "merge.cuh"
 #include "packs.cuh"
@@ -55,11 +55,11 @@ template <class Job, class TileType, bool kFits, bool kRagged> struct MapRuns {
     };
 
     Scheme scheme;
-    if constexpr (kSurveys<Scheme>) {
-      typename Scheme::Survey survey;
-      walk([&](i64, int, auto x) { survey.add(x); });
-      merge_in_team<Tile>(survey, team);
-      scheme = Scheme(survey);
+    if constexpr (kFindsRange<Scheme>) {
+      typename Scheme::BlockStats stats;
+      walk([&](i64, int, auto x) { stats.add(x); });
+      merge_in_team<Tile>(stats, team);
+      scheme = Scheme(stats);
       if (member == 0 && slice < slices) scheme.report(job.emitter(slice));
     } else {
       if (slice >= slices) return;
@@ -98,17 +98,17 @@ template <class Job, class TileType, bool kFits> struct MapBands {
         if (at < inner) schemes[index] = make(index, band * inner + at);
       }
     };
-    if constexpr (kSurveys<Scheme>) {
-      typename Scheme::Survey of_lane[Tile::kLanes];
+    if constexpr (kFindsRange<Scheme>) {
+      typename Scheme::BlockStats of_lane[Tile::kLanes];
       share.convert([&](i64, int lane, auto x) { of_lane[lane].add(x); });
-      __shared__ Uninitialized<typename Scheme::Survey, Tile::kSpan> surveys;
+      __shared__ Uninitialized<typename Scheme::BlockStats, Tile::kSpan> all_stats;
 #pragma unroll
       for (int lane = 0; lane < Tile::kLanes; ++lane) {
-        surveys[(row * Tile::kLanes + lane) * width + place] = of_lane[lane];
+        all_stats[(row * Tile::kLanes + lane) * width + place] = of_lane[lane];
       }
-      fold<Tile>(surveys, Tile::kSpan, width * Tile::kLanes);
+      fold<Tile>(all_stats, Tile::kSpan, width * Tile::kLanes);
       build([&](int index, i64 slice) {
-        const Scheme scheme(surveys[index]);
+        const Scheme scheme(all_stats[index]);
         scheme.report(job.emitter(slice));
         return scheme;
       });

@@ -17,7 +17,7 @@ struct Columns {
     typename Job::Scheme schemes[Tile::kLanes];
 #pragma unroll
     for (int lane = 0; lane < Tile::kLanes; ++lane) {
-      schemes[lane] = job.scheme(channels.remainder(inner.quotient(first + lane)));
+      schemes[lane] = job.element_scheme(channels.remainder(inner.quotient(first + lane)));
     }
     strides.walk<Tile>(
         job, [&](i64, int lane, auto... x) { return convert(schemes[lane], lane, x...); });

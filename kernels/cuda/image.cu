@@ -20,7 +20,8 @@ template <class Job> struct ChannelConverter<Job, true> {
 template <class Job, class Tile, int kChannels> struct Channels {
   Job jobs[kChannels];
 
-  // The converters of channels first, first + 1 and so on, cyclically. For the whole block to call.
+  // The converters of channels first, first + 1 and so on, cyclically. Every thread of the
+  // thread block must call this.
   GQ_FN void prepare(int first, ChannelConverter<Job> (&converters)[kChannels]) const {
     __shared__ Uninitialized<typename Job::Scheme, kChannels> schemes;
 #pragma unroll

@@ -11,7 +11,7 @@
 
 namespace gq {
 
-// What a block moves at once: each thread has kPacks loads of kLanes elements in flight.
+// What a thread block moves at once: each thread has kPacks loads of kLanes elements in flight.
 // An array that is off its pack's alignment is accessed element by element. Streaming accesses are
 // the first that the caches evict.
 template <int kThreadCount, int kLaneCount, int kPackCount, bool kInputsFit, bool kOutputFits,
@@ -27,7 +27,7 @@ struct Tile {
   static constexpr bool kStreaming = kEvictFirst;
 };
 
-// Division by a multiplication, exact for 0 <= n < 2^63. The launch plan supplies the constants.
+// Division by a multiplication, exact for 0 <= n < 2^63. The host supplies the constants.
 struct Divisor {
   i64 value;
   u64 multiplier, shift;

@@ -10,8 +10,9 @@ template <class Tile, class Job> GQ_FN void report_slices(const Job& job, i64 sl
   for (i64 slice = thread_in_grid<Tile>(); slice < slices; slice += threads) job.report(slice);
 }
 
-// Gives each block one tile. prepare(start of the tile) returns the converter, and runs in the
-// shadow of the loads. Going backwards meets first what an earlier pass left in L2.
+// Gives each thread block one tile. prepare(start of the tile) returns the converter, and runs
+// while the loads are in flight. Going backwards starts with the data that an earlier kernel
+// touched last, which is still in L2.
 template <class Tile, bool kBackwards, class Job, class Prepare>
 GQ_FN void map_tile(const Job& job, i64 size, Prepare prepare) {
   const u32 tile = kBackwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
@@ -50,8 +51,8 @@ template <class Job> struct PitchedJob : Job {
 
 template <class Job, class Tile> using MapPitched = MapTensor<PitchedJob<Job>, Tile, false>;
 
-// Runs of at least kShortestRow elements share a scheme. The block builds one for each row that
-// its tile touches, in shared memory. kRagged says that a pack may straddle two rows.
+// Runs of at least kShortestRow elements share a scheme. A thread block builds one for each row
+// that its tile touches, in shared memory. kRagged says that a pack may straddle two rows.
 template <class Job, class TileType, bool kBackwards, int kShortestRow, bool kRagged>
 struct MapRows {
   using Tile = TileType;

@@ -1,6 +1,6 @@
-// Tallies every slice, and writes an output on the way if the job has one.
+// Reduces every slice, and writes an output on the way if the job has one.
 //
-// The first pass leaves partial tallies as a (parts, channels) matrix, and Finish merges them. No
+// The first pass leaves partial results as a (parts, channels) matrix, and Finish merges them. No
 // atomics: they would need a third launch to clear their target, and make float sums vary.
 #include "columns.cuh"
 #include "merge.cuh"
@@ -11,9 +11,9 @@ namespace gq {
 // which the channel's teams take in turn. A lone team reports at once, and needs no second pass.
 template <class Job, class TileType> struct ReduceRows {
   using Tile = TileType;
-  using Tally = typename Job::Scheme::Tally;
+  using Accumulator = typename Job::Scheme::Accumulator;
   Job job;
-  Tally* partials;
+  Accumulator* partials;
   i64 inner, pieces, parts, team_log2;
   Divisor pieces_per_row, channels;
 
@@ -23,10 +23,10 @@ template <class Job, class TileType> struct ReduceRows {
     const i64 part = channels.quotient(team_index), channel = team_index - part * channels.value;
     const bool has_work = part < parts;
 
-    Tally tally;
+    Accumulator accumulator;
     if (has_work) {
-      const auto scheme = job.scheme(channel);
-      const auto add = [&](i64, int, auto... x) { return scheme(tally, x...); };
+      const auto scheme = job.element_scheme(channel);
+      const auto add = [&](i64, int, auto... x) { return scheme(accumulator, x...); };
       const int stride = team * Tile::kLanes;
       for (i64 piece = part; piece < pieces; piece += parts) {
         const i64 outer = pieces_per_row.quotient(piece),
@@ -38,35 +38,36 @@ template <class Job, class TileType> struct ReduceRows {
         if (nth == 0) convert_edges<Tile>(job, begin, end, member, team, add);
       }
     }
-    merge_in_team<Tile>(tally, team);
+    merge_in_team<Tile>(accumulator, team);
 
     if (!has_work || member != 0) return;
-    if (parts == 1) job.report(channel, tally);
-    else partials[team_index] = tally;
+    if (parts == 1) job.report(channel, accumulator);
+    else partials[team_index] = accumulator;
   }
 };
 
-// Each lane tallies its own column. A block that spans the period several times folds it into one.
+// Each lane reduces its own column. A thread block that spans the period several times folds it
+// into one.
 template <class Job, class TileType> struct ReduceColumns {
   using Tile = TileType;
-  using Tally = typename Job::Scheme::Tally;
+  using Accumulator = typename Job::Scheme::Accumulator;
   Job job;
-  Tally* partials;
+  Accumulator* partials;
   Columns columns;
 
   GQ_FN void run() const {
-    Tally of_lane[Tile::kLanes];
+    Accumulator of_lane[Tile::kLanes];
     columns.walk<Tile>(
         job, [&](const auto& scheme, int lane, auto... x) { return scheme(of_lane[lane], x...); });
 
-    __shared__ Uninitialized<Tally, Tile::kSpan> tallies;
+    __shared__ Uninitialized<Accumulator, Tile::kSpan> accumulators;
 #pragma unroll
     for (int lane = 0; lane < Tile::kLanes; ++lane) {
-      tallies[threadIdx.x * Tile::kLanes + lane] = of_lane[lane];
+      accumulators[threadIdx.x * Tile::kLanes + lane] = of_lane[lane];
     }
     const i64 period = columns.channels.value * columns.inner.value;
     const int kept = int(minimum<i64>(period, Tile::kSpan));
-    fold<Tile>(tallies, Tile::kSpan, kept);
+    fold<Tile>(accumulators, Tile::kSpan, kept);
 
     for (int index = threadIdx.x; index < kept; index += Tile::kThreads) {
       const i64 column = i64(blockIdx.x) * Tile::kSpan + index;
@@ -75,34 +76,36 @@ template <class Job, class TileType> struct ReduceColumns {
       const bool folded = period <= Tile::kSpan;
       if (!folded && column >= columns.strides.stride) break;
       const i64 part = (folded ? blockIdx.x : lap) * columns.inner.value + within;
-      partials[part * columns.channels.value + channel] = tallies[index];
+      partials[part * columns.channels.value + channel] = accumulators[index];
     }
   }
 };
 
-// A block finishes 2^width_log2 neighbouring channels, and spreads their parts over its threads.
+// A thread block finishes 2^width_log2 neighbouring channels, and spreads their parts over its
+// threads.
 template <class Job, class TileType> struct Finish {
   using Tile = TileType;
-  using Tally = typename Job::Scheme::Tally;
+  using Accumulator = typename Job::Scheme::Accumulator;
   Job job;
-  const Tally* partials;
+  const Accumulator* partials;
   i64 parts, channels, width_log2;
 
   GQ_FN void run() const {
     const int width = 1 << width_log2, stride = Tile::kThreads >> width_log2;
     const i64 channel = i64(blockIdx.x) * width + (threadIdx.x & (width - 1));
 
-    Tally tally;
+    Accumulator accumulator;
     if (channel < channels) {
 #pragma unroll 8
       for (i64 part = threadIdx.x >> width_log2; part < parts; part += stride) {
-        tally.merge(partials[part * channels + channel]);
+        accumulator.merge(partials[part * channels + channel]);
       }
     }
-    __shared__ Uninitialized<Tally, Tile::kThreads> tallies;
-    tallies[threadIdx.x] = tally;
-    fold<Tile>(tallies, Tile::kThreads, width);
-    if (int(threadIdx.x) < width && channel < channels) job.report(channel, tallies[threadIdx.x]);
+    __shared__ Uninitialized<Accumulator, Tile::kThreads> accumulators;
+    accumulators[threadIdx.x] = accumulator;
+    fold<Tile>(accumulators, Tile::kThreads, width);
+    if (int(threadIdx.x) < width && channel < channels)
+      job.report(channel, accumulators[threadIdx.x]);
   }
 };
 

@@ -1,5 +1,5 @@
-// One scheme for the whole block, built by one thread. Built by every warp, it would cost half as
-// much as a tile's elements do.
+// One scheme for the whole thread block, built by one thread. Built by every warp, it would cost
+// half as much as a tile's elements do.
 #pragma once
 #include "kernel.cuh"
 

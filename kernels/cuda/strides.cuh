@@ -1,4 +1,4 @@
-// A grid-stride loop over the whole tensor. The launch plan chooses a stride that keeps each lane
+// A grid-stride loop over the whole tensor. The host chooses a stride that keeps each lane
 // on one channel, so it may leave the grid's last threads idle.
 #pragma once
 #include "packs.cuh"

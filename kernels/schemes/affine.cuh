@@ -74,44 +74,42 @@ template <class Code> struct AffineDequantize {
 };
 
 // The finite values of a slice, and zero. A symmetric scheme needs only their largest magnitude.
-struct Peak {
+struct AbsMax {
   f32 high = 0;
 
-  Peak() = default;
-  GQ_FN Peak(f32 low, f32 high) : high(maximum(-low, high)) {}
+  AbsMax() = default;
+  GQ_FN AbsMax(f32 low, f32 high) : high(maximum(-low, high)) {}
 
   GQ_FN void add(f32 x) { high = greater_number(high, absolute(nan_if_infinite(x))); }
-  GQ_FN void merge(const Peak& other) { high = greater_number(high, other.high); }
+  GQ_FN void merge(const AbsMax& other) { high = greater_number(high, other.high); }
 };
 
-struct Reach : Extremes<f32> {
-  GQ_FN Reach() { low = high = 0; }
-  GQ_FN Reach(f32 least, f32 greatest) : Reach() { include(least, greatest); }
+struct MinMaxWithZero : MinMax<f32> {
+  GQ_FN MinMaxWithZero() { low = high = 0; }
+  GQ_FN MinMaxWithZero(f32 least, f32 greatest) : MinMaxWithZero() { include(least, greatest); }
 
-  GQ_FN void add(f32 x) { Extremes::add(nan_if_infinite(x)); }
+  GQ_FN void add(f32 x) { MinMax::add(nan_if_infinite(x)); }
 };
 
 // Chooses the scale and zero point that suit the slice's own values, and reports them.
 template <class Code, class ZeroPoint, class Values> struct DynamicQuantize {
-  using Survey = Values;
+  using BlockStats = Values;
   f32 scale;
   AffineQuantize<Code, DivideBy, Ties::kEven> quantize;
 
   DynamicQuantize() = default;
-  // From RunningMinMax, whose inverted infinities mean no values.
-  GQ_FN DynamicQuantize(f32 low, f32 high)
-      : DynamicQuantize(low <= high ? Survey(low, high) : Survey()) {}
+  GQ_FN DynamicQuantize(f32 low, f32 high) : DynamicQuantize(BlockStats(low, high)) {}
 
-  GQ_FN explicit DynamicQuantize(Peak peak)
-      : scale(one_if_zero(divide(peak.high, f32(Codes<Code>::kHighest)))), quantize(scale, 0) {}
+  GQ_FN explicit DynamicQuantize(AbsMax abs_max)
+      : scale(one_if_zero(divide(abs_max.high, f32(Codes<Code>::kHighest)))), quantize(scale, 0) {}
 
-  GQ_FN explicit DynamicQuantize(Reach reach) {
+  GQ_FN explicit DynamicQuantize(MinMaxWithZero range) {
     constexpr f32 kSteps = Codes<Code>::kSteps;
-    const f32 width = reach.high - reach.low;
+    const f32 width = range.high - range.low;
     scale = one_if_zero(is_finite(width) ? divide(width, kSteps)
-                                         : divide(reach.high, kSteps) - divide(reach.low, kSteps));
+                                         : divide(range.high, kSteps) - divide(range.low, kSteps));
     quantize = {scale,
-                to_code<Code, Ties::kEven>(f32(Codes<Code>::kLowest) - divide(reach.low, scale))};
+                to_code<Code, Ties::kEven>(f32(Codes<Code>::kLowest) - divide(range.low, scale))};
   }
 
   static GQ_FN f32 one_if_zero(f32 scale) { return scale == 0 ? 1 : scale; }

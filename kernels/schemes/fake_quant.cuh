@@ -59,10 +59,10 @@ struct FakeQuantGradient {
 
 // Also sums, in float64, the gradient that falls on each bound.
 struct FakeQuantRangeGradient {
-  struct Tally {
+  struct Accumulator {
     f64 below = 0, above = 0;
 
-    GQ_FN void merge(const Tally& other) { below += other.below, above += other.above; }
+    GQ_FN void merge(const Accumulator& other) { below += other.below, above += other.above; }
   };
   FakeQuantGradient mask;
 
@@ -70,15 +70,15 @@ struct FakeQuantRangeGradient {
   GQ_FN FakeQuantRangeGradient(f32 low, f32 high, i32 bits, i32 narrow_range)
       : mask(low, high, bits, narrow_range) {}
 
-  GQ_FN f32 operator()(Tally& tally, f32 x, f32 gradient) const {
-    tally.below += mask.keep_if(x < mask.low, gradient);
-    tally.above += mask.keep_if(x > mask.high, gradient);
+  GQ_FN f32 operator()(Accumulator& accumulator, f32 x, f32 gradient) const {
+    accumulator.below += mask.keep_if(x < mask.low, gradient);
+    accumulator.above += mask.keep_if(x > mask.high, gradient);
     return mask(x, gradient);
   }
 
-  template <class Emit> GQ_FN void report(const Tally& tally, Emit emit) const {
+  template <class Emit> GQ_FN void report(const Accumulator& accumulator, Emit emit) const {
     const auto finish = [&](f64 sum) { return mask.masked == 1 ? 0.0f : f32(sum) + mask.masked; };
-    emit(finish(tally.below), finish(tally.above));
+    emit(finish(accumulator.below), finish(accumulator.above));
   }
 };
 

@@ -15,27 +15,28 @@ GQ_FN Pair<f32> convert_pair(const Scheme& first, const Scheme& second, i32 byte
   return {first(byte & 15), second(byte >> 4)};
 }
 
-// Gives the adapters a Survey only if the scheme has one.
-template <class Scheme, template <class> class Paired, bool = kSurveys<Scheme>> struct SurveyOf {};
-template <class Scheme, template <class> class Paired> struct SurveyOf<Scheme, Paired, true> {
-  using Survey = Paired<typename Scheme::Survey>;
+// Gives the adapters a BlockStats only if the scheme has one.
+template <class Scheme, template <class> class Paired, bool = kFindsRange<Scheme>>
+struct StatsOf {};
+template <class Scheme, template <class> class Paired> struct StatsOf<Scheme, Paired, true> {
+  using BlockStats = Paired<typename Scheme::BlockStats>;
 };
 
-template <class Survey> struct SurveyAlong {
-  Survey both;
+template <class BlockStats> struct StatsAlong {
+  BlockStats both;
 
   GQ_FN void add(Pair<f32> x) { both.add(x.first), both.add(x.second); }
-  GQ_FN void merge(const SurveyAlong& other) { both.merge(other.both); }
+  GQ_FN void merge(const StatsAlong& other) { both.merge(other.both); }
 };
 
 // Both elements belong to one slice.
-template <class Scheme> struct PairsAlong : SurveyOf<Scheme, SurveyAlong> {
+template <class Scheme> struct PairsAlong : StatsOf<Scheme, StatsAlong> {
   Scheme scheme;
 
   PairsAlong() = default;
   template <class A, class B> GQ_FN PairsAlong(A a, B b) : scheme{a, b} {}
-  template <class Survey>
-  GQ_FN explicit PairsAlong(SurveyAlong<Survey> survey) : scheme(survey.both) {}
+  template <class BlockStats>
+  GQ_FN explicit PairsAlong(StatsAlong<BlockStats> stats) : scheme(stats.both) {}
 
   template <class Input> GQ_FN auto operator()(Input x) const {
     return convert_pair(scheme, scheme, x);
@@ -44,25 +45,25 @@ template <class Scheme> struct PairsAlong : SurveyOf<Scheme, SurveyAlong> {
   template <class Emit> GQ_FN void report(Emit emit) const { scheme.report(emit); }
 };
 
-template <class Survey> struct SurveyAcross {
-  Survey first, second;
+template <class BlockStats> struct StatsAcross {
+  BlockStats first, second;
 
   GQ_FN void add(Pair<f32> x) { first.add(x.first), second.add(x.second); }
-  GQ_FN void merge(const SurveyAcross& other) {
+  GQ_FN void merge(const StatsAcross& other) {
     first.merge(other.first), second.merge(other.second);
   }
 };
 
 // The elements belong to neighbouring slices, so parameters and reports come in pairs too.
-template <class Scheme> struct PairsAcross : SurveyOf<Scheme, SurveyAcross> {
+template <class Scheme> struct PairsAcross : StatsOf<Scheme, StatsAcross> {
   Scheme first, second;
 
   PairsAcross() = default;
   template <class A, class B>
   GQ_FN PairsAcross(Pair<A> a, Pair<B> b) : first{a.first, b.first}, second{a.second, b.second} {}
-  template <class Survey>
-  GQ_FN explicit PairsAcross(SurveyAcross<Survey> survey)
-      : first(survey.first), second(survey.second) {}
+  template <class BlockStats>
+  GQ_FN explicit PairsAcross(StatsAcross<BlockStats> stats)
+      : first(stats.first), second(stats.second) {}
 
   template <class Input> GQ_FN auto operator()(Input x) const {
     return convert_pair(first, second, x);
@@ -80,6 +81,11 @@ template <class Scheme> struct PairsAcross : SurveyOf<Scheme, SurveyAcross> {
 // Between packed codes and one code to a byte, for shapes in which pairs would straddle slices.
 struct PackNibbles {
   GQ_FN i32 operator()(Pair<u8> codes) const { return (codes.first & 15) | codes.second << 4; }
+};
+
+// Fills the last byte of an odd number of codes.
+struct ZeroNibble {
+  GQ_FN i32 operator()(f32) const { return 0; }
 };
 
 struct UnpackNibbles {

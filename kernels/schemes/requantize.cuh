@@ -14,17 +14,18 @@ template <class Code> GQ_FN i32 to_qint32(i32 code) {
 
 // The part of the input range that the codes occupy, extended down to zero.
 template <class Code> struct RequantizationRange {
-  using Tally = Extremes<i32>;
+  using Accumulator = MinMax<i32>;
   Range input;
 
   RequantizationRange() = default;
   GQ_FN RequantizationRange(f32 low, f32 high) : input{low, high} {}
 
-  GQ_FN void operator()(Tally& tally, i32 code) const { tally.add(code); }
+  GQ_FN void operator()(Accumulator& accumulator, i32 code) const { accumulator.add(code); }
 
-  template <class Emit> GQ_FN void report(const Tally& tally, Emit emit) const {
+  template <class Emit> GQ_FN void report(const Accumulator& accumulator, Emit emit) const {
     Range used{0, 0};
-    if (!tally.is_empty()) used = {at_most_zero(value_of(tally.low)), value_of(tally.high)};
+    if (!accumulator.is_empty())
+      used = {at_most_zero(value_of(accumulator.low)), value_of(accumulator.high)};
     used = used.valid_if(input.has_finite_width());
     emit(used.low, used.high);
   }

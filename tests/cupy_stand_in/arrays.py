@@ -38,6 +38,12 @@ class ndarray:
     def T(self):
         return self.view_by(np.transpose)
 
+    def transpose(self, axes):
+        return self.view_by(lambda array: array.transpose(axes))
+
+    def item(self):
+        return self.get().item()
+
     def reshape(self, *shape):
         return self.view_by(lambda array: array.reshape(*shape, copy=False))
 
@@ -46,18 +52,27 @@ class ndarray:
 
     def __setitem__(self, key, source):
         self._require_current_device()
-        self._values[key] = source._read() if isinstance(source, ndarray) else source
+        with np.errstate(all="ignore"):
+            self._values[key] = source._read() if isinstance(source, ndarray) else source
         if self._last_writes is not None:
             self._last_writes[key] = WRITTEN_BY_HOST
-
-    def astype(self, dtype, order="K"):
-        self._require_current_device()
-        with np.errstate(all="ignore"):
-            return self._cupy.asarray(self._read().astype(dtype, order=order))
 
     def get(self):
         self._cupy.host_waits += 1
         return self._read().copy()
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+    def __dlpack__(self, **options):
+        """A capsule of NumPy's, which the stand-in's from_dlpack knows by its identity."""
+        capsule = self._values.__dlpack__(max_version=(1, 0))
+        self._cupy.exported = capsule, self
+        return capsule
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._values.__array_interface__
 
     def __array__(self, *arguments, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")

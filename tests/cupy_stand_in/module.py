@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 
-from gpuquant import driver
+from gpuquant.arrays import devices
 from tests.cupy_stand_in.arrays import ndarray
 from tests.cupy_stand_in.contexts import Contexts
 from tests.cupy_stand_in.errors import KernelFault
@@ -53,6 +53,7 @@ class CupyStandIn(ABC):
         runtime = SimpleNamespace(
             getDeviceProperties=lambda device: properties,
             deviceSynchronize=self._synchronize,
+            pointerGetAttributes=self._pointer_attributes,
             CUDARuntimeError=OSError,
         )
         self.cuda = SimpleNamespace(runtime=runtime)
@@ -74,17 +75,17 @@ class CupyStandIn(ABC):
     @contextmanager
     def as_gpu(self):
         """Makes this gpuquant's GPU, with its records empty and no context yet, and yields it."""
-        gpu = self._driver
+        gpu = self._devices
         self.launches.clear()
         self.host_waits, self.only_the_ends = 0, False
         self._contexts.reset()
-        with mock.patch.object(driver, "load", lambda: gpu):
+        with mock.patch.object(devices, "load", lambda: gpu):
             yield self
 
     @cached_property
-    def _driver(self):
-        """Always the same, because gpuquant keeps its compiled kernels by driver."""
-        return driver.Driver(self)
+    def _devices(self):
+        """Always the same, because gpuquant keeps its compiled kernels by this object."""
+        return devices.Devices(self)
 
     @property
     def current_device(self):
@@ -97,7 +98,22 @@ class CupyStandIn(ABC):
     def ndarray(self, shape, dtype):
         return self._allocate(aligned_junk(int(np.prod(shape)), dtype)).reshape(shape)
 
+    def from_dlpack(self, producer):
+        capsule = producer.__dlpack__(stream=None)
+        exported, array = self.exported
+        assert capsule is exported and producer.__dlpack_device__() == (2, self.current_device)
+        return array
+
+    def _pointer_attributes(self, address):
+        start = max(start for start in self._allocations if start <= address)
+        return SimpleNamespace(device=self._allocations[start].device)
+
     def asarray(self, values):
+        if interface := getattr(values, "__cuda_array_interface__", None):
+            allocation = self._allocations[interface["data"][0]]
+            assert allocation.device == self.current_device, "CuPy would copy it"
+            whole = ndarray(self, allocation, allocation.values, allocation.last_writes)
+            return whole.reshape(interface["shape"])
         array = self.ndarray(values.shape, values.dtype)
         array[...] = values
         return array

@@ -11,8 +11,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from gpuquant.errors import BackendError
-from gpuquant.forks import fork_waits
+from gpuquant.core.errors import BackendError
+from gpuquant.core.forks import fork_waits
 
 FLAGS = (
     "-std=c++17",
@@ -72,8 +72,8 @@ class Compiler:
     def _load_from(self, path: Path, source: str) -> ctypes.CDLL:
         if not _is_intact(path):
             # Renamed into place when complete, so that no process sees half an entry.
-            with tempfile.TemporaryDirectory(dir=path.parent) as workshop:
-                draft = Path(workshop, path.name)
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                draft = Path(folder, path.name)
                 self.build(source, draft)
                 _seal(draft)
                 draft.replace(path)

@@ -7,9 +7,25 @@ _limit: int | None = None
 
 
 def set_num_threads(count: int | None) -> None:
-    """Limits the cpu backend to `count` threads, the caller's included. None restores the default.
+    """Limit the threads that the cpu backend uses for one call.
 
-    The default is GPUQUANT_NUM_THREADS, or else the number of cores that this process may use.
+    Parameters
+    ----------
+    count : int or None
+        The caller's own thread included. None restores the default, which is GPUQUANT_NUM_THREADS,
+        or else the number of cores that this process may use.
+
+    Raises
+    ------
+    ValueError
+        If `count` is below 1.
+
+    Examples
+    --------
+    >>> gq.set_num_threads(1)
+    >>> gq.get_num_threads()
+    1
+    >>> gq.set_num_threads(None)
     """
     global _limit
     if count is not None and operator.index(count) < 1:
@@ -18,7 +34,18 @@ def set_num_threads(count: int | None) -> None:
 
 
 def get_num_threads() -> int:
-    """The most threads that the cpu backend uses for one call."""
+    """Return the most threads that the cpu backend uses for one call.
+
+    Raises
+    ------
+    ValueError
+        If GPUQUANT_NUM_THREADS is set, and is no positive integer.
+
+    Examples
+    --------
+    >>> gq.get_num_threads() >= 1
+    True
+    """
     if _limit is not None:
         return _limit
     if setting := os.environ.get("GPUQUANT_NUM_THREADS"):

@@ -1,115 +1,87 @@
-"""Runs schemes on a GPU: plans each distinct call once, then only packs bytes and launches."""
+"""Runs schemes on a GPU."""
 
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
-from gpuquant.arrays import Array, Library
-from gpuquant.backends.cuda import plans
+from gpuquant.arrays import Library
+from gpuquant.arrays.devices import Devices
+from gpuquant.backends.cuda import driver
+from gpuquant.backends.cuda.launches import Request, choose_launches
 from gpuquant.backends.cuda.tuning import Tuning
-from gpuquant.backends.native import Variant, list_pieces, pack_job, pack_words
-from gpuquant.backends.protocol import Backend, Parameter
-from gpuquant.driver import Driver, Kernel
-from gpuquant.dtypes import qint32
-from gpuquant.geometry import Geometry
-from gpuquant.scheme import Scheme
+from gpuquant.backends.job import pack_words
+from gpuquant.backends.protocol import Backend
+from gpuquant.backends.source import Variant
+from gpuquant.core.dtypes import qint32
+from gpuquant.core.geometry import Geometry
+from gpuquant.core.scheme import Scheme
 
-
-class _Ready(NamedTuple):
-    """A plan whose kernels are compiled."""
-
-    launches: list[tuple[Kernel, int, int, bytes]]
-    scratch_bytes: int
+_Run = Callable[[bytes], None]
 
 
 class CudaBackend(Backend):
-    def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
-        self._driver = driver
-        self._tuning = tuning or Tuning()
+    on_gpu = True
+
+    def __init__(self, gpus: Devices, tuning: Tuning | None = None) -> None:
+        self._gpus, self._tuning = gpus, tuning or Tuning()
         self._kernel = cache(self._compile)
-        self._ready = lru_cache(maxsize=4096, typed=True)(self._prepare)
 
-    def run(
-        self,
-        scheme: Scheme,
-        geometry: Geometry,
-        library: Library,
-        inputs: Sequence[Array],
-        parameters: Sequence[Parameter],
-        results: Sequence[Array],
-    ) -> None:
-        addresses = library.addresses((*inputs, *results))
-        count = scheme.inputs
-        input_offset, output_offset = (
-            (addresses[0] | addresses[count - 1]) & 15,
-            addresses[count] & 15,
+    def describe(self) -> str:
+        return "; ".join(
+            f"GPU {index}: {gpu.name}, compute capability {gpu.compute_capability}, "
+            f"{gpu.memory / 2**30:.0f} GiB"
+            for index, gpu in enumerate(self._gpus.gpus)
         )
-        launches, scratch_bytes = self._ready(
-            scheme, geometry, input_offset, output_offset, library.device
-        )
-        job = pack_job(scheme, library, addresses, parameters)
-        if scratch_bytes:
-            scratch = _scratch(library, scratch_bytes)
-            job += pack_words(library.address(scratch))
-        for kernel, blocks, threads, fields in launches:
-            self._driver.launch(kernel, blocks, threads, job + fields, library)
 
-    def run_many(
-        self,
-        reduce: Scheme,
-        convert: Scheme,
-        library: Library,
-        inputs: Sequence[Array],
-        options: Sequence[float],
-        parts: Sequence[tuple[int, int]],
-        results: Sequence[Array],
-    ) -> None:
-        plan = plans.plan_many(
-            reduce, convert, list_pieces(library.addresses(inputs), parts), self._tuning
-        )
-        table = library.from_numpy(plan.table)
-        scratch = _scratch(library, plan.scratch_bytes)
-        found = [library.empty((len(inputs),), dtype) for dtype in reduce.reports]
+    def enter(self, function: Callable[..., object], library: Library) -> Callable[..., object]:
+        current_device, device = self._gpus.current, library.device
 
-        pieces = library.address(table)
-        first_pieces = pieces + plan.first_pieces_offset
-        reducing = pack_job(reduce, library, [0, *library.addresses(found)], ())
-        reducing += pack_words(library.address(scratch))
-        converting = pack_job(
-            convert, library, [0, *library.addresses(results)], (*found, *options)
-        )
-        jobs = ((reducing, pieces), (reducing, first_pieces), (converting, pieces))
-        for step, (job, address) in zip(plan.launches, jobs, strict=True):
-            kernel = self._kernel(step.variant, library.device)
-            self._driver.launch(
-                kernel, step.blocks, step.threads, job + pack_words(address), library
+        def on_its_device(operands: Any, out: Any) -> object:
+            if current_device() == device:
+                return function(operands, out)
+            with library.current():
+                return function(operands, out)
+
+        return on_its_device
+
+    def bind(self, scheme: Scheme, geometry: Geometry, library: Library) -> _Run:
+        # How wide a kernel's accesses can be depends on where its arrays start, which only the
+        # call knows. A job begins with their addresses, lowest byte first.
+        last_input, output = 8 * (scheme.inputs - 1), 8 * scheme.inputs
+        by_offsets: dict[int, _Run] = {}
+
+        def run(job: bytes) -> None:
+            offsets = (job[0] | job[last_input]) % 16 * 16 + job[output] % 16
+            if offsets not in by_offsets:
+                by_offsets[offsets] = self._prepare(scheme, geometry, library, *divmod(offsets, 16))
+            by_offsets[offsets](job)
+
+        return run
+
+    def _prepare(self, scheme: Scheme, geometry: Geometry, library: Library, *offsets: int) -> _Run:
+        assert library.device is not None
+        sms = self._gpus.gpus[library.device].multiprocessors
+        request = Request(scheme, offsets[0], offsets[1], sms, self._tuning)
+        launches, scratch_bytes = choose_launches(request, geometry)
+        launchers = [
+            driver.launcher(
+                self._kernel(variant, library.device), blocks, threads, pack_words(*fields), library
             )
-
-    def _prepare(
-        self, scheme: Scheme, geometry: Geometry, input_offset: int, output_offset: int, device: int
-    ) -> _Ready:
-        sms = self._driver.gpus[device].multiprocessors
-        plan = plans.plan(
-            plans.Request(scheme, input_offset, output_offset, sms, self._tuning), geometry
-        )
-        launches = [
-            (
-                self._kernel(step.variant, device),
-                step.blocks,
-                step.threads,
-                pack_words(*step.fields),
-            )
-            for step in plan.launches
+            for variant, blocks, threads, fields in launches
         ]
-        return _Ready(launches, plan.scratch_bytes)
+        if len(launchers) == 1:
+            return launchers[0]
+        allocate = library.allocator((scratch_bytes // qint32.itemsize,), qint32, None)
 
-    def _compile(self, variant: Variant, device: int) -> Kernel:
-        return self._driver.compile(variant.source(), variant.name, device)
+        def in_two_passes(job: bytes) -> None:
+            # Fresh for each call, since a shared buffer would race between streams. Freeing it
+            # before the kernels have run is safe: the pool gives it only to the same stream.
+            scratch = allocate()
+            job += pack_words(library.address(scratch))
+            for launch in launchers:
+                launch(job)
 
+        return in_two_passes
 
-def _scratch(library: Library, size: int) -> Array:
-    """Fresh for each call, since a shared buffer would race between streams.
-
-    Freeing it before the kernels have run is safe: the pool gives it only to the same stream.
-    """
-    return library.empty((size // qint32.itemsize,), qint32)
+    def _compile(self, variant: Variant, device: int) -> driver.Kernel:
+        return driver.compile_kernel(self._gpus, variant.source(), variant.name, device)

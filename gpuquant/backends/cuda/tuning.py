@@ -27,10 +27,10 @@ class Tuning:
     shortest_reduced_row: int = 512
     """Shorter rows leave a team too little between edges, so they are reduced as columns..."""
     fewest_reduced_rows: int = 32
-    """...if there are this many, to keep the partial tallies small beside the input."""
+    """...if there are this many, to keep the partial results small beside the input."""
     row_blocks_per_sm: int = 16
     """Several waves even out the SMs, and leave the second pass eight loads for each thread."""
     column_blocks_per_sm: int = 4
-    """One resident wave: every further block writes a partial tally for each of its columns."""
+    """One resident wave: every further block writes a partial result for each of its columns."""
     single_block_batches: int = 4
     """A slice this short is reduced by one block, which saves the second launch."""

@@ -1,0 +1,41 @@
+"""Rewrites a step on one 4-bit code to a byte into steps on two to a byte."""
+
+import math
+
+from gpuquant.core.dtypes import quint8
+from gpuquant.core.geometry import Blocks, Layout, Pitched
+from gpuquant.core.plan import Buffer, Step
+from gpuquant.schemes import nibbles
+
+
+def in_packed_codes(step: Step) -> list[Step]:
+    """The step's codes, be they its input or its output, are packed already or are to be."""
+    scheme, geometry = step.scheme, step.geometry
+    assert isinstance(geometry, Layout | Blocks)
+    if paired := _in_pairs(geometry):
+        return [step._replace(scheme=nibbles.paired(scheme, paired[1]), geometry=paired[0])]
+    # Some pair would straddle two slices, so the codes pass through one byte each.
+    size = math.prod(geometry[:3])
+    pairs, unpacked = Layout(1, 1, (size + 1) // 2), Buffer((size + size % 2,), quint8)
+    if scheme.input == quint8:
+        unpack = Step(nibbles.UNPACK, pairs, step.inputs, (), (unpacked,))
+        return [unpack, step._replace(inputs=(unpacked,))]
+    last = Pitched(1, 1, size + 1, size)
+    pad = [Step(nibbles.padding(scheme.input), last, step.inputs, (), (unpacked,))] * (size % 2)
+    pack = Step(nibbles.PACK, pairs, (unpacked,), (), step.results[:1])
+    return [step._replace(results=(unpacked, *step.results[1:])), *pad, pack]
+
+
+def _in_pairs(geometry: Layout | Blocks) -> tuple[Layout | Blocks, bool] | None:
+    """The geometry counted in pairs, and whether a pair spans two slices."""
+    if isinstance(geometry, Blocks):
+        outer, length, inner, block_size = geometry
+        if inner % 2 == 0:
+            return Blocks(outer, length, inner // 2, block_size), True
+        if inner == 1 and length % 2 == block_size % 2 == 0:
+            return Blocks(outer, length // 2, 1, block_size // 2), False
+        return None
+    outer, channels, inner = geometry
+    if inner % 2 == 0:
+        return Layout(outer, channels, inner // 2), False
+    return (Layout(outer, channels // 2, 1), True) if inner == 1 and channels % 2 == 0 else None

@@ -1,0 +1,110 @@
+"""The GPUs, as CuPy sees them. This is the one place where CuPy is imported."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuquant.core.errors import BackendError
+
+
+class Gpu(NamedTuple):
+    name: str
+    compute_capability: str
+    multiprocessors: int
+    memory: int
+
+
+class Devices:
+    def __init__(self, cupy: Any) -> None:
+        self.cupy = cupy
+        self.current: Callable[[], int] = cupy.cuda.runtime.getDevice
+        self._context_of = cache(self._find_context)
+        try:
+            self.gpus = [self._describe(n) for n in range(cupy.cuda.runtime.getDeviceCount())]
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise BackendError(
+                f"CuPy finds no usable GPU ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
+                "and that the cuda12 or cuda13 extra matches the driver"
+            ) from error
+
+    def _describe(self, device: int) -> Gpu:
+        properties = self.cupy.cuda.runtime.getDeviceProperties(device)
+        return Gpu(
+            properties["name"].decode(),
+            f"{properties['major']}.{properties['minor']}",
+            properties["multiProcessorCount"],
+            properties["totalGlobalMem"],
+        )
+
+    def on(self, device: int) -> AbstractContextManager[Any]:
+        """CuPy allocates and launches on the current device, not on an array's own."""
+        if self.current() == device:
+            return nullcontext()
+        return self._switched_to(device)
+
+    @contextmanager
+    def _switched_to(self, device: int) -> Iterator[None]:
+        # Not cupy.cuda.Device: it switches back with setDevice, which creates a context, some
+        # hundreds of megabytes, on a GPU that the program may never use.
+        contexts = self.cupy.cuda.driver
+        before = contexts.ctxGetCurrent()
+        contexts.ctxSetCurrent(self._context_of(device))
+        try:
+            yield
+        finally:
+            contexts.ctxSetCurrent(before)
+
+    def _find_context(self, device: int) -> int:
+        """The device's primary context. setDevice has no undo, so a thread of its own calls it."""
+        from concurrent.futures import ThreadPoolExecutor  # Slow to import, and seldom needed.
+
+        def find() -> int:
+            self.cupy.cuda.runtime.setDevice(device)
+            return int(self.cupy.cuda.driver.ctxGetCurrent())
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(find).result()
+
+
+@contextmanager
+def _writable_kernel_cache() -> Iterator[None]:
+    """CuPy picks its cache directory when it is imported, and fails if it cannot write there."""
+    setting = os.environ.get("CUPY_CACHE_DIR")
+    directory = os.path.expanduser(setting or "~/.cupy/kernel_cache")  # noqa: PTH111 (never raises)
+    with suppress(OSError):
+        Path(directory).mkdir(parents=True, exist_ok=True)
+    if setting is not None or os.access(directory, os.W_OK):
+        yield
+        return
+    os.environ["CUPY_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="gpuquant-")
+    owner = os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child runs this too.
+            shutil.rmtree(temporary, ignore_errors=True)
+
+    try:
+        yield
+    finally:
+        del os.environ["CUPY_CACHE_DIR"]
+
+
+@cache
+def load() -> Devices:
+    try:
+        with _writable_kernel_cache() if find_spec("cupy") else nullcontext():
+            import cupy
+    except (ImportError, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise BackendError(
+            f"CuPy cannot be imported ({cause}); install gpuquant's cuda12 or cuda13 extra"
+        ) from error
+    return Devices(cupy)

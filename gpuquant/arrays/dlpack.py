@@ -1,0 +1,64 @@
+"""NumPy and CuPy views of other libraries' arrays, with no copy."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from gpuquant.arrays import NUMPY, cupy_arrays, devices
+from gpuquant.core.dtypes import bfloat16
+from gpuquant.core.spec import Array
+
+_CUDA_DEVICES = (2, 13)
+"""DLPack's kDLCUDA and kDLCUDAManaged."""
+_UNSIGNED = 1
+_SMALL_FLOATS = {4: "bfloat16", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+"""DLPack's codes for the types that NumPy's and CuPy's importers refuse."""
+_TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+"""Where dlpack.h puts a tensor's type code, for each name of a capsule."""
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _AsBits:
+    """Offers an array's small floats as unsigned integers, and remembers what they are."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.__dlpack_device__ = array, array.__dlpack_device__
+        self.small_float: str | None = None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._array.__dlpack__(**options)
+        name = _capsule_name(capsule)
+        code = ctypes.c_uint8.from_address(
+            _capsule_pointer(capsule, name) + _TYPE_CODE_OFFSETS[name]
+        )
+        if code.value in _SMALL_FLOATS:
+            self.small_float, code.value = _SMALL_FLOATS[code.value], _UNSIGNED
+        return capsule
+
+
+def view(array: Any) -> Array:
+    """Through DLPack. On a GPU the current stream waits for the producer; the host does not."""
+    bits, (device_type, device) = _AsBits(array), array.__dlpack_device__()
+    library = cupy_arrays.library(device) if device_type in _CUDA_DEVICES else NUMPY
+    with library.current():
+        shared = (np if library is NUMPY else devices.load().cupy).from_dlpack(bits)
+    if bits.small_float == "bfloat16":
+        return shared.view(bfloat16)
+    return library.labelled(shared, bits.small_float) if bits.small_float else shared
+
+
+def view_cuda_array(array: Any) -> Array:
+    """Through the CUDA array interface. CuPy waits for the stream that it names, if any."""
+    cupy = devices.load().cupy
+    # asarray would copy an array from another GPU to the current one.
+    address = array.__cuda_array_interface__["data"][0]
+    device = cupy.cuda.runtime.pointerGetAttributes(address).device if address else None
+    with cupy_arrays.library(device).current():
+        return cupy.asarray(array)

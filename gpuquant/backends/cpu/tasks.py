@@ -1,0 +1,100 @@
+"""How the host cuts a call into tasks. Pure, and blind to the thread count, so that sums repeat."""
+
+import math
+from typing import NamedTuple
+
+from gpuquant.backends.source import Variant
+from gpuquant.core.dtypes import quint8
+from gpuquant.core.geometry import (
+    Blocks,
+    Geometry,
+    Histogram,
+    Images,
+    Layout,
+    Pieces,
+    Pitched,
+    ceil_div,
+)
+from gpuquant.core.scheme import Scheme
+
+_TASK_ELEMENTS = 1 << 17
+"""About 20 microseconds of work: less does not repay handing it to another thread."""
+_MOST_TASKS = 256
+_COLUMNS = 4096
+"""Columns::kChannels in kernels/cpu/sweep.cpp."""
+_BAND_COLUMNS = 1024
+"""MapBlocks::kStrip in kernels/cpu/blocks.cpp."""
+_ROWS_PER_TABLE = 512
+"""Building a column's scheme costs as much as converting some tens of its elements."""
+
+
+class Work(NamedTuple):
+    variant: Variant
+    tasks: int
+    fields: tuple[int, ...]
+    """The traversal's fields after its job, its scratch pointer and its workers."""
+    scratch_bytes: int = 0
+    job_extension: tuple[int, ...] = ()
+
+
+def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
+    match geometry:
+        case Pitched(rows, length, pitch, start):
+            sweep = _sweep(scheme, Layout(rows, 1, length), "SweepPitched")
+            return sweep._replace(job_extension=(max(length, 1), pitch - length, start))
+        case Blocks(outer, length, inner, _):
+            units = outer * geometry.count_along * ceil_div(inner, _BAND_COLUMNS)
+            variant = Variant("cpu/blocks.cpp", "MapBlocks", scheme, (inner == 1,))
+            tasks, share = _share(units, outer * length * inner)
+            return Work(variant, tasks, (*geometry, units, share))
+        case Histogram(size):
+            # Larger tasks, since each clears a window of its own and adds it to the counts.
+            tasks, share = _share(size, size // 4)
+            return Work(Variant("cpu/histogram.cpp", "Histogram", scheme, ()), tasks, (size, share))
+        case Images(images, plane, channels, planar):
+            variant = Variant("cpu/image.cpp", "Image", scheme, (channels, planar))
+            tasks, share = _share(images * plane, images * plane * channels)
+            return Work(variant, tasks, (images * plane, share, plane))
+        case Pieces(tensors, pieces, size, _):
+            variant = Variant("cpu/many.cpp", "Many", scheme, ())
+            return Work(variant, min(_tasks_for(size), tensors), (tensors, pieces))
+        case _:
+            return _sweep(scheme, geometry, "Sweep")
+
+
+def _tasks_for(elements: int) -> int:
+    return min(max(elements // _TASK_ELEMENTS, 1), _MOST_TASKS)
+
+
+def _share(units: int, elements: int) -> tuple[int, int]:
+    """How many tasks, and how many units for each."""
+    share = max(ceil_div(units, _tasks_for(elements)), 1)
+    return ceil_div(units, share), share
+
+
+def _sweep(scheme: Scheme, layout: Layout, traversal: str) -> Work:
+    outer, channels, inner = layout
+    tasks = _tasks_for(outer * channels * inner)
+    by_columns = channels > 1 and (inner == 1 or (0 < inner < 512 and outer >= 16))
+    if by_columns:
+        across = min(ceil_div(channels, _COLUMNS // inner), tasks)
+        tables = max(outer // _ROWS_PER_TABLE, 2 // across, 1)
+        cuts = (min(ceil_div(tasks, across), tables), across, 1)
+    else:
+        # Whole rows where there are enough, so that each task reads one stretch of memory.
+        down = min(max(outer // 8, 1), tasks)
+        across = min(ceil_div(tasks, down), channels)
+        cuts = (down, across, ceil_div(tasks, down * across))
+
+    rows, width, length = (max(ceil_div(n, cut), 1) for n, cut in zip(layout, cuts, strict=True))
+    if cuts[2] > 1:
+        length = ceil_div(length, 64) * 64  # No two tasks then write to one cache line.
+    boxes = [
+        max(ceil_div(n, size), 1) for n, size in zip(layout, (rows, width, length), strict=True)
+    ]
+    parts = boxes[0] * boxes[2]
+    is_bytes = channels == 1 and scheme.input is quint8 is scheme.output
+    walk = "Bytes" if is_bytes else "Columns" if by_columns else "Rows"
+    variant = Variant("cpu/sweep.cpp", traversal, scheme, (walk,))
+    scratch_bytes = parts * channels * scheme.accumulator_bytes if parts > 1 else 0
+    return Work(variant, math.prod(boxes), (*layout, rows, width, length, *boxes), scratch_bytes)

@@ -1,0 +1,33 @@
+"""Chooses launches: which kernel, on how many blocks, with what fields. Pure functions.
+
+Each module here serves the kernel file of the same name.
+"""
+
+from gpuquant.backends.cuda.launches.blocks import for_blocks
+from gpuquant.backends.cuda.launches.histogram import for_histogram
+from gpuquant.backends.cuda.launches.image import for_images
+from gpuquant.backends.cuda.launches.kernel import Launches, Request
+from gpuquant.backends.cuda.launches.many import for_pieces
+from gpuquant.backends.cuda.launches.map import for_map, for_pitched
+from gpuquant.backends.cuda.launches.reduce import for_reduction
+from gpuquant.core.geometry import Blocks, Geometry, Histogram, Images, Pieces, Pitched
+
+__all__ = ["Launches", "Request", "choose_launches"]
+
+
+def choose_launches(request: Request, geometry: Geometry) -> Launches:
+    match geometry:
+        case Pitched():
+            return for_pitched(request, geometry)
+        case Blocks():
+            return for_blocks(request, geometry)
+        case Histogram():
+            return for_histogram(request, geometry)
+        case Images():
+            return for_images(request, geometry)
+        case Pieces():
+            return for_pieces(request, geometry)
+        case _:
+            return (for_reduction if request.scheme.accumulator_bytes else for_map)(
+                request, geometry
+            )

@@ -1,0 +1,14 @@
+"""The launches of kernels/cuda/histogram.cu."""
+
+from gpuquant.backends.cuda.launches.kernel import MOST_THREADS, Launches, Request, strides
+from gpuquant.core.geometry import Histogram, ceil_div
+
+
+def for_histogram(request: Request, geometry: Histogram) -> Launches:
+    # Few, large blocks, since each clears a window of its own and adds it to the counts.
+    tile = request.tile()._replace(threads=MOST_THREADS)
+    blocks = min(ceil_div(geometry.size, tile.elements), 2 * request.sms)
+    # A block counts in 32 bits.
+    blocks = max(blocks, ceil_div(geometry.size, 2**31), 1)
+    fields = strides(geometry.size, 1, tile, blocks * tile.span)
+    return Launches((request.launch("histogram/Histogram", tile, blocks, fields),))

@@ -1,0 +1,83 @@
+"""The C++ source of a kernel: our headers, and one line that names a template instance."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuquant.core.dtypes import DType
+from gpuquant.core.scheme import Scheme
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package in a wheel, beside it in a checkout.
+KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+
+_LOCAL_INCLUDE = re.compile(r'#include "(.+)"')
+_TYPE_NAMES = {
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+    "int4": "i4",
+    "uint4": "u4",
+}
+
+
+class Variant(NamedTuple):
+    """One traversal, instantiated for one scheme."""
+
+    file: str
+    traversal: str
+    scheme: Scheme
+    arguments: tuple[str | int, ...]
+    """The traversal's template arguments after the job."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.traversal}_{self.scheme.name}"
+
+    def source(self) -> str:
+        scheme = self.scheme
+        output = "Nothing" if scheme.output is None else scheme.output
+        types = (scheme.input, scheme.inputs, output, len(scheme.reports), *scheme.parameters)
+        traversal = instance(self.traversal, instance("Job", scheme, *types), *self.arguments)
+        return (
+            f"{join_sources(self.file, f'schemes/{scheme.header}.cuh')}using namespace gq;\n"
+            f"static_assert(kAccumulatorBytes<{_spell(scheme)}> == {scheme.accumulator_bytes});\n"
+            f"GQ_ENTRY({self.name}, {traversal})\n"
+        )
+
+
+def instance(template: str, *arguments: Scheme | DType | str | int) -> str:
+    return f"{template}<{', '.join(map(_spell, arguments))}>" if arguments else template
+
+
+def _spell(argument: Scheme | DType | str | int) -> str:
+    if isinstance(argument, Scheme):
+        return instance(argument.name, *argument.template_arguments)
+    if isinstance(argument, str | int):
+        return str(argument).lower() if isinstance(argument, bool) else str(argument)
+    if argument.shape:
+        return f"Pair<{_spell(argument.base)}>"
+    return _TYPE_NAMES.get(argument.name, f"{argument.kind}{8 * argument.itemsize}")
+
+
+@cache
+def join_sources(*files: str) -> str:
+    """The files with our includes written out, since compile caches do not look into headers."""
+    seen: set[Path] = set()
+
+    def expand(path: Path) -> str:
+        if path in seen:
+            return ""
+        seen.add(path)
+        name = path.relative_to(KERNELS).as_posix()
+        lines = [f'#line 1 "{name}"']
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
+            if include := _LOCAL_INCLUDE.fullmatch(line):
+                included = expand((path.parent / include[1]).resolve())
+                lines.append(f'{included}#line {number + 1} "{name}"')
+            else:
+                lines.append("" if line == "#pragma once" else line)
+        return "\n".join(lines) + "\n"
+
+    return "".join(expand(KERNELS / file) for file in files)

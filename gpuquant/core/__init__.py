@@ -1,0 +1,1 @@
+"""What every operation is described with: types, specs, schemes, geometry and plans. No data."""

@@ -1,0 +1,124 @@
+"""The ways in which a step's elements are divided among the instances of its scheme."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+
+class Layout(NamedTuple):
+    """A dense tensor as three axes. A slice is all of one channel, and has a scheme of its own."""
+
+    outer: int
+    channels: int
+    inner: int
+
+
+class Pitched(NamedTuple):
+    """One slice, written from `start` on to rows that lie `pitch` elements apart."""
+
+    rows: int
+    length: int
+    pitch: int
+    start: int
+
+
+class Blocks(NamedTuple):
+    """Quantization blocks, as in kernels/job.cuh. The tensor is not empty."""
+
+    outer: int
+    length: int
+    inner: int
+    block_size: int
+
+    @property
+    def count_along(self) -> int:
+        return ceil_div(self.length, self.block_size)
+
+
+class Histogram(NamedTuple):
+    """One slice, whose elements are added to the 64-bit counts in the only result."""
+
+    size: int
+
+
+class Images(NamedTuple):
+    """NHWC pixels, with a scheme for each channel."""
+
+    images: int
+    plane: int
+    channels: int
+    planar: bool
+    """Whether the output is NCHW."""
+
+
+class Pieces(NamedTuple):
+    """Many tensors, each one slice. The input is a table of their pieces: see kernels/job.cuh."""
+
+    tensors: int
+    pieces: int
+    size: int
+    """Of the flat output, in which each tensor starts at a multiple of 16 elements."""
+    is_aligned: bool
+    """Whether every tensor starts at a multiple of 16 bytes."""
+
+
+Geometry: TypeAlias = Layout | Pitched | Blocks | Histogram | Images | Pieces
+
+_SHORTEST_ROW = 32
+"""Shorter blocks have too little work to be treated as rows of their own."""
+_LONGEST_BAND = 128
+"""So many rows of a column fit a GPU's registers."""
+_LONGEST_HELD_ROW = 32768
+"""So many elements of a row fit the registers of a GPU's thread block."""
+
+
+class Slicing(NamedTuple):
+    """Which elements of a tensor share a range or a scale, in the caller's own terms."""
+
+    shape: tuple[int, ...]
+    axis: int | None = None
+    """Counted from the front."""
+    block_size: int | None = None
+    is_packed: bool = False
+    """Whether the tensor's codes are flat, two to a byte."""
+
+    @property
+    def slices(self) -> tuple[int, ...]:
+        """The shape of an array with one value for each slice or block."""
+        shape, axis, block_size, _ = self
+        if axis is None:
+            return ()
+        if block_size is None:
+            return (shape[axis],)
+        return (*shape[:axis], ceil_div(shape[axis], block_size), *shape[axis + 1 :])
+
+    @property
+    def geometry(self) -> Layout | Blocks:
+        """The simplest geometry that has these slices, in this order."""
+        shape, axis, block_size, _ = self
+        if axis is None or (block_size is None and shape[axis] == 1):
+            return Layout(1, 1, math.prod(shape))
+        outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+        if block_size is None:
+            return Layout(outer, length, inner)
+        if 0 in shape:
+            return Layout(1, 0, 0)
+        size = min(block_size, length)
+        if inner == 1 and length % size == 0 and size >= _SHORTEST_ROW:
+            return Layout(1, outer * length // size, size)  # Whole blocks along the last axis.
+        if outer == 1 and size == length > _LONGEST_BAND:
+            return Layout(length, inner, 1)  # One block down each column.
+        return Blocks(outer, length, inner, size)
+
+    @property
+    def in_one_pass(self) -> Blocks | None:
+        """The slices as blocks, if each is small enough to be read, measured and then converted."""
+        geometry = self.geometry
+        if isinstance(geometry, Blocks):
+            return geometry
+        outer, channels, inner = geometry
+        is_held = outer == 1 and channels and 0 < inner <= _LONGEST_HELD_ROW
+        return Blocks(channels, inner, 1, inner) if is_held else None
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)

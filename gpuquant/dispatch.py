@@ -1,0 +1,108 @@
+"""The path of every call: build a key, and call the function that was compiled for it."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from gpuquant import backends, frameworks
+from gpuquant.arrays import SIGNATURE_OF, is_native, to_spec
+from gpuquant.backends.lowering import lower
+from gpuquant.backends.protocol import Backend
+from gpuquant.core.operation import Gradient, Operation, Result
+from gpuquant.core.plan import Plan
+from gpuquant.core.spec import Array, Spec
+
+_CACHED_CALLS = 1024
+"""For each operation. Ragged data would otherwise grow the cache without end."""
+_forced_backend = backends.forced.get
+
+
+def operation(
+    result_type: type[Result] = Any,  # type: ignore[assignment]
+    *,
+    gradient: Gradient | None = None,
+    repeated_operands: Sequence[str] = (),
+) -> Callable[[Callable[..., Plan]], Operation[Result]]:
+    """Makes a planner an Operation. `result_type` is the tuple class of several results."""
+    packing = None if result_type is Any else result_type
+    return lambda planner: _CachedOperation(planner, packing, gradient, repeated_operands)
+
+
+class _CachedOperation(Operation[Any]):
+    def __init__(self, *description: Any) -> None:
+        super().__init__(*description)
+        # Typed, because 1, 1.0 and True are equal, but not equally good as an option.
+        self._compiled = lru_cache(_CACHED_CALLS, typed=True)(self._compile)
+
+    def run(self, operands: Sequence[Any], options: tuple[Any, ...], out: Array = None) -> Any:
+        key = [_forced_backend(), None if out is None else SIGNATURE_OF[type(out)](out), *options]
+        for operand in operands:
+            key.append(SIGNATURE_OF[type(operand)](operand))
+        try:
+            function = self._compiled(*key)
+        except TypeError:
+            if (frozen := self._freeze(options)) is None:
+                raise
+        else:
+            return function(operands, out)
+        return self.run(operands, frozen, out)
+
+    def plan(self, signatures: Sequence[Any], options: Sequence[Any]) -> Plan:
+        return self._plan(self._specs(signatures), options)
+
+    def _plan(self, specs: Sequence[Spec], options: Sequence[Any]) -> Plan:
+        return self.planner(*specs, **dict(zip(self.option_names, options, strict=True)))
+
+    def _specs(self, signatures: Sequence[Any]) -> list[Spec]:
+        on_gpu = type(signatures[0]) is tuple and signatures[0][0].device is not None
+        specs = [to_spec(s, self.operand_name(n), n, on_gpu) for n, s in enumerate(signatures)]
+        for spec in specs:
+            # Nothing would order the work of another device, or of another library's stream.
+            if not spec.is_readable and spec.library is not specs[0].library:
+                raise ValueError(
+                    f"{spec.name} is in {spec.library}; expected {specs[0].library}, or the host"
+                )
+        return specs
+
+    def _compile(self, backend: Backend | None, out: Any, *key: Any) -> Any:
+        options, signatures = key[: len(self.option_names)], key[len(self.option_names) :]
+        if any(map(_can_change, options)):
+            raise TypeError("an option that can change is no key")
+        if foreign := [s for s in (*signatures, out) if s is not None and not is_native(s)]:
+            return partial(self._adapt, frameworks.choose_adapter(foreign), options)
+        specs = self._specs(signatures)
+        plan = self._plan(specs, options)
+        out_spec = None if out is None else to_spec(out, "out")
+        build = partial(lower, plan, specs, out_spec, self.result_type)
+        return backends.place(backend, specs[0].library, build)
+
+    def _adapt(
+        self, adapter: Any, options: tuple[Any, ...], operands: Sequence[Any], out: Array
+    ) -> Any:
+        return adapter.run(self, operands, options, out)
+
+    def _freeze(self, options: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The options with lists and arrays read into tuples and numbers, if any is such."""
+        if not any(map(_can_change, options)):
+            return None
+        frozen = [*options]
+        for position, (name, value) in enumerate(zip(self.option_names, options, strict=True)):
+            if _can_change(value):
+                spec, array = frameworks.locate(name, value)
+                values = spec.library.to_numpy(array)
+                if values.ndim > 1 or values.dtype == object:
+                    raise TypeError(f"{name} is {value!r}; expected a plain value") from None
+                frozen[position] = tuple(values.tolist()) if values.ndim else values.item()
+        return tuple(frozen)
+
+
+def _can_change(option: Any) -> bool:
+    return _is_mutable(type(option))  # type: ignore[arg-type]
+
+
+@lru_cache
+def _is_mutable(kind: type) -> bool:
+    is_array = hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+    return is_array or kind.__hash__ is None

@@ -1,0 +1,1 @@
+"""Turns images into the tensor that a quantized model expects."""

@@ -1,0 +1,68 @@
+"""kernels/schemes/affine.cuh, normalize.cuh and from_range.cuh."""
+
+from functools import cache, partial
+
+from gpuquant.core.codes import Code
+from gpuquant.core.dtypes import DType, float32, qint32
+from gpuquant.core.options import check_choice
+from gpuquant.core.scheme import Scheme
+from gpuquant.reference import affine as reference
+from gpuquant.reference import normalize as normalize_reference
+from gpuquant.schemes.quantize import RANGE
+
+_ROUNDINGS = {
+    "divide_even": ("DivideBy", "Ties::kEven"),
+    "reciprocal_even": ("TimesReciprocal", "Ties::kEven"),
+    "divide_away": ("DivideBy", "Ties::kAway"),
+}
+_SOURCES = {"calibration": "FromCalibration", "fake_quant": "FromFakeQuant"}
+
+
+@cache
+def quantize(input: DType, code: Code, rounding: str) -> Scheme:
+    check_choice("rounding", rounding, _ROUNDINGS)
+    if code.is_float8 and rounding == "divide_away":
+        raise ValueError(f"rounding is 'divide_away', but {code.dtype} rounds ties to even")
+    formula = partial(reference.quantize, dtype=code.dtype, rounding=rounding)
+    arguments, parameters = (code.dtype, *_ROUNDINGS[rounding]), (float32, code.zero_point_dtype)
+    return Scheme("affine", "AffineQuantize", arguments, formula, input, code.storage, parameters)
+
+
+@cache
+def dequantize(code: Code, output: DType) -> Scheme:
+    formula = partial(reference.dequantize, dtype=code.dtype)
+    types = (code.storage, output, (float32, code.zero_point_dtype))
+    return Scheme("affine", "AffineDequantize", (code.dtype,), formula, *types)
+
+
+@cache
+def dynamic(input: DType, code: Code, symmetric: bool, *, takes_range: bool) -> Scheme:
+    """Reports a scale and a zero point. Unless it takes its slice's range, it finds it."""
+    arguments = (code.dtype, code.zero_point_dtype, "AbsMax" if symmetric else "MinMaxWithZero")
+    formula = partial(reference.dynamic, dtype=code.dtype, symmetric=symmetric)
+    types = (input, code.storage, RANGE if takes_range else (), (float32, code.zero_point_dtype))
+    return Scheme("affine", "DynamicQuantize", arguments, formula, *types)
+
+
+@cache
+def normalize(input: DType, then: Scheme | None) -> Scheme:
+    """Takes a divisor, a mean, a deviation, and the parameters of the `quantize` that follows."""
+    formula = partial(normalize_reference.normalize, then.reference if then else None)
+    output, parameters = then.output if then else float32, (*(float32,) * 4, qint32)
+    arguments = (then or "Unquantized",)
+    return Scheme("normalize", "Normalize", arguments, formula, input, output, parameters)
+
+
+@cache
+def from_range(code: DType, source: str, *, gives_scale: bool) -> Scheme:
+    """Maps the two bounds to the scale, or else to the zero point."""
+    both = partial(reference.from_range, dtype=code, source=source)
+    return Scheme(
+        "from_range",
+        "FromRange",
+        (code, _SOURCES[source], gives_scale),
+        lambda low, high: (both(low, high)[0 if gives_scale else 1],),
+        float32,
+        float32 if gives_scale else code,
+        inputs=2,
+    )

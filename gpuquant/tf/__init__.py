@@ -1,0 +1,1 @@
+"""The operations of tf.quantization: signatures and planners. TensorFlow is never imported here."""
