@@ -1,6 +1,7 @@
 """Checks results before they are timed, in the memory where they are."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _COMPARED_WITH_PEERS = 1 << 20
 def flatten(result: Any) -> list[Array]:
     if isinstance(result, gq.calibrate.Calibrator):
         result = result.range()
-    if isinstance(result, list | tuple):
+    if isinstance(result, Sequence):
         return [array for part in result for array in flatten(part)]
     return [result]
 

@@ -140,10 +140,9 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
     "gpu headline": {"gpu-headline": _gpu_headline},
     "gpu": {"gpu-check": _gpu_check, "gpu-bench": _full},
     "gpu compile": {"gpu-headline": _full},
-    "small calls": (
-        "small-calls",
-        _columns("rows", name="call on 1K elements", NumPy="NumPy, µs", torch="torch, µs"),
-    ),
+    "small calls": {
+        "small-calls": _columns("rows", name="call", NumPy="NumPy, µs", torch="torch, µs")
+    },
     "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
     "host time": {
         "static": _columns(

@@ -74,7 +74,7 @@ class TorchLibrary(Library):
         kind = torch_dtype(dtype)
         if self.device is not None:
             return partial(torch.empty_strided, shape, strides, dtype=kind, device=self._place)
-        # What torch.compile's code calls. It skips the parsing of arguments, which is half the time.
+        # What torch.compile's code calls. It parses no arguments, and so takes half the time.
         empty = partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, kind)
         if math.prod(shape) * dtype.itemsize < host_memory.LARGE:
             return empty

@@ -22,7 +22,7 @@ from gpuquant.backends.job import job_struct
 from gpuquant.backends.out import check_out, overlap_checks
 from gpuquant.backends.protocol import Backend
 from gpuquant.backends.straight_line import FunctionBuilder
-from gpuquant.core.dtypes import quint8
+from gpuquant.core.dtypes import is_from_ml_dtypes, quint8
 from gpuquant.core.geometry import Layout
 from gpuquant.core.plan import Buffer, Dense, HostCall, Parameter, Plan, Scalar, Step
 from gpuquant.core.spec import Array, Spec
@@ -209,9 +209,10 @@ class _Lowering:
 
 
 def _upload(library: Library, dense: NDArray[Any]) -> Array:
-    """Memory as it lies. Single bytes go as uint8, since CuPy has no FP8 or 4-bit type."""
+    """Memory as it lies. FP8 and 4-bit codes go as uint8, since CuPy has no type for them."""
     memory = dense if dense.flags.c_contiguous else dense.ravel("K")
-    return library.from_numpy(memory.view(quint8) if memory.itemsize == 1 else memory)
+    is_small = memory.itemsize == 1 and is_from_ml_dtypes(memory.dtype)
+    return library.from_numpy(memory.view(quint8) if is_small else memory)
 
 
 def _move(source: Library, target: Library, array: Array) -> Array:
