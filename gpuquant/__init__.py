@@ -1,6 +1,7 @@
 """TensorFlow's quantization operations, bit for bit, at the speed of memory."""
 
 from gpuquant import affine, calibrate, litert, raw_ops
+from gpuquant import pickles as pickles
 from gpuquant.backends import backend_status, use_backend
 from gpuquant.backends.cpu.threads import get_num_threads, set_num_threads
 from gpuquant.calibrate.min_max import min_max

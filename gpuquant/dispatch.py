@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from sys import modules
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from gpuquant import backends, frameworks
 from gpuquant.arrays import SIGNATURE_OF, is_native, to_spec
 from gpuquant.backends.lowering import lower
 from gpuquant.backends.protocol import Backend
-from gpuquant.core.operation import Gradient, Operation, Result
+from gpuquant.core.operation import Operation, Result
 from gpuquant.core.plan import Plan
 from gpuquant.core.spec import Array, Spec
 
@@ -21,33 +22,41 @@ _forced_backend = backends.forced.get
 
 def operation(
     result_type: type[Result] = Any,  # type: ignore[assignment]
-    *,
-    gradient: Gradient | None = None,
-    repeated_operands: Sequence[str] = (),
+    **traits: Any,
 ) -> Callable[[Callable[..., Plan]], Operation[Result]]:
-    """Makes a planner an Operation. `result_type` is the tuple class of several results."""
+    """Makes a planner an Operation, with these of its fields."""
     packing = None if result_type is Any else result_type
-    return lambda planner: _CachedOperation(planner, packing, gradient, repeated_operands)
+    return lambda planner: _CachedOperation(planner, packing, **traits)
 
 
 class _CachedOperation(Operation[Any]):
-    def __init__(self, *description: Any) -> None:
-        super().__init__(*description)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         # Typed, because 1, 1.0 and True are equal, but not equally good as an option.
         self._compiled = lru_cache(_CACHED_CALLS, typed=True)(self._compile)
 
     def run(self, operands: Sequence[Any], options: tuple[Any, ...], out: Array = None) -> Any:
+        # torch.compile reads this code and does not run it, so no operand could show what it is.
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            from gpuquant.frameworks.torch_ops import call_operator
+
+            return call_operator(self, operands, options, out)
         key = [_forced_backend(), None if out is None else SIGNATURE_OF[type(out)](out), *options]
         for operand in operands:
             key.append(SIGNATURE_OF[type(operand)](operand))
         try:
             function = self._compiled(*key)
         except TypeError:
+            if _has_symbolic_size(options):
+                return frameworks.adapter("torch").run(self, operands, options, out)
             if (frozen := self._freeze(options)) is None:
                 raise
         else:
             return function(operands, out)
         return self.run(operands, frozen, out)
+
+    # What tf.autograph.experimental.do_not_convert sets. AutoGraph would rewrite all of gpuquant.
+    run.autograph_info__ = None  # type: ignore[attr-defined]
 
     def plan(self, signatures: Sequence[Any], options: Sequence[Any]) -> Plan:
         return self._plan(self._specs(signatures), options)
@@ -96,6 +105,12 @@ class _CachedOperation(Operation[Any]):
                     raise TypeError(f"{name} is {value!r}; expected a plain value") from None
                 frozen[position] = tuple(values.tolist()) if values.ndim else values.item()
         return tuple(frozen)
+
+
+def _has_symbolic_size(options: tuple[Any, ...]) -> bool:
+    """Those of torch's tracers cannot be part of a key."""
+    groups = (option if isinstance(option, list | tuple) else (option,) for option in options)
+    return any(hasattr(item, "node") for group in groups for item in group)
 
 
 def _can_change(option: Any) -> bool:

@@ -4,21 +4,37 @@ from typing import Any
 
 from gpuquant.core.dtypes import float32
 from gpuquant.core.spec import Array
-from gpuquant.tf import quantize, requantize, round_trip
+from gpuquant.tf import concat, fake_quant, quantize, requantize, round_trip
 
 __all__ = [
     "Dequantize",
+    "FakeQuantWithMinMaxArgs",
+    "FakeQuantWithMinMaxArgsGradient",
+    "FakeQuantWithMinMaxVars",
+    "FakeQuantWithMinMaxVarsGradient",
+    "FakeQuantWithMinMaxVarsPerChannel",
+    "FakeQuantWithMinMaxVarsPerChannelGradient",
     "QuantizeAndDequantizeV2",
     "QuantizeAndDequantizeV3",
     "QuantizeAndDequantizeV4",
     "QuantizeAndDequantizeV4Grad",
     "QuantizeDownAndShrinkRange",
     "QuantizeV2",
+    "QuantizedConcat",
     "RequantizationRange",
     "Requantize",
 ]
 
-# These three have no axis, and so differ in name alone.
+# These have no axis, and so differ in name alone.
+FakeQuantWithMinMaxArgs = fake_quant.fake_quant_with_min_max_args
+FakeQuantWithMinMaxArgsGradient = fake_quant.fake_quant_with_min_max_args_gradient
+FakeQuantWithMinMaxVars = fake_quant.fake_quant_with_min_max_vars
+FakeQuantWithMinMaxVarsGradient = fake_quant.fake_quant_with_min_max_vars_gradient
+FakeQuantWithMinMaxVarsPerChannel = fake_quant.fake_quant_with_min_max_vars_per_channel
+FakeQuantWithMinMaxVarsPerChannelGradient = (
+    fake_quant.fake_quant_with_min_max_vars_per_channel_gradient
+)
+QuantizedConcat = concat.quantized_concat
 QuantizeDownAndShrinkRange = requantize.quantize_down_and_shrink_range
 RequantizationRange = requantize.requantization_range
 Requantize = requantize.requantize

@@ -39,6 +39,8 @@ template <class Scheme>
 constexpr int kAccumulatorBytes<Scheme, decltype(void(sizeof(typename Scheme::Accumulator)))> =
     sizeof(typename Scheme::Accumulator);
 
+template <class Scheme> constexpr bool kReduces = kAccumulatorBytes<Scheme> > 0;
+
 // One value for each slice, or else one for all. Every parameter type fits a double exactly.
 struct Parameter {
   const void* per_slice;

@@ -204,3 +204,16 @@ def test_images(layout, shape, rng):
     prepare = gq.Preprocessor(2, 0, "int8", mean=[1, 20, 99], layout=layout)
     lazy = prepare(pytest.importorskip("dask.array").from_array(images, (2, *shape[1:-1], 2)))
     assert_same_bits(lazy.compute(), prepare(images))
+
+
+def test_empty_images_keep_their_shape():
+    da = pytest.importorskip("dask.array")
+    images = da.zeros((4, 3, 0, 3), dtype="u1", chunks=1)
+    assert gq.Preprocessor(1, 0, "int8")(images).compute().shape == images.shape
+
+
+def test_equal_calls_share_their_tasks():
+    da = pytest.importorskip("dask.array")
+    x = da.ones((4, 2), chunks=2)
+    first, same, other = (gq.quantize(x, [0, 0], [1, n], "qint8", axis=1)[0] for n in (2, 2, 3))
+    assert first.name == same.name != other.name

@@ -150,3 +150,9 @@ def test_work_on_one_gpu_leaves_the_other_without_a_context(emulator):
     codes = gq.quantize(x.T, [0, 0], gq.min_max(x, 1).max, gq.quint8, axis=0).output
     assert as_arrays(codes)[0].tolist() == [[0, 255], [64, 255]]
     assert (emulator.contexts, emulator.current_device) == ({1}, 0)
+
+
+def test_cupys_own_switches_do_not_change_the_current_device(emulator):
+    with devices.load().on(1), emulator.cuda.Device(1):  # As ndarray.get does.
+        pass
+    assert emulator.cuda.runtime.getDevice() == 0

@@ -170,3 +170,9 @@ def test_a_batch_is_a_sequence_with_all_its_ranges_in_two_arrays(backend, rng):
         assert_same_bits(result, gq.quantize(x, 0, x.max(), gq.quint8))
     with pytest.raises(IndexError):
         batch[4]
+
+
+def test_the_sign_of_a_zero_mean_counts():
+    for mean in np.float32([0.0, -0.0]):
+        pixel = np.float32([[[-0.0]]])
+        assert_same_bits(gq.Preprocessor(None, None, "float32", mean=mean)(pixel), pixel - mean)

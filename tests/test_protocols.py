@@ -66,3 +66,41 @@ def test_a_foreign_gpu_array_is_used_where_it_is_and_is_free_on_return(foreign, 
 @pytest.mark.parametrize("foreign", [OnlyDlpack, OnlyCudaInterface])
 def test_foreign_arrays_on_a_real_gpu(foreign, torch):
     assert_same_bits(gq.min_max(foreign(torch.tensor(X, device="cuda")), 0), gq.min_max(X, 0))
+
+
+@pytest.mark.parametrize("code_type", ["int4", "uint4", "float8_e4m3fn", "float8_e5m2"])
+def test_codes_that_dlpack_cannot_carry_keep_their_type(code_type):
+    codes = gq.affine.quantize(ArrayApi(X), 1, 0, code_type)
+    assert_same_bits(gq.affine.dequantize(codes, 1, 0, shape=X.shape), X)
+
+
+def test_data_that_dlpack_refuses_comes_through_the_array_interface():
+    class Both(OnlyDlpack):
+        def __array__(self, *arguments, **options):
+            return self.array
+
+    assert gq.min_max(Both(X.astype(">f4"))) == (0, 4)
+
+
+@pytest.mark.parametrize("foreign", [OnlyDlpack, OnlyCudaInterface])
+def test_a_read_only_gpu_array_is_no_out(foreign, emulator):
+    out = emulator.asarray(X.copy())
+    out._values.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        gq.fake_quant_with_min_max_args(emulator.asarray(X), out=foreign(out))
+
+
+@pytest.mark.peer
+def test_a_list_is_float32_whatever_its_bounds_are():
+    jax = pytest.importorskip("jax")
+    bounds = jax.device_put([np.float32(-1), np.float32(1)], jax.devices("cpu")[0])
+    assert gq.quantize_and_dequantize([0.1], *bounds, range_given=True).dtype == np.float32
+
+
+@pytest.mark.peer
+def test_another_frameworks_bound_drops_no_gradient(torch, tf):
+    jax = pytest.importorskip("jax")
+    for low in (jax.numpy.float32(0), tf.constant(0.0)):
+        high = torch.tensor(1.5, requires_grad=True)
+        gq.fake_quant_with_min_max_vars(torch.tensor(X), low, high).sum().backward()
+        assert high.grad == 2

@@ -2,7 +2,6 @@
 
 import inspect
 
-import numpy as np
 import pytest
 
 import gpuquant as gq
@@ -65,12 +64,12 @@ def test_results_have_tensorflows_class_names_and_fields(tf):
 
 
 @pytest.mark.peer
-def test_eager_tensors_and_dtypes_are_accepted_and_give_numpy(tf):
+def test_eager_tensors_and_dtypes_give_tensors(tf):
     x = tf.constant([[-1.0, 0.3], [0.7, 2.0]])
     theirs = tf.quantization.quantize(x, -1, 2, tf.quint16)
     for code_type in (tf.quint16, tf.uint16, tf.quint16.as_numpy_dtype):
         ours = gq.quantize(x, tf.constant(-1.0), tf.Variable(2.0), code_type)
-        assert type(ours.output) is np.ndarray
+        assert ours.output.dtype == tf.quint16
         assert_same_bits(ours, theirs)
     assert_same_bits(gq.dequantize(*theirs), tf.quantization.dequantize(*theirs))
     assert_same_bits(

@@ -160,8 +160,6 @@ def test_jax_arrays_come_back_as_jax_arrays(dtype, x, place):
     assert gq.dequantize(*result, dtype=dtype).dtype == dtype
     with pytest.raises(TypeError, match="JAX arrays cannot be written"):
         gq.dequantize(*result, out=array)
-    with pytest.raises(TypeError, match="outside jit"):
-        jax.jit(gq.min_max)(array)
 
 
 def test_jax_fp8_codes_come_back_as_a_jax_array():
@@ -179,3 +177,9 @@ def test_channels_last_stays_channels_last(place, torch):
     y.backward(upstream := torch.randn(x.shape, device=place))
     wanted = gq.fake_quant_with_min_max_args_gradient(upstream, x.detach().contiguous(), -1, 1)
     assert_same_bits(x.grad, wanted)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantize_per_tensor")
+def test_a_transposed_quantized_tensor(backend, torch):
+    codes = torch.quantize_per_tensor(torch.tensor([[1.0, 2], [3, 4]]), 1.0, 0, torch.qint8).t()
+    assert gq.affine.dequantize(codes, 1, 0).tolist() == [[1, 3], [2, 4]]

@@ -76,7 +76,9 @@ def test_packed_codes_are_not_taken_for_anything_else():
     for call in (lambda: gq.min_max(codes), lambda: gq.dequantize(codes, 0, 1)):
         with pytest.raises(TypeError, match="holds uint4 codes"):
             call()
-    assert affine.dequantize(codes & 15, 1, 0, code_type="uint8").tolist() == [2, 6, 3, 5]
+    assert affine.dequantize((codes & 15).view("uint8"), 1, 0).tolist() == [2, 6, 3, 5]
+    with pytest.raises(TypeError, match="code_type is uint8, but codes holds"):
+        affine.dequantize(codes, 1, 0, code_type=codes.dtype)
 
 
 @pytest.mark.peer
@@ -87,3 +89,26 @@ def test_packed_tensors_keep_their_type_through_copies_and_can_be_saved(torch):
     assert type(codes.float()) is torch.Tensor
     torch.save(codes, file := io.BytesIO())
     assert_same_bits(torch.load(io.BytesIO(file.getvalue())), codes)
+
+
+@pytest.mark.parametrize("code_type", ["int4", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("host", ["cpu", "reference"])
+def test_device_codes_keep_their_type_on_a_host_backend(code_type, host, emulator):
+    x = np.float32([-1, -0.5, 0.5, 1])
+    codes = affine.quantize(emulator.asarray(x), 0.25, 0, code_type)
+    with gq.use_backend(host):
+        assert affine.dequantize(codes, 0.25, 0, shape=(4,)).get().tolist() == x.tolist()
+
+
+def test_a_4_bit_zero_point_on_the_device(emulator):
+    zero_points = np.array([-3, 2], "int4")
+    on_device = emulator.asarray(zero_points.view("u1")).view(zero_points.dtype)
+    x, scales = emulator.asarray(np.float32([1, 1])), [1, 1]
+    assert affine.quantize(x, scales, on_device, "int4", axis=0).get().tolist() == [0x3E]
+
+
+def test_a_size_is_read_at_each_call():
+    codes, size = affine.quantize(np.ones(4), 1, False, "int4"), np.array(4)
+    assert affine.dequantize(codes, 1, 0, shape=(size,)).shape == (4,)
+    size -= 1
+    assert affine.dequantize(codes, 1, 0, shape=(size,)).shape == (3,)

@@ -24,8 +24,7 @@ def code_of(codes: Spec, code_type: Any, zero_point: Spec) -> Code:
     labelled = resolve_code("codes", codes.label) if codes.label else None
     if code_type is not None:
         code = resolve_code("code_type", code_type)
-        # Plain uint8 is the way to say that labelled bytes have been unpacked.
-        if labelled not in (None, code) and code.dtype != quint8:
+        if labelled not in (None, code):
             raise TypeError(f"code_type is {code.dtype}, but codes holds {codes.label}")
     elif labelled is None and stored == quint8 and named is not None and named.storage == quint8:
         code = named
@@ -41,13 +40,18 @@ def packed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return ((math.prod(shape) + 1) // 2,)
 
 
+def as_sizes(shape: Any) -> tuple[int, ...]:
+    """Integers, where a size may be an array that changes later. A tracer's symbols stay."""
+    return tuple([n if type(n) is int or hasattr(n, "node") else operator.index(n) for n in shape])
+
+
 def shape_of_values(codes: Spec, packed: Code | None, shape: Any) -> tuple[int, ...]:
     """`packed` is the codes' type if two share a byte."""
     if shape is None and packed:
         raise ValueError(f"shape is None; expected the shape of the packed {packed.dtype} codes")
     if shape is None:
         return codes.shape
-    wanted = tuple(map(operator.index, shape))
+    wanted: tuple[int, ...] = shape
     found, needed = ((codes.size,), packed_shape(wanted)) if packed else (codes.shape, wanted)
     if found != needed or min(wanted, default=0) < 0:
         raise ValueError(

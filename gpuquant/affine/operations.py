@@ -3,16 +3,22 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gpuquant.affine.code_types import check_agreement, code_of, packed_shape, shape_of_values
+from gpuquant.affine.code_types import (
+    as_sizes,
+    check_agreement,
+    code_of,
+    packed_shape,
+    shape_of_values,
+)
 from gpuquant.affine.packing import in_packed_codes
-from gpuquant.affine.parameters import take_parameters
+from gpuquant.affine.parameters import slice_for, take_parameters
 from gpuquant.calibrate.min_max import extremes, range_pass
 from gpuquant.core import dtypes
 from gpuquant.core.codes import Code, resolve_code
 from gpuquant.core.dtypes import FLOATS, float32
 from gpuquant.core.geometry import Slicing
 from gpuquant.core.operands import value_type
-from gpuquant.core.options import check_axis, check_count, check_flag
+from gpuquant.core.options import check_flag
 from gpuquant.core.plan import HostCall, Plan, Step, plan_of, sweep
 from gpuquant.core.spec import Array, Spec
 from gpuquant.dispatch import operation
@@ -126,7 +132,13 @@ def dequantize(
     >>> gq.affine.dequantize(packed, 0.5, 0, shape=(3,))
     array([-1. ,  0.5,  3. ], dtype=float32)
     """
-    options = (axis, block_size, code_type, shape, output_dtype)
+    options = (
+        axis,
+        block_size,
+        code_type,
+        shape if shape is None else as_sizes(shape),
+        output_dtype,
+    )
     return _affine_dequantize.run((codes, scale, zero_point), options, out)
 
 
@@ -176,7 +188,7 @@ def _affine_quantize(
 ) -> Plan:
     input, code = value_type(x), resolve_code("dtype", dtype)
     check_agreement(code, zero_point, "dtype")
-    slicing = _slicing(x.shape, axis, block_size, code.is_packed, scale, zero_point)
+    slicing = slice_for(x.shape, axis, block_size, code.is_packed, scale, zero_point)
     parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=True)
     step = sweep(schemes.quantize(input, code, rounding), slicing, (x,), parameters)
     return _encoding(code, step, slicing, *checks)
@@ -198,7 +210,7 @@ def _affine_dequantize(
     # An array of one of ml_dtypes' or torch's own 4-bit types has one code to a byte.
     is_packed = code.is_packed and codes.dtype != code.dtype
     shape = shape_of_values(codes, code if is_packed else None, shape)
-    slicing = _slicing(shape, axis, block_size, is_packed, scale, zero_point)
+    slicing = slice_for(shape, axis, block_size, is_packed, scale, zero_point)
     parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=False)
     scheme = schemes.dequantize(code, dtypes.resolve("output_dtype", output_dtype, FLOATS))
     step = sweep(scheme, slicing, (codes,), parameters)
@@ -220,7 +232,7 @@ def _quantize_dynamic(
         )
     if not symmetric and len(code.zero_points) == 1:
         raise ValueError(f"symmetric is False, but {code.dtype} has no zero point other than 0")
-    slicing = _slicing(x.shape, axis, block_size, code.is_packed)
+    slicing = slice_for(x.shape, axis, block_size, code.is_packed)
     blocks = None if sample else slicing.in_one_pass
     scheme = schemes.dynamic(input, code, symmetric, takes_range=blocks is None)
     if blocks is None:
@@ -232,19 +244,6 @@ def _quantize_dynamic(
     if x.library.name == "NumPy" and code.dtype != code.zero_point_dtype:
         plan.reports[1].returned_as = code.dtype
     return plan._replace(summary=None if block_size else extremes(input, finite_only=True))
-
-
-def _slicing(
-    shape: tuple[int, ...], axis: Any, block_size: Any, is_packed: bool, *parameters: Spec
-) -> Slicing:
-    if block_size is None:
-        # As in ONNX, one scale is for the whole tensor, whatever the axis.
-        is_uniform = parameters and all(parameter.size == 1 for parameter in parameters)
-        return Slicing(shape, None if is_uniform else check_axis(axis, len(shape)), None, is_packed)
-    size = check_count("block_size", block_size, 1, 2**52)
-    if axis is None:
-        raise ValueError(f"block_size is {size}, but axis is None; expected the axis to cut")
-    return Slicing(shape, check_axis(axis, len(shape)), size, is_packed)
 
 
 def _encoding(code: Code, step: Step, slicing: Slicing, *before: Step | HostCall) -> Plan:

@@ -8,12 +8,27 @@ import numpy as np
 
 from gpuquant.core.codes import Code
 from gpuquant.core.dtypes import float32
+from gpuquant.core.geometry import Slicing
 from gpuquant.core.operands import per_slice, refuse, rounded_to
+from gpuquant.core.options import check_axis, check_count
 from gpuquant.core.plan import Dense, HostCall, Parameter
 from gpuquant.core.spec import Spec
 
 _LEAST_NORMAL = float(np.finfo(float32).tiny)
 _LARGEST = float(np.finfo(float32).max)
+
+
+def slice_for(
+    shape: tuple[int, ...], axis: Any, block_size: Any, is_packed: bool, *parameters: Spec
+) -> Slicing:
+    if block_size is None:
+        # As in ONNX, one scale is for the whole tensor, whatever the axis.
+        is_uniform = parameters and all(parameter.size == 1 for parameter in parameters)
+        return Slicing(shape, None if is_uniform else check_axis(axis, len(shape)), None, is_packed)
+    size = check_count("block_size", block_size, 1, 2**52)
+    if axis is None:
+        raise ValueError(f"block_size is {size}, but axis is None; expected the axis to cut")
+    return Slicing(shape, check_axis(axis, len(shape)), size, is_packed)
 
 
 def take_parameters(

@@ -4,6 +4,7 @@ Any other kind of value reaches these through frameworks/.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -30,7 +31,7 @@ __all__ = [
 ]
 
 _SCALARS = {float, int, bool, type(None), *np.sctypeDict.values()}
-_PACKAGES = ("cupy", "torch", "jax", "jaxlib", "tensorflow", "dask")
+_PACKAGES = ("keras", "cupy", "torch", "jax", "jaxlib", "tensorflow", "dask")
 
 
 class _Signatures(dict[type, Callable[[Any], Any]]):
@@ -43,7 +44,7 @@ class _Signatures(dict[type, Callable[[Any], Any]]):
         package = package_of(kind)
         if package == "torch":
             with fork_waits():
-                self[kind] = import_module("gpuquant.arrays.torch_arrays").signature
+                self[kind] = import_module("gpuquant.arrays.torch_arrays").signature_for(kind)
         else:
             self[kind] = cupy_arrays.signature if package == "cupy" else type
         return self[kind]
@@ -77,6 +78,11 @@ def to_spec(signature: Any, name: str, position: int = 0, on_gpu: bool = False) 
 
 def package_of(kind: type) -> str | None:
     """The array package that defines a class or one of its bases, if it is one that we know."""
+    return _package_of(kind)
+
+
+@lru_cache
+def _package_of(kind: type) -> str | None:
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     return next((name.removesuffix("lib") for name in _PACKAGES if name in packages), None)
 

@@ -6,12 +6,13 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.arrays import devices
 from gpuquant.arrays.library import Library, Signature, in_order
 from gpuquant.arrays.numpy_arrays import NUMPY
-from gpuquant.core.dtypes import DType
+from gpuquant.core.dtypes import DType, is_from_ml_dtypes, quint8
 from gpuquant.core.spec import Array, Order
 
 
@@ -36,6 +37,16 @@ class CupyLibrary(Library):
         with self.current():
             # Flat, because CuPy uploads a 0-d array by filling it, which loses the sign of -0.
             return self._cupy.asarray(array.reshape(-1)).reshape(array.shape)
+
+    def assign(self, target: Array, source: Array) -> None:
+        with self.current():
+            kind = getattr(source, "dtype", quint8)
+            if kind.itemsize == 1 and is_from_ml_dtypes(kind) and kind != target.dtype:
+                # CuPy cannot convert FP8 or 4-bit types, so look each byte up.
+                with np.errstate(invalid="ignore"):
+                    table = np.arange(256, dtype=quint8).view(kind).astype(target.dtype)
+                source = self.from_numpy(table).take(source.view(quint8))
+            target[...] = source
 
     def current(self) -> AbstractContextManager[Any]:
         return self._gpus.on(self.device)

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from gpuquant.core.errors import BackendError
@@ -54,12 +55,20 @@ class Devices:
         # Not cupy.cuda.Device: it switches back with setDevice, which creates a context, some
         # hundreds of megabytes, on a GPU that the program may never use.
         contexts = self.cupy.cuda.driver
-        before = contexts.ctxGetCurrent()
+        before, device_before = contexts.ctxGetCurrent(), self.current()
         contexts.ctxSetCurrent(self._context_of(device))
         try:
             yield
         finally:
             contexts.ctxSetCurrent(before)
+            # CuPy's own copies call setDevice, and a thread with no context remembers that.
+            if self.current() != device_before:
+                self.cupy.cuda.runtime.setDevice(device_before)
+
+    def on_stream(self, handle: int) -> AbstractContextManager[Any]:
+        """Makes another library's stream, on the current device, CuPy's current one."""
+        stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        return self.cupy.cuda.Stream.from_external(stream)  # type: ignore[no-any-return]
 
     def _find_context(self, device: int) -> int:
         """The device's primary context. setDevice has no undo, so a thread of its own calls it."""

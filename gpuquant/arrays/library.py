@@ -52,10 +52,9 @@ class Library(ABC):
         """A view of bytes that knows which FP8 or 4-bit codes they hold."""
         return codes.view(labelled_bytes(label))
 
+    @abstractmethod
     def assign(self, target: Array, source: Array) -> None:
         """Copies, converting the type and the layout."""
-        with self.current():
-            target[...] = source
 
     def current(self) -> AbstractContextManager[Any]:
         """Makes the device current."""

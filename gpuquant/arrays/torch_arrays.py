@@ -4,6 +4,7 @@ CuPy's importers would either ignore torch's stream or cost an event for every c
 """
 
 import math
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
@@ -12,6 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch._ops import _len_torch_dispatch_stack_pre_dispatch
+from torch.autograd import forward_ad
 
 from gpuquant.arrays import devices, host_memory
 from gpuquant.arrays.library import Library, Signature, labelled_bytes
@@ -44,9 +47,15 @@ class PackedCodes(torch.Tensor):  # type: ignore[misc]
         return self.clone()
 
 
-@cache
-def _packed_class(label: str) -> type:
-    return type(f"Packed{label.title()}", (PackedCodes,), {"label": label})
+class PackedInt4(PackedCodes):
+    label = "int4"
+
+
+class PackedUint4(PackedCodes):
+    label = "uint4"
+
+
+PACKED_CLASSES = {kind.label: kind for kind in (PackedInt4, PackedUint4)}
 
 
 @cache
@@ -96,17 +105,24 @@ class TorchLibrary(Library):
     def labelled(self, codes: torch.Tensor, label: str) -> torch.Tensor:
         if label.startswith("float8"):
             return codes.view(getattr(torch, label))
-        return codes.as_subclass(_packed_class(label))
+        return codes.as_subclass(PACKED_CLASSES[label])
 
     def assign(self, target: torch.Tensor, source: torch.Tensor) -> None:
-        target.copy_(source.int_repr() if source.is_quantized else source.detach())
+        target.copy_(self._integers(source) if source.is_quantized else source.detach())
 
     def to_numpy(self, array: torch.Tensor) -> NDArray[Any]:
         dtype, label = self.decode_type(array.dtype)
         if is_from_ml_dtypes(dtype):  # torch does not hand these to NumPy.
             bits = array.detach().resolve_neg().view(getattr(torch, f"int{8 * dtype.itemsize}"))
             return bits.numpy(force=True).view(dtype)  # type: ignore[no-any-return]
-        return (array.int_repr() if label else array).numpy(force=True)  # type: ignore[no-any-return]
+        return (self._integers(array) if label else array).numpy(force=True)  # type: ignore[no-any-return]
+
+    def _integers(self, quantized: torch.Tensor) -> torch.Tensor:
+        """A view. int_repr() makes a copy, whose axes may lie in another order."""
+        dtype = torch_dtype(self.decode_type(quantized.dtype)[0])
+        place = quantized.untyped_storage(), quantized.storage_offset()
+        empty = torch.empty(0, dtype=dtype, device=self._place)
+        return empty.set_(*place, quantized.shape, quantized.stride())
 
     def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
         if is_from_ml_dtypes(array.dtype):
@@ -127,24 +143,67 @@ class TorchLibrary(Library):
 
 
 _library = cache(TorchLibrary)
-_HOST = _library(torch.device("cpu"))
+HOST = _library(torch.device("cpu"))
 
 
 def gpu_library(device: int) -> Library | None:
     return _library(torch.device("cuda", device)) if torch.cuda.is_available() else None
 
 
+class _Thread(threading.local):
+    is_in_operator = False
+    """Set while one of our own operators runs, which is below all of torch's transforms."""
+
+
+THREAD = _Thread()
+
+
+def is_transformed() -> bool:
+    """Whether something must see this thread's operations: a tracer, a mode, vmap or forward AD."""
+    return (
+        bool(
+            torch._C._len_torch_dispatch_stack()
+            or torch._C._is_tracing()
+            or torch._C._are_functorch_transforms_active()
+            or forward_ad._current_level >= 0
+            or (
+                torch._C._is_torch_function_mode_enabled()
+                and _len_torch_dispatch_stack_pre_dispatch()
+            )
+        )
+        and not THREAD.is_in_operator
+    )
+
+
+def signature_for(kind: type) -> Callable[[Any], Signature | type]:
+    """A class that handles its own operations, such as FakeTensor, has no memory of its own."""
+    is_plain = getattr(kind, "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
+    return signature if is_plain else type
+
+
 def signature(tensor: torch.Tensor) -> Signature | type:
-    """For a tensor that autograd follows or that no kernel can read, its class: see frameworks/."""
+    """For a tensor that torch is following, or that no kernel can read, its class."""
     is_tracked = tensor.requires_grad
-    if (is_tracked and torch.is_grad_enabled()) or tensor.layout is not torch.strided:
+    if (is_tracked and torch.is_grad_enabled()) or is_transformed():
         return type(tensor)
-    if not (tensor.is_cpu or tensor.is_cuda):
+    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
         return type(tensor)
-    library = _HOST if tensor.is_cpu else _library(tensor.device)
+    try:
+        shape, is_contiguous, itemsize = tensor.shape, tensor.is_contiguous(), tensor.itemsize
+        # FSDP, for one, frees the storage of a tensor that lives on.
+        room = tensor.untyped_storage().nbytes() - tensor.storage_offset() * itemsize
+    except RuntimeError:  # A nested tensor has no shape, and one that escaped vmap no storage.
+        return type(tensor)
+    library = HOST if tensor.is_cpu else _library(tensor.device)
     kind = tensor.label if isinstance(tensor, PackedCodes) else tensor.dtype
-    is_contiguous, is_plain = tensor.is_contiguous(), not tensor.is_neg()
+    is_plain = not tensor.is_neg()
+    if is_contiguous:
+        strides, needed = None, tensor.nbytes
+    else:
+        strides = tuple([stride * itemsize for stride in tensor.stride()])
+        needed = itemsize + sum([(n - 1) * step for n, step in zip(shape, strides, strict=True)])
+    if (needed > room or not tensor.data_ptr()) and tensor.numel():
+        return type(tensor)
     if is_contiguous and is_plain and not is_tracked:
-        return library, kind, tensor.shape, None
-    strides = None if is_contiguous else tuple([n * tensor.itemsize for n in tensor.stride()])
-    return library, kind, tensor.shape, (strides, is_plain, not is_tracked)
+        return library, kind, shape, None
+    return library, kind, shape, (strides, is_plain, not is_tracked)

@@ -99,7 +99,7 @@ class _Lowering:
         if type(value) is Scalar:
             operand = value.operand
             name = f"x{operand.position}"
-            if operand.scalar_type in (float, int):
+            if operand.scalar_type in (float, int, bool):
                 return name
             if id(value) not in self._numbers:
                 self._numbers[id(value)] = self.code.call(
@@ -169,6 +169,8 @@ class _Lowering:
             return name, source
         if not stays and source is not NUMPY:
             name, source = self.code.call(source.to_numpy, name), NUMPY
+            if operand.label:  # As FP8, the copy below would convert the codes' values.
+                name = f"{name}.view({self.code.constant(operand.dtype)})"
         # An upload needs this copy too: it may still be reading when the caller changes the array.
         copy = self.code.call(source.allocator(repeated_to or operand.shape, dtype, order))
         self.code.call(source.assign, copy, f"{name}.reshape(())" if repeated_to else name)

@@ -44,7 +44,7 @@ def _run(
                 targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
                 values = _apply(scheme, Layout(rows, 1, length), flat, parameters)
             case Blocks():
-                values = _apply_to_blocks(scheme, geometry, flat[0], parameters)
+                values = _apply_to_blocks(scheme, geometry, flat, parameters)
             case Histogram(size):
                 (bins,) = _apply(scheme, Layout(1, 1, size), flat, parameters)
                 values = [targets[0] + np.bincount(bins[bins >= 0], minlength=targets[0].size)]
@@ -86,15 +86,18 @@ def _apply(
 
 
 def _apply_to_blocks(
-    scheme: Scheme, blocks: Blocks, x: Values, parameters: Sequence[Operand]
+    scheme: Scheme, blocks: Blocks, inputs: Sequence[Values], parameters: Sequence[Operand]
 ) -> Sequence[Values]:
     outer, length, inner, block_size = blocks
     size, count = min(block_size, length), blocks.count_along
-    x = x[: math.prod(blocks[:3] + scheme.input.shape)].reshape(outer, length, inner, -1)
-    # A short last block is filled up with its last row, which leaves its range as it is.
-    rows = np.minimum(np.arange(count * size), length - 1)
-    filled = x[:, rows].reshape(outer * count, size, inner, -1)
-    layout = Layout(1, outer * count * inner, size)
-    output, *reports = _apply(scheme, layout, [filled.swapaxes(1, 2)], parameters)
+    # A short last block is filled up with its last row, which leaves its range as it is. A second
+    # input is a gradient, and is filled up with zeros, which add nothing to a sum.
+    missing = ((0, 0), (0, count * size - length), (0, 0), (0, 0))
+    filled: list[Values] = []
+    for flat in inputs:
+        x = flat[: math.prod(blocks[:3] + scheme.input.shape)].reshape(outer, length, inner, -1)
+        x = np.pad(x, missing) if filled else np.pad(x, missing, "edge")
+        filled.append(x.reshape(outer * count, size, inner, -1).swapaxes(1, 2))
+    output, *reports = _apply(scheme, Layout(1, outer * count * inner, size), filled, parameters)
     output = output.reshape(outer * count, inner, size, -1).swapaxes(1, 2)
     return [output.reshape(outer, count * size, -1)[:, :length], *reports]

@@ -53,6 +53,7 @@ class Calibrator:
     def axis(self) -> int | None:
         return self._settings.get("axis")
 
+    @frameworks.eager_only
     def update(self, batch: Any) -> Self:
         """Add a batch, on the batch's device and without blocking.
 
@@ -78,7 +79,7 @@ class Calibrator:
         if hasattr(batch, "__dask_graph__"):
             start = partial(_updated, type(self)(**self._settings))
             axis = check_axis(self.axis, batch.ndim)
-            return self.merge(frameworks.ADAPTER_OF[type(batch)].fold(batch, axis, start, _merged))
+            return self.merge(frameworks.adapter("dask").fold(batch, axis, start, _merged))
         spec, array = frameworks.locate("batch", batch)
         with fork_waits(), self._lock:
             seen = self._seen_in(spec.library, slice_along(spec, self.axis).slices, "batch")
@@ -217,7 +218,7 @@ def _merged(first: Calibrator, *others: Calibrator) -> Calibrator:
     return total
 
 
-@operation(tuple)
+@operation(tuple, is_traceable=False)
 def _accumulate_batch(batch: Spec, low: Spec, high: Spec, counts: Spec, *, axis: Any) -> Plan:
     """Changes the state in place, so that a captured CUDA graph goes on accumulating."""
     dtype, slicing = value_type(batch), slice_along(batch, axis)

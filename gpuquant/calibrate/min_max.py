@@ -81,7 +81,7 @@ def _summarize(dtype: DType, finite_only: bool, part: Array, axis: int | None) -
     return _extremes.run((part,), (axis, dtype, finite_only))
 
 
-@operation(MinMax)
+@operation(MinMax, is_traceable=False)
 def _extremes(x: Spec, *, axis: Any, dtype: DType, finite_only: bool) -> Plan:
     # A slice with no value gets NaN, which the reduction over all the parts skips in turn.
     if_none = 0.0 if dtype.kind in "iu" else math.nan

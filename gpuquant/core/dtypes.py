@@ -29,7 +29,7 @@ _QUANTIZED_BY_NAME = {f"q{dtype.name}": dtype for dtype in QUANTIZED}
 @lru_cache(typed=True)
 def resolve(argument: str, value: Any, accepted: tuple[DType, ...]) -> DType:
     """The dtype that a name, or a NumPy, torch, JAX or TensorFlow type, stands for."""
-    name = _name_of(value)
+    name = name_of(value)
     for dtype in accepted:
         if dtype.name == name or dtype is _QUANTIZED_BY_NAME.get(name):
             return dtype
@@ -56,7 +56,8 @@ def is_from_ml_dtypes(dtype: DType) -> bool:
     return dtype.isbuiltin == 2
 
 
-def _name_of(value: Any) -> str:
+def name_of(value: Any) -> str:
+    """The name that `resolve` knows a type by."""
     if isinstance(value, type):
         return value.__name__
     if isinstance(value, np.dtype) and value.names:  # TensorFlow's qint8.as_numpy_dtype.

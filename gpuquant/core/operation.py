@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from gpuquant.core.plan import Plan
 from gpuquant.core.spec import Array
 
 Result = TypeVar("Result")
-Gradient: TypeAlias = Callable[[Array, Sequence[Any], tuple[Any, ...]], Sequence[Array]]
-"""gradient(upstream, operands, options) gives one for each of the first few operands."""
+Gradient: TypeAlias = Callable[
+    [Array, Sequence[Any], tuple[Any, ...], Sequence[bool]], Sequence[Array]
+]
+"""gradient(upstream, operands, options, wanted) gives one for each of the first few operands. The
+others' are zero. It may leave out those that are not wanted."""
 
 
+@dataclass(eq=False)
 class Operation(ABC, Generic[Result]):
     """The planner takes the operands' specs by position, and the options by keyword.
 
@@ -19,32 +24,37 @@ class Operation(ABC, Generic[Result]):
     plan. The first operand decides the kind and the device of the results.
     """
 
-    def __init__(
-        self,
-        planner: Callable[..., Plan],
-        result_type: type | None,
-        gradient: Gradient | None,
-        repeated_operands: Sequence[str],
-    ) -> None:
-        self.planner, self.result_type, self.gradient = planner, result_type, gradient
-        self.__module__, self.name = planner.__module__, planner.__name__
-        code = planner.__code__
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        self._operand_names, self.option_names = (
-            names[: code.co_argcount],
-            names[code.co_argcount :],
-        )
-        self._repeated = repeated_operands
+    planner: Callable[..., Plan]
+    result_type: type | None = None
+    """The tuple class of several results."""
+    gradient: Gradient | None = None
+    """Of the first result. Without one, results count as constants."""
+    repeated_operands: Sequence[str] = ()
+    """For any number of operands, the names of the lists that they come from in turn."""
+    has_quantized_results: bool = False
+    """Whether TensorFlow's own operation gives its codes a type such as qint8."""
+    is_traceable: bool = True
+    """False if its caller hands it arrays that must be real, as when it changes them."""
+    as_onnx: Callable[..., Array] | None = None
+    """as_onnx(node, slicing, inputs, options) builds it from node(type, *inputs, **attributes)."""
+
+    def __post_init__(self) -> None:
+        code = self.planner.__code__
+        self.option_names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        self.__module__, self.name = self.planner.__module__, self.planner.__name__.lstrip("_")
+        OPERATIONS[self.name] = self
 
     def operand_name(self, position: int) -> str:
-        if not self._repeated:
-            return self._operand_names[position]
-        index, kind = divmod(position, len(self._repeated))
-        return f"{self._repeated[kind]}[{index}]"
+        if not self.repeated_operands:
+            return self.planner.__code__.co_varnames[position]
+        index, kind = divmod(position, len(self.repeated_operands))
+        return f"{self.repeated_operands[kind]}[{index}]"
 
     def pack(self, results: Sequence[Array]) -> Any:
         """The results as `run` returns them: one array, or a tuple."""
-        return results[0] if self.result_type is None else tuple.__new__(self.result_type, results)
+        if self.result_type is None:
+            return results[0]
+        return tuple(results) if self.result_type is tuple else self.result_type(*results)
 
     def unpack(self, packed: Any) -> Sequence[Array]:
         return (packed,) if self.result_type is None else packed
@@ -59,4 +69,12 @@ class Operation(ABC, Generic[Result]):
 
     def __reduce__(self) -> str:
         """Pickled by name, as a function is, so that it can be sent to a worker."""
-        return self.name
+        return self.planner.__name__
+
+
+OPERATIONS: dict[str, Operation[Any]] = {}
+
+
+def not_twice(*arguments: Any) -> Sequence[Array]:
+    """The gradient of an operation that is itself a gradient. Zero would be wrong."""
+    raise RuntimeError("gpuquant cannot differentiate twice: its gradients have no gradient")

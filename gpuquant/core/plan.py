@@ -94,6 +94,12 @@ class Plan(NamedTuple):
     sums: bool = False
     """Whether the reports are sums over the parts. If not, every part gives the same."""
 
+    @property
+    def elementwise_operands(self) -> set[int]:
+        """The positions of the operands that have a value for each element."""
+        inputs = (value for step in self.steps if type(step) is Step for value in step.inputs)
+        return {value.operand.position for value in inputs if type(value) is Dense}
+
 
 def sweep(
     scheme: Scheme, slicing: Slicing, inputs: Sequence[Spec], parameters: Sequence[Parameter] = ()

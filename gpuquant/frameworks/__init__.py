@@ -1,6 +1,6 @@
 """Adapters, for operands that kernels cannot simply be pointed at.
 
-Each module here is imported on first need, knows no one operation, and has:
+Each adapter is imported on first need, knows no one operation, and has:
 
     run(operation, operands, options, out)    the whole call
     borrow(value)                             its data as a NumPy, CuPy or torch array
@@ -8,26 +8,36 @@ Each module here is imported on first need, knows no one operation, and has:
     give_back(original, borrowed, results)    ends that use, and converts results to its kind
 """
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from gpuquant import arrays
 from gpuquant.core.forks import fork_waits
 from gpuquant.core.operation import Operation
 from gpuquant.core.spec import Array, Spec
 
-_MODULES = {"torch": "torch_adapter", "jax": "jax_adapter", "dask": "dask_adapter"}
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+# A call goes to the adapter of the first of these that one of its operands belongs to.
+_PACKAGES = ("keras", "dask", "tensorflow", "jax", "torch")
 
 
-class _Adapters(dict[type, Any]):
-    def __missing__(self, kind: type) -> Any:
-        name = _MODULES.get(arrays.package_of(kind) or "", "protocols")
-        with fork_waits():
-            return self.setdefault(kind, import_module(f"gpuquant.frameworks.{name}"))
+@cache
+def adapter(package: str | None) -> Any:
+    name = f"{package}_adapter" if package in _PACKAGES else "protocols"
+    with fork_waits():
+        return import_module(f"gpuquant.frameworks.{name}")
 
 
-ADAPTER_OF = _Adapters()
+def adapter_of(value: Any) -> Any:
+    return adapter(arrays.package_of(type(value)))
+
+
+def choose_adapter(kinds: Sequence[type]) -> Any:
+    packages = {*map(arrays.package_of, kinds)}
+    return adapter(next((package for package in _PACKAGES if package in packages), None))
 
 
 def borrow(argument: str, value: Any) -> Any:
@@ -35,7 +45,7 @@ def borrow(argument: str, value: Any) -> Any:
     if arrays.is_native(arrays.signature(value)):
         return value
     try:
-        return ADAPTER_OF[type(value)].borrow(value)
+        return adapter_of(value).borrow(value)
     except (TypeError, ValueError, BufferError) as error:
         raise TypeError(f"{argument} is not a usable array: {error}") from None
 
@@ -44,22 +54,34 @@ def locate(argument: str, value: Any) -> tuple[Spec, Array]:
     """The spec of a value's data, and that data as an array."""
     array = borrow(argument, value)
     spec = arrays.to_spec(arrays.signature(array), argument)
-    return spec, ADAPTER_OF[list].borrow(array) if spec.scalar_type else array
+    return spec, adapter(None).borrow(array) if spec.scalar_type else array
 
 
 def give_back(original: Any, borrowed: Any, results: Sequence[Array]) -> Sequence[Array]:
     """Ends the use of a borrowed array. Returns results as the original's kind of array."""
     if borrowed is original:
         return results
-    return ADAPTER_OF[type(original)].give_back(original, borrowed, results)  # type: ignore[no-any-return]
+    return adapter_of(original).give_back(original, borrowed, results)  # type: ignore[no-any-return]
 
 
 def run_borrowed(
-    operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...], out: Array
+    package: str | None,
+    operation: Operation[Any],
+    operands: Sequence[Any],
+    options: tuple[Any, ...],
+    out: Array,
 ) -> Any:
-    """The call on the operands' data."""
-    borrowed = [borrow(operation.operand_name(n), value) for n, value in enumerate(operands)]
-    target = out if arrays.is_native(arrays.signature(out)) else ADAPTER_OF[type(out)].as_out(out)
+    """The call on the data of one package's operands. The others go on to their own adapters."""
+
+    def is_borrowed(value: Any) -> bool:
+        is_foreign = not arrays.is_native(arrays.signature(value))
+        return is_foreign and arrays.package_of(type(value)) == package
+
+    borrowed = [
+        borrow(operation.operand_name(n), value) if is_borrowed(value) else value
+        for n, value in enumerate(operands)
+    ]
+    target = adapter(package).as_out(out) if is_borrowed(out) else out
     results = [*operation.unpack(operation.run(borrowed, options, target))]
     is_out = results and results[0] is target
     results = [*give_back(operands[0], borrowed[0], results)]
@@ -68,8 +90,16 @@ def run_borrowed(
     return operation.pack([out, *results[1:]] if is_out else results)
 
 
-def choose_adapter(kinds: Sequence[type]) -> Any:
-    """For a call with operands of these classes: that of the first framework among them."""
-    return ADAPTER_OF[
-        next((kind for kind in kinds if arrays.package_of(kind) in _MODULES), kinds[0])
-    ]
+def eager_only(function: _Function) -> _Function:
+    """For a function that is no single operation: torch.compile breaks its graph around it."""
+
+    reason = f"{function.__name__} cannot be traced; use it outside torch.compile"
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            sys.modules["torch"]._dynamo.graph_break(msg=reason)
+            return sys.modules["torch"].compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return cast(_Function, call)

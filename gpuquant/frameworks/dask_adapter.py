@@ -2,7 +2,6 @@
 
 import copy
 import math
-import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
@@ -11,12 +10,13 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuquant import arrays, frameworks
 from gpuquant.core.geometry import Slicing, ceil_div
 from gpuquant.core.operation import Operation
-from gpuquant.core.plan import Buffer, Dense, Plan, Step, Summary
+from gpuquant.core.plan import Buffer, Plan, Summary
 from gpuquant.core.spec import Array
 
 _Index = tuple[int, ...]
@@ -83,14 +83,14 @@ def run(
 ) -> Any:
     x = operands[0]
     if not isinstance(x, da.Array):
-        return frameworks.run_borrowed(operation, operands, options, out)
+        return frameworks.run_borrowed("dask", operation, operands, options, out)
     if out is not None:
         as_out(out)
     operands = [_frozen(operation.operand_name(n), value) for n, value in enumerate(operands)]
     plan = operation.plan([*map(_signature, operands)], options)
     if plan.slicing is None:
-        return frameworks.run_borrowed(operation, operands, options, out)
-    grid, name = _Grid(plan, plan.slicing, x), f"{operation.name}-{uuid.uuid4().hex}"
+        return frameworks.run_borrowed("dask", operation, operands, options, out)
+    grid, name = _Grid(plan, plan.slicing, x), f"{operation.name}-{tokenize(operands, options)}"
     inputs = _line_up(operands, plan, grid)
     graph: dict[Any, Any] = {}
     sample = _summarize(graph, name, plan, grid, *inputs[0]) if plan.summary and x.size else None
@@ -165,8 +165,7 @@ def _signature(value: Any) -> Any:
 def _line_up(operands: Sequence[Any], plan: Plan, grid: _Grid) -> list[tuple[Any, _Cut | None]]:
     """Each operand as a Dask array with its cut, or else as a scalar."""
     assert plan.slicing is not None
-    reads = [value for step in plan.steps if type(step) is Step for value in step.inputs]
-    elementwise = {value.operand.position for value in reads if type(value) is Dense}
+    elementwise = {0, *plan.elementwise_operands}  # A plan for no elements may have no steps.
     lined_up: list[tuple[Any, _Cut | None]] = []
     for position, value in enumerate(operands):
         if type(_signature(value)) is not tuple:
@@ -175,7 +174,7 @@ def _line_up(operands: Sequence[Any], plan: Plan, grid: _Grid) -> list[tuple[Any
         if not isinstance(value, da.Array):
             library = arrays.signature(value)[0]
             value = library.to_numpy(value) if library.device is None else value
-            value = da.from_array(value, -1, asarray=False, name=False)
+            value = da.from_array(value, -1, asarray=False)
         if position not in elementwise:
             cut = grid.for_slices(value.shape)
         elif plan.slicing.is_packed and not plan.outputs[0].label:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuquant import arrays, frameworks
 from gpuquant.arrays import dlpack
-from gpuquant.core.dtypes import float32
+from gpuquant.core.dtypes import float32, is_from_ml_dtypes
 from gpuquant.core.operands import rounded_to
 from gpuquant.core.operation import Operation
 from gpuquant.core.spec import Array
@@ -20,22 +20,22 @@ def run(
         values = frameworks.borrow(operation.operand_name(0), operands[0])
         # Python's own floats count as float32, as they do in TensorFlow.
         operands = [rounded_to(float32, values) if values.dtype == float else values, *operands[1:]]
-    return frameworks.run_borrowed(operation, operands, options, out)
+    return frameworks.run_borrowed(None, operation, operands, options, out)
 
 
-def borrow(value: Any) -> Array:
+def borrow(value: Any, *, is_out: bool = False) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("its mask would be ignored; pass array.filled(numpy.nan)")
-    # TensorFlow's DLPack knows no quantized type, so its tensors come by way of NumPy.
-    if arrays.package_of(type(value)) == "tensorflow":
-        values = np.asarray(value)
-        return values.view(value.dtype.as_numpy_dtype) if value.dtype.is_quantized else values
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
-        return dlpack.view(value)
+        try:
+            return dlpack.view(value, is_out=is_out)
+        except BufferError:  # DLPack has no big-endian data, for one.
+            if is_out or not hasattr(value, "__array__"):
+                raise
     if hasattr(value, "__cuda_array_interface__"):
-        return dlpack.view_cuda_array(value)
+        return dlpack.view_cuda_array(value, is_out=is_out)
     return np.asarray(value)
 
 
@@ -43,11 +43,11 @@ def as_out(value: Any) -> Array:
     is_view = isinstance(value, np.ndarray) or any(
         hasattr(value, protocol) for protocol in ("__dlpack__", "__cuda_array_interface__")
     )
-    if not is_view or arrays.package_of(type(value)) == "tensorflow":
+    if not is_view:
         raise TypeError(
             f"out is a {type(value).__name__}; expected an array that can be written to"
         )
-    return borrow(value)
+    return borrow(value, is_out=True)
 
 
 def give_back(original: Any, borrowed: Array, results: Sequence[Array]) -> Sequence[Array]:
@@ -58,4 +58,9 @@ def give_back(original: Any, borrowed: Array, results: Sequence[Array]) -> Seque
         original, "__array_namespace__"
     ):
         return results
-    return [*map(original.__array_namespace__().from_dlpack, results)]
+    convert = original.__array_namespace__().from_dlpack
+    # DLPack would drop the label of packed codes, and NumPy exports none of ml_dtypes' types.
+    return [
+        result if result.dtype.metadata or is_from_ml_dtypes(result.dtype) else convert(result)
+        for result in results
+    ]

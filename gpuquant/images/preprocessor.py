@@ -37,6 +37,8 @@ class _Settings(NamedTuple):
     scale_and_zero_point: tuple[float, ...]
     image_shape: tuple[int, ...] | None = None
     """The model's (H, W, C), with -1 for any size."""
+    mean_signs: tuple[bool, ...] = ()
+    """Only part of the plan's key, in which a mean of -0 would equal one of 0."""
 
 
 class Preprocessor:
@@ -102,7 +104,7 @@ class Preprocessor:
             )
         self._settings = _Settings(
             output.name, rounding, layout == "NCHW", columns[0], columns[1], columns[2], parameters
-        )
+        )._replace(mean_signs=tuple(np.signbit(columns[1]).tolist()))
 
     @classmethod
     def for_litert(
@@ -197,7 +199,8 @@ class Preprocessor:
 
 
 @operation()
-def _preprocess(images: Spec, *, settings: _Settings) -> Plan:
+def _preprocess(images: Spec, *, fields: tuple[Any, ...]) -> Plan:
+    settings = _Settings(*fields)  # It comes back from an exported program as a plain tuple.
     input, output = value_type(images, _PIXELS), np.dtype(settings.dtype)
     columns = (settings.divisor, settings.mean, settings.std)
     _check_shape(images.shape, max(map(len, columns)), settings.image_shape)

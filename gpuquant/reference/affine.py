@@ -21,14 +21,36 @@ def quantize(
     x: Values, scale: Values, zero_point: Values, *, dtype: DType, rounding: str
 ) -> tuple[Values]:
     scale, zero_point = _checked(nan_unless(scale != 0, scale), zero_point, dtype)
-    steps = multiply(x, divide(1, scale)) if rounding == "reciprocal_even" else divide(x, scale)
-    lowest, highest = _limits(dtype)
+    steps, (lowest, highest) = _steps(x, scale, rounding), _limits(dtype)
     if _is_float8(dtype):
         codes = np.clip(steps, lowest, highest).astype(dtype).view(np.uint8)
         return (np.where(np.isnan(steps), 0x7F, codes),)
-    whole = round_away(steps) if rounding == "divide_away" else round_even(steps)
+    whole = _round(steps, rounding)
     whole = np.where(np.isnan(whole), 0, whole).astype(np.float64)
     return (np.clip(whole + zero_point, lowest, highest).astype(np.int64),)
+
+
+def fake_quantize(
+    x: Values, scale: Values, zero_point: Values, *, dtype: DType, rounding: str
+) -> tuple[Values]:
+    (codes,) = quantize(x, scale, zero_point, dtype=dtype, rounding=rounding)
+    return dequantize(_stored(codes, dtype), nan_unless(scale != 0, scale), zero_point, dtype=dtype)
+
+
+def fake_quantize_gradients(
+    x: Values, upstream: Values, scale: Values, zero_point: Values, *, dtype: DType, rounding: str
+) -> tuple[Values, Values]:
+    """Those of x and of the scale."""
+    (codes,) = quantize(x, scale, zero_point, dtype=dtype, rounding=rounding)
+    scale, zero_point = _checked(nan_unless(scale != 0, scale), zero_point, dtype)
+    (rounded,) = dequantize(_stored(codes, dtype), np.ones_like(scale), zero_point, dtype=dtype)
+    steps, (lowest, highest) = _steps(x, scale, rounding), _limits(dtype)
+    unsaturated = steps if _is_float8(dtype) else _round(steps, rounding) + zero_point
+    inside = (lowest <= unsaturated) & (unsaturated <= np.float32(highest))
+    terms = multiply(upstream, subtract(rounded, np.where(inside, steps, 0)))
+    total = to_float32(terms.sum(axis=(0, 2), dtype=np.float64))[:, None] + 0
+    valid = ~np.isnan(scale)
+    return nan_unless(valid, np.where(inside, upstream, 0)), nan_unless(valid, total)
 
 
 def dequantize(codes: Values, scale: Values, zero_point: Values, *, dtype: DType) -> tuple[Values]:
@@ -78,6 +100,18 @@ def from_range(low: Values, high: Values, *, dtype: DType, source: str) -> tuple
             scale = divide(subtract(to_float32(high), to_float32(low)), 255)
             zero_point = np.clip(round_away(to_float32(-128 - low / scale)), -128, 127)
     return nan_unless(valid, scale), np.where(valid, zero_point + 128 * (dtype.kind == "u"), 0)
+
+
+def _steps(x: Values, scale: Values, rounding: str) -> Values:
+    return multiply(x, divide(1, scale)) if rounding == "reciprocal_even" else divide(x, scale)
+
+
+def _round(steps: Values, rounding: str) -> Values:
+    return round_away(steps) if rounding == "divide_away" else round_even(steps)
+
+
+def _stored(codes: Values, dtype: DType) -> Values:
+    return codes if _is_float8(dtype) else codes.astype(dtype)
 
 
 def _is_float8(dtype: DType) -> bool:

@@ -1,5 +1,6 @@
 """kernels/schemes/affine.cuh, normalize.cuh and from_range.cuh."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 from gpuquant.core.codes import Code
@@ -33,6 +34,23 @@ def dequantize(code: Code, output: DType) -> Scheme:
     formula = partial(reference.dequantize, dtype=code.dtype)
     types = (code.storage, output, (float32, code.zero_point_dtype))
     return Scheme("affine", "AffineDequantize", (code.dtype,), formula, *types)
+
+
+@cache
+def fake_quantize(dtype: DType, code: Code, rounding: str) -> Scheme:
+    formula = partial(reference.fake_quantize, dtype=code.dtype, rounding=rounding)
+    like = quantize(dtype, code, rounding)
+    return replace(like, name="AffineFakeQuantize", reference=formula, output=dtype)
+
+
+@cache
+def fake_quantize_gradient(dtype: DType, code: Code, rounding: str, for_scale_too: bool) -> Scheme:
+    both = partial(reference.fake_quantize_gradients, dtype=code.dtype, rounding=rounding)
+    like = replace(fake_quantize(dtype, code, rounding), inputs=2)
+    if not for_scale_too:
+        return replace(like, name="AffineFakeQuantizeGradient", reference=lambda *a: both(*a)[:1])
+    name = "AffineScaleGradient"
+    return replace(like, name=name, reference=both, reports=(float32,), accumulator_bytes=8)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Quantizes many tensors at once, each to its own range."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,12 @@ class QuantizedBatch(Sequence[QuantizeV2]):
     `output_min` and `output_max` hold the bounds of all the tensors, as two float32 vectors.
     """
 
-    def __init__(self, tensors: TensorList, codes: Array, low: Array, high: Array) -> None:
-        self._codes, self.output_min, self.output_max = codes, low, high
+    def __init__(
+        self, tensors: TensorList, results: Sequence[Array], give_back: Callable[..., Any]
+    ) -> None:
+        self._codes, self._low, self._high = results
+        self._give_back = give_back
+        self.output_min, self.output_max = give_back(results[1:])
         self._offsets, self._sizes, self._shapes = tensors.offsets, tensors.sizes, tensors.shapes
 
     def __len__(self) -> int:
@@ -36,10 +41,11 @@ class QuantizedBatch(Sequence[QuantizeV2]):
             return [self[n] for n in position]
         start = self._offsets.item(position)
         codes = self._codes[start : start + self._sizes.item(position)]
-        bounds = self.output_min[position, ...], self.output_max[position, ...]
-        return QuantizeV2(codes.reshape(self._shapes[position]), *bounds)
+        bounds = self._low[position, ...], self._high[position, ...]
+        return QuantizeV2(*self._give_back((codes.reshape(self._shapes[position]), *bounds)))
 
 
+@frameworks.eager_only
 def quantize_batch(
     tensors: Iterable[Any],
     T: Any,
@@ -82,9 +88,8 @@ def quantize_batch(
     borrowed, operand = _gather(given)
     options = (T, mode, round_mode, narrow_range, ensure_minimum_range)
     results: Sequence[Array] = _quantize_batch.run((operand,), options)
-    if borrowed is not given:
-        results = frameworks.give_back(given[0], borrowed[0], results)
-    return QuantizedBatch(operand, *results)
+    give_back = tuple if borrowed is given else partial(frameworks.give_back, given[0], borrowed[0])
+    return QuantizedBatch(operand, results, give_back)
 
 
 def _gather(tensors: list[Any]) -> tuple[list[Array], TensorList]:
@@ -110,7 +115,7 @@ def _gather(tensors: list[Any]) -> tuple[list[Array], TensorList]:
     return tensors, TensorList(library, dtype, dense, shapes)
 
 
-@operation(tuple)
+@operation(tuple, is_traceable=False)
 def _quantize_batch(
     tensors: Spec, *, T: Any, mode: str, round_mode: str, narrow_range: Any, minimum_width: Any
 ) -> Plan:

@@ -76,7 +76,11 @@ def quantized_concat(
     return _quantized_concat.run(operands, (concat_dim,), out)
 
 
-@operation(QuantizedConcat, repeated_operands=("values", "input_mins", "input_maxes"))
+@operation(
+    QuantizedConcat,
+    has_quantized_results=True,
+    repeated_operands=("values", "input_mins", "input_maxes"),
+)
 def _quantized_concat(*operands: Spec, concat_dim: Any) -> Plan:
     values, shape = operands[::3], operands[0].shape
     code = code_type(values[0], (quint8, qint32))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpuquant.core.operands import gradient_type, slice_along, value_type
-from gpuquant.core.operation import Operation
+from gpuquant.core.operation import Operation, not_twice
 from gpuquant.core.options import check_count, check_flag
 from gpuquant.core.plan import Plan, plan_of, sweep
 from gpuquant.core.ranges import Needs, take_range
@@ -205,7 +205,7 @@ def fake_quant_with_min_max_args_gradient(
     array([2., 0.], dtype=float32)
     """
     operands = (inputs, gradients, min, max)
-    return _args_gradient.run(operands, (num_bits, narrow_range), out)
+    return _fake_quant_args_gradient.run(operands, (num_bits, narrow_range), out)
 
 
 def fake_quant_with_min_max_vars_gradient(
@@ -250,7 +250,7 @@ def fake_quant_with_min_max_vars_gradient(
     array(5., dtype=float32)
     """
     operands = (inputs, gradients, min, max)
-    return _vars_gradient.run(operands, (num_bits, narrow_range), out)
+    return _fake_quant_vars_gradient.run(operands, (num_bits, narrow_range), out)
 
 
 def fake_quant_with_min_max_vars_per_channel_gradient(
@@ -296,7 +296,7 @@ def fake_quant_with_min_max_vars_per_channel_gradient(
     array([1., 0.], dtype=float32)
     """
     operands = (inputs, gradients, min, max)
-    return _per_channel_gradient.run(operands, (num_bits, narrow_range), out)
+    return _fake_quant_per_channel_gradient.run(operands, (num_bits, narrow_range), out)
 
 
 def _plan(
@@ -309,24 +309,24 @@ def _plan(
     return plan_of(sweep(scheme, slicing, inputs, (*bounds, *options)), slicing, *checks, sums=True)
 
 
-@operation()
-def _args_gradient(
+@operation(gradient=not_twice)
+def _fake_quant_args_gradient(
     inputs: Spec, gradients: Spec, min: Spec, max: Spec, *, bits: Any, narrow: Any
 ) -> Plan:
     scheme = schemes.gradient(gradient_type(inputs, gradients), for_range_too=False)
     return _plan("args", scheme, (inputs, gradients), min, max, bits, narrow)
 
 
-@operation(FakeQuantWithMinMaxVarsGradient)
-def _vars_gradient(
+@operation(FakeQuantWithMinMaxVarsGradient, gradient=not_twice)
+def _fake_quant_vars_gradient(
     inputs: Spec, gradients: Spec, min: Spec, max: Spec, *, bits: Any, narrow: Any
 ) -> Plan:
     scheme = schemes.gradient(gradient_type(inputs, gradients), for_range_too=True)
     return _plan("vars", scheme, (inputs, gradients), min, max, bits, narrow)
 
 
-@operation(FakeQuantWithMinMaxVarsPerChannelGradient)
-def _per_channel_gradient(
+@operation(FakeQuantWithMinMaxVarsPerChannelGradient, gradient=not_twice)
+def _fake_quant_per_channel_gradient(
     inputs: Spec, gradients: Spec, min: Spec, max: Spec, *, bits: Any, narrow: Any
 ) -> Plan:
     scheme = schemes.gradient(gradient_type(inputs, gradients), for_range_too=True)
@@ -334,13 +334,13 @@ def _per_channel_gradient(
 
 
 def _gradients(
-    upstream: Array, operands: Sequence[Any], options: tuple[Any, ...]
+    upstream: Array, operands: Sequence[Any], options: tuple[Any, ...], wanted: Sequence[bool]
 ) -> Sequence[Array]:
     inputs, low, high = operands
     by_kind: dict[str, Operation[Any]] = {
-        "args": _args_gradient,
-        "vars": _vars_gradient,
-        "per_channel": _per_channel_gradient,
+        "args": _fake_quant_args_gradient,
+        "vars": _fake_quant_vars_gradient,
+        "per_channel": _fake_quant_per_channel_gradient,
     }
     gradient = by_kind[options[0]]
     return gradient.unpack(gradient.run((inputs, upstream, low, high), options[1:]))

@@ -156,7 +156,7 @@ def quantize_scheme(
     return scheme, [width, narrow] if mode == "SCALED" else [width]
 
 
-@operation(QuantizeV2)
+@operation(QuantizeV2, has_quantized_results=True)
 def _quantize(
     input: Spec,
     min_range: Spec,

@@ -183,7 +183,7 @@ def _requantization_range(
     return plan_of(step, slicing, *checks, summary=extremes(code, finite_only=False))
 
 
-@operation(Requantize)
+@operation(Requantize, has_quantized_results=True)
 def _requantize(
     input: Spec,
     input_min: Spec,
@@ -220,7 +220,7 @@ def _check_fixed_point(
         raise ValueError(f"the requested output range [{low}, {high}] is {_TOO_NARROW}")
 
 
-@operation(QuantizeDownAndShrinkRange)
+@operation(QuantizeDownAndShrinkRange, has_quantized_results=True)
 def _shrink(
     input: Spec, input_min: Spec, input_max: Spec, sample: Spec | None = None, *, out_type: Any
 ) -> Plan:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gpuquant.calibrate.min_max import extremes, range_pass
 from gpuquant.core.dtypes import FLOATS, DType, arithmetic_type, float64
 from gpuquant.core.operands import gradient_type, slice_along, value_type
+from gpuquant.core.operation import not_twice
 from gpuquant.core.options import check_choice, check_count, check_flag
 from gpuquant.core.plan import Plan, plan_of, sweep
 from gpuquant.core.ranges import Needs, take_range
@@ -140,7 +141,7 @@ def _accepted(input: Spec) -> tuple[DType, ...]:
     return FLOATS if input.scalar_type is float else (*FLOATS, float64)
 
 
-@operation(QuantizeAndDequantizeV4Grad)
+@operation(QuantizeAndDequantizeV4Grad, gradient=not_twice)
 def masked_gradient(
     input: Spec, gradients: Spec, input_min: Spec, input_max: Spec, *, axis: Any
 ) -> Plan:
@@ -152,7 +153,7 @@ def masked_gradient(
 
 
 def _gradients(
-    upstream: Array, operands: Sequence[Any], options: tuple[Any, ...]
+    upstream: Array, operands: Sequence[Any], options: tuple[Any, ...], wanted: Sequence[bool]
 ) -> Sequence[Array]:
     _, _, range_given, _, _, axis, masks_gradient = options
     if not (range_given and masks_gradient):

@@ -80,7 +80,8 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
         }
       });
       for (i64 n = 0; n < count; ++n) {
-        convert_row(job, bounds[n], bounds[n + 1] - bounds[n], schemes.get(n));
+        const auto total = convert_row(job, bounds[n], bounds[n + 1] - bounds[n], schemes.get(n));
+        if constexpr (kReduces<Scheme>) schemes.get(n).report(total, job.emitter(begin + n));
       }
     }
   }
@@ -102,10 +103,15 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
         convert_run(Measuring{job}, first + row * shape.inner, width, measurer, all_stats);
       }
     });
-    Transposed<NoAccumulator, 1> none;
+    Transposed<typename AccumulatorOf<Scheme>::Type, kTable> totals;
+    for (i64 n = 0; n < width; ++n) totals.set(n, {});
     for (i64 row = 0; row < rows; ++row) {
       convert_run(
-          job, first + row * shape.inner, width, [&](i64 n) { return schemes.get(n); }, none);
+          job, first + row * shape.inner, width, [&](i64 n) { return schemes.get(n); }, totals);
+    }
+    if constexpr (kReduces<Scheme>) {
+      const i64 slice = band * shape.inner + column;
+      for (i64 n = 0; n < width; ++n) schemes.get(n).report(totals.get(n), job.emitter(slice + n));
     }
   }
 };

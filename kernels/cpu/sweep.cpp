@@ -122,7 +122,6 @@ struct Columns {
 
 template <class Job, class Walk> struct Sweep {
   using Accumulator = typename AccumulatorOf<typename Job::Scheme>::Type;
-  static constexpr bool kReduces = !kSame<Accumulator, NoAccumulator>;
   Job job;
   Accumulator* partials;  // (parts, channels), if a reduction cuts its slices into parts.
   Workers<Job> workers;
@@ -130,7 +129,7 @@ template <class Job, class Walk> struct Sweep {
 
   void run() const {
     workers.for_each(parts() * boxes.channels, [this](i64 task) { run_box(task); });
-    if constexpr (kReduces) {
+    if constexpr (kReduces<typename Job::Scheme>) {
       // In a fixed order, so that float sums do not depend on the threads.
       for (i64 channel = 0; parts() > 1 && channel < layout.channels; ++channel) {
         Accumulator total;
@@ -160,7 +159,7 @@ template <class Job, class Walk> struct Sweep {
       Walk::template visit<Accumulator>(
           job, layout, box, [&](const auto& schemes, const auto& accumulators) {
             const Job own = job;  // Its pointers then provably stay as they are.
-            if constexpr (kReduces) {
+            if constexpr (kReduces<typename Job::Scheme>) {
               for (i64 n = 0; n < count; ++n) {
                 if (parts() > 1) partials[part * layout.channels + begin + n] = accumulators.get(n);
                 else schemes.get(n).report(accumulators.get(n), own.emitter(begin + n));

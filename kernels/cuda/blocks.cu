@@ -61,11 +61,19 @@ template <class Job, class TileType, bool kFits, bool kRagged> struct MapRuns {
       merge_in_team<Tile>(stats, team);
       scheme = Scheme(stats);
       if (member == 0 && slice < slices) scheme.report(job.emitter(slice));
-    } else {
-      if (slice >= slices) return;
+    } else if (slice < slices) {
       scheme = job.scheme(slice);
+    } else if constexpr (!kReduces<Scheme>) {
+      return;
     }
-    walk([&](i64, int, auto x) { return scheme(x); });
+    if constexpr (kReduces<Scheme>) {
+      typename Scheme::Accumulator total;
+      walk([&](i64, int, auto... x) { return scheme(total, x...); });
+      merge_in_team<Tile>(total, team);
+      if (member == 0 && slice < slices) scheme.report(total, job.emitter(slice));
+    } else {
+      walk([&](i64, int, auto... x) { return scheme(x...); });
+    }
   }
 };
 
@@ -92,36 +100,51 @@ template <class Job, class TileType, bool kFits> struct MapBands {
 
     // Each scheme is built by one thread, for all the rows. The layout is (lane, place).
     __shared__ Uninitialized<Scheme, kWarp * Tile::kLanes> schemes;
-    const auto build = [&](auto make) {
+    const auto for_each_slice = [&](auto visit) {
       for (int index = threadIdx.x; index < width * Tile::kLanes; index += Tile::kThreads) {
         const i64 at = strip_start + (index & (width - 1)) * Tile::kLanes + (index >> width_log2);
-        if (at < inner) schemes[index] = make(index, band * inner + at);
+        if (at < inner) visit(index, band * inner + at);
       }
     };
+    // Merges what each thread has for its lanes, leaving each column's total at its index.
+    const auto merge_rows = [&](auto& shared, const auto& of_lane) {
+#pragma unroll
+      for (int lane = 0; lane < Tile::kLanes; ++lane) {
+        shared[(row * Tile::kLanes + lane) * width + place] = of_lane[lane];
+      }
+      fold<Tile>(shared, Tile::kSpan, width * Tile::kLanes);
+    };
+
     if constexpr (kFindsRange<Scheme>) {
       typename Scheme::BlockStats of_lane[Tile::kLanes];
       share.convert([&](i64, int lane, auto x) { of_lane[lane].add(x); });
-      __shared__ Uninitialized<typename Scheme::BlockStats, Tile::kSpan> all_stats;
-#pragma unroll
-      for (int lane = 0; lane < Tile::kLanes; ++lane) {
-        all_stats[(row * Tile::kLanes + lane) * width + place] = of_lane[lane];
-      }
-      fold<Tile>(all_stats, Tile::kSpan, width * Tile::kLanes);
-      build([&](int index, i64 slice) {
-        const Scheme scheme(all_stats[index]);
+      __shared__ Uninitialized<typename Scheme::BlockStats, Tile::kSpan> stats;
+      merge_rows(stats, of_lane);
+      for_each_slice([&](int index, i64 slice) {
+        const Scheme scheme(stats[index]);
         scheme.report(job.emitter(slice));
-        return scheme;
+        schemes[index] = scheme;
       });
     } else {
-      build([&](int, i64 slice) { return job.scheme(slice); });
+      for_each_slice([&](int index, i64 slice) { schemes[index] = job.scheme(slice); });
     }
     __syncthreads();
 
-    if (column >= inner) return;
-    Scheme of_lane[Tile::kLanes];
+    Scheme scheme_of[Tile::kLanes];
 #pragma unroll
-    for (int lane = 0; lane < Tile::kLanes; ++lane) of_lane[lane] = schemes[lane * width + place];
-    share.convert([&](i64, int lane, auto x) { return of_lane[lane](x); });
+    for (int lane = 0; lane < Tile::kLanes; ++lane) {
+      if (column < inner) scheme_of[lane] = schemes[lane * width + place];
+    }
+    if constexpr (kReduces<Scheme>) {
+      typename Scheme::Accumulator of_lane[Tile::kLanes];
+      share.convert([&](i64, int lane, auto... x) { return scheme_of[lane](of_lane[lane], x...); });
+      __shared__ Uninitialized<typename Scheme::Accumulator, Tile::kSpan> totals;
+      merge_rows(totals, of_lane);
+      for_each_slice(
+          [&](int index, i64 slice) { schemes[index].report(totals[index], job.emitter(slice)); });
+    } else if (column < inner) {
+      share.convert([&](i64, int lane, auto... x) { return scheme_of[lane](x...); });
+    }
   }
 };
 

@@ -73,6 +73,71 @@ template <class Code> struct AffineDequantize {
   }
 };
 
+// Quantizes and dequantizes, with the code never leaving its register.
+template <class Code, class Division, Ties kTies> struct AffineFakeQuantize {
+  AffineQuantize<Code, Division, kTies> quantize;
+  f32 scale;
+
+  AffineFakeQuantize() = default;
+  GQ_FN AffineFakeQuantize(f32 given, i32 zero)
+      : quantize(given, zero),
+        scale(nan_unless(holds_zero_point<Code>(zero) && given != 0, given)) {}
+
+  // The result, in steps from zero.
+  GQ_FN f32 rounded(f32 x) const {
+    if constexpr (kIsFloat8<Code>) return Code::decode(quantize(x));
+    else return f32(quantize(x) - quantize.zero_point);
+  }
+
+  GQ_FN f32 operator()(f32 x) const { return rounded(x) * scale; }
+};
+
+// Passes the gradient where the code does not saturate.
+template <class Code, class Division, Ties kTies> struct AffineFakeQuantizeGradient {
+  AffineFakeQuantize<Code, Division, kTies> forward;
+  f32 masked;  // NaN for a faulty slice.
+
+  AffineFakeQuantizeGradient() = default;
+  GQ_FN AffineFakeQuantizeGradient(f32 scale, i32 zero)
+      : forward(scale, zero), masked(absolute(forward.scale) * 0.0f) {}
+
+  GQ_FN bool is_inside(f32 x) const {
+    const f32 steps = forward.quantize.by_scale(x);
+    if constexpr (kIsFloat8<Code>) return absolute(steps) <= Code::kHighest;
+    else
+      return forward.rounded(x) == (kTies == Ties::kEven ? round_even(steps) : round_away(steps));
+  }
+
+  GQ_FN f32 operator()(f32 x, f32 gradient) const {
+    return is_inside(x) ? flush(gradient) : masked;
+  }
+};
+
+// Also sums, in float64, the gradient of the scale. That is the rounding error in steps, or where
+// the code saturates, the code itself: the estimator of Esser et al., "Learned Step Size
+// Quantization" (2020).
+template <class Code, class Division, Ties kTies> struct AffineScaleGradient {
+  struct Accumulator {
+    f64 sum = 0;
+
+    GQ_FN void merge(const Accumulator& other) { sum += other.sum; }
+  };
+  AffineFakeQuantizeGradient<Code, Division, kTies> mask;
+
+  AffineScaleGradient() = default;
+  GQ_FN AffineScaleGradient(f32 scale, i32 zero) : mask(scale, zero) {}
+
+  GQ_FN f32 operator()(Accumulator& accumulator, f32 x, f32 gradient) const {
+    const f32 steps = mask.forward.quantize.by_scale(x);
+    accumulator.sum += gradient * (mask.forward.rounded(x) - (mask.is_inside(x) ? steps : 0.0f));
+    return mask(x, gradient);
+  }
+
+  template <class Emit> GQ_FN void report(const Accumulator& accumulator, Emit emit) const {
+    emit(f32(accumulator.sum) + mask.masked);
+  }
+};
+
 // The finite values of a slice, and zero. A symmetric scheme needs only their largest magnitude.
 struct AbsMax {
   f32 high = 0;

@@ -50,8 +50,19 @@ class ndarray:
     def view(self, dtype):
         return ndarray(self._cupy, self._allocation, self._values.view(dtype), self._last_writes)
 
+    def take(self, indices):
+        return self._cupy.asarray(self._read().take(indices._read()).reshape(-1)).reshape(
+            indices.shape
+        )
+
     def __setitem__(self, key, source):
         self._require_current_device()
+        if (
+            isinstance(source, ndarray)
+            and source.dtype.itemsize == 1
+            and source.dtype.isbuiltin == 2
+        ):
+            raise ValueError(f"Unsupported dtype {source.dtype}")
         with np.errstate(all="ignore"):
             self._values[key] = source._read() if isinstance(source, ndarray) else source
         if self._last_writes is not None:

@@ -79,6 +79,7 @@ class CupyStandIn(ABC):
         self.launches.clear()
         self.host_waits, self.only_the_ends = 0, False
         self._contexts.reset()
+        gpu._context_of.cache_clear()
         with mock.patch.object(devices, "load", lambda: gpu):
             yield self
 

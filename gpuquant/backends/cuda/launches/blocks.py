@@ -33,7 +33,7 @@ def _runs(request: Request, blocks: Blocks, grid: tuple[int, ...]) -> Launch:
         tile = tile._replace(packs=1) if run <= 2 * wide else tile
     elif run > tile.elements and tile.inputs_aligned:
         # As much as the registers of the largest block hold.
-        tile = tile._replace(packs=max(128 // (tile.lanes * input_size), 1))
+        tile = tile._replace(packs=max(128 // (tile.lanes * input_size * request.scheme.inputs), 1))
 
     team_log2 = ceil_log2(min(ceil_div(run, tile.lanes * tile.packs), MOST_THREADS))
     tile = tile._replace(threads=max(tile.threads, 1 << team_log2))

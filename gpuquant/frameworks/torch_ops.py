@@ -1,0 +1,203 @@
+"""Registers every operation as torch.ops.gpuquant.NAME, with rules taken from its plan."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpuquant import arrays, frameworks
+from gpuquant.arrays import torch_arrays
+from gpuquant.core.codes import CODES
+from gpuquant.core.dtypes import name_of, quint8
+from gpuquant.core.operation import OPERATIONS, Operation
+from gpuquant.core.plan import Plan
+from gpuquant.core.spec import Array, dense_strides
+from gpuquant.frameworks import tracing
+from gpuquant.frameworks.torch_arguments import (
+    SCHEMA,
+    decode,
+    encode,
+    label_of,
+    labelled,
+    tensor_positions,
+)
+
+_PACKED = [dtype.name for dtype, code in CODES.items() if code.is_packed]
+
+
+def call_operator(
+    operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...], out: Array
+) -> Any:
+    """The call, by way of torch's dispatcher. torch.compile traces this."""
+    is_tensor = isinstance(operands[0], torch.Tensor)
+    if not is_tensor:
+        first = torch.tensor(np.asarray(operands[0]))
+        is_python = isinstance(operands[0], (list, tuple, float)) and first.is_floating_point()
+        operands = [first.float() if is_python else first, *operands[1:]]
+    tensors, integers, floats, form = encode(operands, options)
+    if operation.gradient is None:
+        tensors = [tensor.detach() for tensor in tensors]
+    if operation.gradient is not None and torch._C._are_functorch_transforms_active():
+        results = [*_UnderTransform.apply(operation.name, (integers, floats, form), *tensors)]
+    else:
+        results = [*getattr(torch.ops.gpuquant, operation.name)(tensors, integers, floats, form)]
+    if out is not None:
+        if (out.shape, out.dtype) != (results[0].shape, results[0].dtype):
+            raise ValueError("out has another shape or dtype than the result")
+        results[0] = out.copy_(results[0])
+    # Of all outputs, only packed codes are bytes that are named by a 4-bit `dtype` option.
+    if results[0].dtype == torch.uint8 and operation.option_names[:1] == ("dtype",):
+        label = name_of(options[0])
+        results[0] = labelled(results[0], label) if label in _PACKED else results[0]
+    if not is_tensor and not any(isinstance(x, torch.Tensor) for x in operands[1:]):
+        results = [result.numpy() for result in results]
+    return operation.pack(results)
+
+
+def plan_for(operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...]) -> Plan:
+    """For tensors that may have no data, and symbolic sizes."""
+
+    def signature(value: Any) -> Any:
+        if isinstance(value, torch.SymInt | torch.SymFloat):
+            return int if isinstance(value, torch.SymInt) else float
+        if not isinstance(value, torch.Tensor):
+            return arrays.signature(frameworks.borrow("an operand", value))
+        dtype, _ = torch_arrays.HOST.decode_type(value.dtype)
+        if torch.jit.is_tracing():  # That tracer gives sizes as tensors.
+            return tracing.traced(dtype, [*map(int, value.shape)])
+        strides = [stride * dtype.itemsize for stride in value.stride()]
+        return tracing.traced(label_of(value) or dtype, value.shape, strides)
+
+    # An axis or a number of bits decides the plan, so it cannot stay symbolic.
+    options = tuple(int(x) if isinstance(x, torch.SymInt) else x for x in options)
+    # The planner also compares sizes, to choose a kernel. That choice is made again at run time,
+    # and must not tie the graph to these sizes.
+    mode = torch._guards.detect_fake_mode(operands)
+    with mode.shape_env.suppress_guards() if mode and mode.shape_env else nullcontext():
+        return operation.plan([*map(signature, operands)], options)
+
+
+def gradients_of(
+    operation: Operation[Any],
+    upstream: torch.Tensor,
+    operands: Sequence[Any],
+    options: tuple[Any, ...],
+    wanted: Sequence[bool],
+) -> list[torch.Tensor | None]:
+    """One for each operand, in its shape and on its device."""
+    assert operation.gradient is not None
+    found = dict(enumerate(operation.gradient(upstream, operands, options, wanted)))
+    return [
+        found[n].to(operand.device).reshape(operand.shape) if wanted[n] and n in found else None
+        for n, operand in enumerate(operands)
+    ]
+
+
+def _kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
+    tensors = [tensor.detach() for tensor in encoded[0]]
+    thread, was_inside = torch_arrays.THREAD, torch_arrays.THREAD.is_in_operator
+    thread.is_in_operator = True
+    try:
+        results = operation.unpack(operation.run(*decode(tensors, *encoded[1:])))
+    finally:
+        thread.is_in_operator = was_inside
+    # An operator's results are plain tensors, and no views.
+    return [
+        r if type(r) is torch.Tensor and r._base is None else r.as_subclass(torch.Tensor).detach()
+        for r in results
+    ]
+
+
+def _fake_kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
+    operands, options = decode(*encoded)
+    plan, results = plan_for(operation, operands, options), []
+    for buffer in (*plan.outputs, *plan.reports):
+        is_float8 = buffer.label and buffer.label.startswith("float8")
+        dtype = getattr(torch, buffer.label if buffer.label and is_float8 else buffer.dtype.name)
+        strides = dense_strides(buffer.shape, quint8, buffer.order)
+        results.append(operands[0].new_empty_strided(buffer.shape, strides, dtype=dtype))
+    return results
+
+
+def _save(context: Any, tensors: Sequence[torch.Tensor], rest: Sequence[Any]) -> None:
+    context.rest = rest
+    # Copies, because the caller may change a bound before the backward pass.
+    context.save_for_backward(tensors[0], *[tensor.clone() for tensor in tensors[1:]])
+
+
+def _backward(
+    operation: Operation[Any], context: Any, upstream: Any, needs: Sequence[bool]
+) -> list[Any]:
+    """The gradient of each of the operator's tensors."""
+    operands, options = decode(context.saved_tensors, *context.rest)
+    positions = tensor_positions(context.rest[2])
+    wanted = [n in positions and needs[positions.index(n)] for n in range(len(operands))]
+    gradients = gradients_of(operation, upstream, operands, options, wanted)
+    return [gradients[n] for n in positions]
+
+
+class _UnderTransform(torch.autograd.Function):  # type: ignore[misc]
+    """torch.func cannot use the gradient that is registered with an operator."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(name: str, rest: Any, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(getattr(torch.ops.gpuquant, name)([*tensors], *rest))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Sequence[Any], output: Any) -> None:
+        context.name = inputs[0]
+        _save(context, inputs[2:], inputs[1])
+
+    @staticmethod
+    def backward(context: Any, upstream: torch.Tensor, *_: Any) -> tuple[Any, ...]:
+        needs = context.needs_input_grad[2:]
+        return None, None, *_backward(OPERATIONS[context.name], context, upstream, needs)
+
+
+def _over_batch(operation: Operation[Any], info: Any, dims: Sequence[Any], *encoded: Any) -> Any:
+    operator, (tensors, *rest) = getattr(torch.ops.gpuquant, operation.name), encoded
+    tensors = [
+        x if dim is None else x.movedim(dim, 0) for x, dim in zip(tensors, dims[0], strict=True)
+    ]
+
+    def example(index: int) -> list[torch.Tensor]:
+        return [x if dim is None else x[index] for x, dim in zip(tensors, dims[0], strict=True)]
+
+    operands, options = decode(example(0), *rest)
+    flags = dict(zip(tensor_positions(rest[2]), dims[0], strict=True))
+    batched = [flags.get(n) is not None for n in range(len(operands))]
+    plan = plan_for(operation, operands, options)
+    if (whole := tracing.options_for_batch(operation, plan, options, batched)) is not None:
+        results = operator(*encode(decode(tensors, *rest)[0], whole))
+        return results, [0] * len(plan.outputs) + [None] * len(plan.reports)
+    each = [operator(example(index), *rest) for index in range(info.batch_size)]
+    return [*map(torch.stack, zip(*each, strict=True))], [0] * len(each[0])
+
+
+def _register(operation: Operation[Any]) -> None:
+    operator = torch.library.custom_op(
+        f"gpuquant::{operation.name}", partial(_kernel, operation), mutates_args=(), schema=SCHEMA
+    )
+    operator.register_fake(partial(_fake_kernel, operation))
+    operator.register_vmap(partial(_over_batch, operation))
+
+    def setup(ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> None:
+        if operation.gradient is None:
+            ctx.mark_non_differentiable(*output)
+        _save(ctx, inputs[0], inputs[1:])
+
+    def backward(context: Any, upstream: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+        gradients = _backward(operation, context, upstream[0], context.needs_input_grad[0])
+        return gradients, *[[] if value == [] else None for value in context.rest]
+
+    operator.register_autograd(backward, setup_context=setup)
+
+
+for _operation in OPERATIONS.values():
+    if _operation.is_traceable:
+        _register(_operation)

@@ -1,0 +1,126 @@
+"""What tracing adapters share: plans for arrays with no data, and results in given memory."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuquant import arrays
+from gpuquant.arrays import Library
+from gpuquant.core.dtypes import DType, quint8
+from gpuquant.core.operation import Operation
+from gpuquant.core.plan import Dense, HostCall, Parameter, Plan, Scalar
+from gpuquant.core.spec import Array, Order
+
+
+class _Traced(Library):
+    """Stands for a framework's arrays while a call is planned. It has no memory."""
+
+    name = "a traced array"
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Array]:
+        raise TypeError("a traced array has no memory")
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        raise TypeError("a traced array has no values")
+
+    from_numpy = to_numpy
+
+    def assign(self, target: Array, source: Array) -> None:
+        raise TypeError("a traced array has no memory")
+
+    def decode_type(self, type: Any) -> tuple[DType, str | None]:
+        return arrays.NUMPY.decode_type(type)
+
+
+_TRACED = _Traced()
+
+
+def traced(type: DType | str, shape: Sequence[Any], strides: Sequence[Any] | None = None) -> Any:
+    """The signature of an array that a framework holds. `type` is a dtype, or a label of bytes."""
+    return _TRACED, type, tuple(shape), strides and (tuple(strides), True, True)
+
+
+@lru_cache(maxsize=1024)
+def cached_plan(operation: Operation[Any], options: tuple[Any, ...], *signatures: Any) -> Plan:
+    return operation.plan(signatures, options)
+
+
+def check_host_values(plan: Plan, operands: Sequence[Any]) -> None:
+    """Runs the plan's checks that need no traced value, so that they fail where they were asked."""
+
+    def is_known(value: Parameter) -> bool:
+        if isinstance(value, HostCall):
+            return all(map(is_known, value.arguments))
+        if isinstance(value, Scalar | Dense):
+            return value.operand.library is not _TRACED and value.operand.library.device is None
+        return isinstance(value, float | int)
+
+    def evaluate(value: Any) -> Any:
+        if isinstance(value, HostCall):
+            return value.function(*map(evaluate, value.arguments))
+        if isinstance(value, Scalar | Dense):
+            values = np.asarray(operands[value.operand.position])
+            return values.item() if isinstance(value, Scalar) else values
+        return value
+
+    for step in plan.steps:
+        if isinstance(step, HostCall) and is_known(step):
+            evaluate(step)
+
+
+def run_into(
+    operation: Operation[Any],
+    plan: Plan,
+    operands: Sequence[Any],
+    options: tuple[Any, ...],
+    targets: Sequence[Array],
+) -> None:
+    """Writes the first output straight to its target. The other results are copied to theirs."""
+    written = min(len(plan.outputs), 1)
+    results = operation.unpack(operation.run(operands, options, *targets[:written]))
+    for target, result in zip(targets[written:], results[written:], strict=True):
+        arrays.signature(target)[0].assign(target, result)
+
+
+def run_aligned(
+    operation: Operation[Any], plan: Plan, operands: Sequence[Any], options: tuple[Any, ...]
+) -> list[Array]:
+    """C-ordered results at multiples of 64 bytes, which TensorFlow and JAX adopt with no copy."""
+    first = arrays.signature(operands[0])
+    library, targets = first[0] if type(first) is tuple else arrays.NUMPY, []
+    for buffer in (*plan.outputs, *plan.reports):
+        shape, dtype = buffer.shape, buffer.dtype
+        if library.device is None:
+            memory = library.empty((math.prod(shape) * dtype.itemsize + 64,), quint8)
+            targets.append(np.ndarray(shape, dtype, memory, -library.address(memory) % 64))
+        else:
+            targets.append(library.empty(shape, dtype))
+    run_into(operation, plan, operands, options, targets)
+    return targets
+
+
+def options_for_batch(
+    operation: Operation[Any], plan: Plan, options: tuple[Any, ...], batched: Sequence[bool]
+) -> tuple[Any, ...] | None:
+    """For vmap: the options of one call on the whole batch, as a new first axis, if one will do.
+
+    It will if each output element depends only on its own input and on parameters that the whole
+    batch shares. Any reports then hold for all of the batch.
+    """
+    slicing = plan.slicing
+    if slicing is None or slicing.block_size or slicing.is_packed or plan.whole_axes:
+        return None
+    is_elementwise = plan.outputs and not plan.summary and not (plan.sums and plan.reports)
+    if (
+        not is_elementwise
+        or {n for n, flag in enumerate(batched) if flag} != plan.elementwise_operands
+    ):
+        return None
+    named = dict(zip(operation.option_names, options, strict=True))
+    if "axis" in named:
+        named["axis"] = None if slicing.axis is None else slicing.axis + 1
+    return tuple((named | {"shape": None} if "shape" in named else named).values())
