@@ -143,6 +143,16 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
     "small calls": {
         "small-calls": _columns("rows", name="call", NumPy="NumPy, µs", torch="torch, µs")
     },
+    "training": {
+        "training": _columns(
+            "rows",
+            name="step",
+            size="elements",
+            ours="gpuquant, µs",
+            theirs="its own, µs",
+            speed="speed",
+        )
+    },
     "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
     "host time": {
         "static": _columns(

@@ -10,8 +10,9 @@ from gpuquant.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PEERS = r"\b(dask|torch)\b(?=[.\n])"
 EXAMPLES = [
-    pytest.param(code, id=page.name, marks=[pytest.mark.peer] * ("dask" in code))
+    pytest.param(code, id=page.name, marks=[pytest.mark.peer] * bool(re.search(PEERS, code)))
     for page in PAGES
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 ]
@@ -19,8 +20,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code):
-    if "dask" in code:
-        pytest.importorskip("dask.array")
+    for peer in re.findall(PEERS, code):
+        pytest.importorskip(peer)
     exec(code, {})
 
 

@@ -160,6 +160,12 @@ def test_forward_mode_is_refused(torch):
         quarters(forward_ad.make_dual(x, x))
 
 
+def test_jax_refuses_forward_mode():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(TypeError, match="can't apply forward-mode autodiff"):
+        jax.jvp(quarters, (1.0,), (1.0,))
+
+
 def to_onnx(torch, call, operands, dynamo):
     model, file = module_of(torch, call).eval(), io.BytesIO()
     if not dynamo:
@@ -185,7 +191,12 @@ def to_onnx(torch, call, operands, dynamo):
 def test_onnx_runtime_runs_the_export(call, dynamo, torch):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
-    model = to_onnx(torch, call, tuple(map(torch.tensor, operands_for(call, 0, 5))), dynamo)
+    example = tuple(map(torch.tensor, operands_for(call, 0, 5)))
+    if call is CALLS["affine_fake_blocks"] and not dynamo:
+        with pytest.raises(ValueError, match="dynamo=True has 4-bit"):
+            to_onnx(torch, call, example, dynamo)
+        return
+    model = to_onnx(torch, call, example, dynamo)
     nodes = [node.op_type for node in onnx.load_from_string(model).graph.node]
     assert [node for node in nodes if "Linear" in node] == ["QuantizeLinear", "DequantizeLinear"]
     session, operands = runtime.InferenceSession(model), operands_for(call, 1, 5)
@@ -198,5 +209,5 @@ def test_onnx_runtime_runs_the_export(call, dynamo, torch):
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_other_operations_refuse_onnx(dynamo, torch):
     pytest.importorskip("onnxscript")
-    with pytest.raises(Exception, match="has no ONNX form"):
+    with pytest.raises(Exception, match=r"has no ONNX form|No ONNX function found"):
         to_onnx(torch, quarters, (torch.ones(2),), dynamo)

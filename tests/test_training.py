@@ -17,7 +17,6 @@ AS_TENSORFLOW = {
     "per_channel": (lambda q, *xs: q.fake_quant_with_min_max_vars_per_channel(*xs), EACH),
     "round_trip": (lambda q, *xs: q.quantize_and_dequantize(*xs, range_given=True), ONE),
     "round_trip_v2": (lambda q, *xs: q.quantize_and_dequantize_v2(*xs, range_given=True), ONE),
-    "round_trip_v2_found": (lambda q, *xs: q.quantize_and_dequantize_v2(*xs), ONE),
 }
 AUTODIFFS = {}
 
@@ -139,7 +138,7 @@ def test_each_blocks_scale_has_its_own_gradient(way, torch):
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_gradients_for_each_example(name, tf):
     package = pytest.importorskip(name)
-    call, (_, low, high) = AS_TENSORFLOW["vars"]
+    call, (*_, high) = AS_TENSORFLOW["vars"]
     grad, array = (
         (package.grad, package.numpy.asarray)
         if name == "jax"

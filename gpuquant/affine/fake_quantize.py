@@ -39,7 +39,7 @@ def fake_quantize(
     x, scale, dtype, axis, block_size, rounding
         As in `quantize`.
     zero_point : int, array of integers, or None
-        As in `quantize`. It cannot be learned.
+        As in `quantize`, or int32 for any code type. It cannot be learned.
     out : array, optional
         Takes the result.
 
@@ -66,7 +66,8 @@ def fake_quantize(
 def _plan(
     scheme: Scheme, code: Code, inputs: Sequence[Spec], scale: Spec, zero_point: Spec, *cut: Any
 ) -> Plan:
-    check_agreement(code, zero_point, "dtype")
+    if zero_point.dtype != qint32:  # torch's observers give these for every code type.
+        check_agreement(code, zero_point, "dtype")
     if (
         zero_point.dtype.kind == "f"
         and zero_point.dtype.itemsize > 1
@@ -99,9 +100,10 @@ def _affine_fake_quantize_gradient(
     return _plan(scheme, code, (x, gradients), scale, zero_point, axis, block_size)
 
 
-def _gradients(
+def gradients(
     upstream: Array, operands: Sequence[Any], options: tuple[Any, ...], wanted: Sequence[bool]
 ) -> Sequence[Array]:
+    """That of x, and if it is wanted, that of the scale."""
     x, scale, zero_point = operands
     return _affine_fake_quantize_gradient.run(
         (x, upstream, scale, zero_point), (*options, wanted[1])
@@ -130,7 +132,7 @@ def _as_onnx(
     return node("DequantizeLinear", codes, scale, zero_point, opset=opset, **attributes)
 
 
-@operation(gradient=_gradients, as_onnx=_as_onnx)
+@operation(gradient=gradients, as_onnx=_as_onnx)
 def _affine_fake_quantize(
     x: Spec, scale: Spec, zero_point: Spec, *, dtype: Any, axis: Any, block_size: Any, rounding: str
 ) -> Plan:

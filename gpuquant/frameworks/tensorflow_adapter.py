@@ -1,11 +1,12 @@
 """TensorFlow's tensors and variables: eager, under a tape, and in a graph."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from gpuquant import arrays, frameworks
 from gpuquant.arrays import dlpack
@@ -52,52 +53,83 @@ def run(
         return frameworks.run_borrowed("tensorflow", operation, operands, options, out)
     if out is not None:
         as_out(out)
-    first, operands = (
-        operands[0],
-        [_as_tensor(operation.operand_name(n), x) for n, x in enumerate(operands)],
-    )
-    if not tf.is_tensor(operands[0]):
-        is_python = isinstance(first, list | tuple | float)  # Its floats then become float32.
-        operands[0] = tf.convert_to_tensor(first if is_python else _copied(operands[0]))
-    positions = [n for n, operand in enumerate(operands) if tf.is_tensor(operand)]
-    # Everything else is read now, so that changing it later changes no graph and no gradient.
-    constants = [None if n in positions else _copied(x) for n, x in enumerate(operands)]
-
-    def with_tensors(tensors: Sequence[tf.Tensor]) -> list[Any]:
-        given = dict(zip(positions, tensors, strict=True))
-        return [given.get(n, constant) for n, constant in enumerate(constants)]
-
-    def eagerly(*tensors: tf.Tensor) -> list[tf.Tensor]:
-        return _run_eagerly(operation, with_tensors(tensors), options)
-
-    def forward(*tensors: tf.Tensor) -> list[tf.Tensor]:
-        if tf.executing_eagerly():
-            return eagerly(*tensors)
-        plan = operation.plan([*map(_signature, with_tensors(tensors))], options)
-        tracing.check_host_values(plan, constants)
-        return _add_to_graph(operation, plan, eagerly, tensors)
-
-    def differentiable(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Any]:
-        return forward(*tensors), partial(backward, tensors)
-
-    def backward(tensors: Sequence[tf.Tensor], upstream: Any, *_: Any) -> list[tf.Tensor | None]:
-        assert operation.gradient is not None
-        upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), tensors[0].shape)
-        wanted = [n in positions for n in range(len(constants))]
-        found = dict(
-            enumerate(operation.gradient(upstream, with_tensors(tensors), options, wanted))
-        )
-        return [
-            _shaped_as(tensor, found.get(n)) for n, tensor in zip(positions, tensors, strict=True)
-        ]
-
-    tensors = [operands[n] for n in positions]
-    results = (tf.custom_gradient(differentiable) if operation.gradient else forward)(*tensors)
+    is_python = isinstance(operands[0], list | tuple | float)  # Its floats then become float32.
+    first, operands = operands[0], [_take(operation, n, x) for n, x in enumerate(operands)]
+    if not isinstance(operands[0], tf.Tensor):
+        operands[0] = tf.convert_to_tensor(first if is_python else operands[0])
+    call = _Call(operation, operands, options)
+    tensors = [operands[n] for n in call.positions]
+    if not tf.executing_eagerly():
+        add = tf.custom_gradient(call.with_gradient) if operation.gradient else call.in_graph
+        return operation.pack(add(*tensors))
+    results = call.eagerly(*tensors)
+    if operation.gradient and record.could_possibly_record():
+        # What tf.custom_gradient ends in. The rest of it costs more than a million elements do.
+        record.record_operation(operation.name, results, tensors, partial(call.backward, tensors))
     return operation.pack(results)
 
 
+class _Call:
+    """An operation as a function of its tensors. Its other operands are fixed."""
+
+    def __init__(
+        self, operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...]
+    ) -> None:
+        self._operation, self._options = operation, options
+        self.positions = [n for n, x in enumerate(operands) if isinstance(x, tf.Tensor)]
+        self._constants = [None if n in self.positions else x for n, x in enumerate(operands)]
+
+    def _operands(self, tensors: Sequence[Any]) -> list[Any]:
+        operands = self._constants.copy()
+        for position, tensor in zip(self.positions, tensors, strict=True):
+            operands[position] = tensor
+        return operands
+
+    def eagerly(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        operation, options = self._operation, self._options
+        borrowed = self._operands([*map(borrow, tensors)])
+        plan = tracing.cached_plan(operation, options, *map(_signature, self._operands(tensors)))
+        results = tracing.run_aligned(operation, plan, borrowed, options)
+        # TensorFlow knows nothing of our stream, so the work must be done before it goes on.
+        arrays.signature(borrowed[0])[0].wait()
+        made = [*map(partial(_from_result, plan), (*plan.outputs, *plan.reports), results)]
+        return [*map(_quantized, made)] if operation.has_quantized_results else made
+
+    def in_graph(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        operation = self._operation
+        plan = operation.plan([*map(_signature, self._operands(tensors))], self._options)
+        tracing.check_host_values(plan, self._constants)
+        graph = tf.compat.v1.get_default_graph()
+        if hasattr(graph, "mark_as_unsaveable"):
+            graph.mark_as_unsaveable(_NOT_SAVEABLE)
+        buffers = (*plan.outputs, *plan.reports)
+        types = [tf.as_dtype(np.dtype(buffer.label or buffer.dtype)) for buffer in buffers]
+        if operation.has_quantized_results:
+            types = [tf.as_dtype(f"q{t.name}") if t.is_integer else t for t in types]
+        inputs = [*map(tf.stop_gradient, tensors)]
+        results = tf.py_function(self.eagerly, inputs, types, name=operation.name)
+        for result, buffer in zip(results, buffers, strict=True):
+            shape = plan.slicing.shape if buffer.label and plan.slicing else buffer.shape
+            if tensors[0].shape.rank is not None or not shape:
+                result.set_shape([None if isinstance(n, _Unknown) else n for n in shape])
+        # With no way back through it, py_function keeps no tape of its own.
+        return [*map(tf.stop_gradient, results)]
+
+    def with_gradient(self, *tensors: tf.Tensor) -> tuple[list[tf.Tensor], Any]:
+        return self.in_graph(*tensors), partial(self.backward, tensors)
+
+    def backward(self, tensors: Sequence[tf.Tensor], upstream: Any, *_: Any) -> list[Any]:
+        gradient, upstream = self._operation.gradient, tf.convert_to_tensor(upstream)
+        assert gradient is not None
+        if tf.is_symbolic_tensor(upstream):
+            upstream = tf.ensure_shape(upstream, tensors[0].shape)
+        wanted = [n in self.positions for n in range(len(self._constants))]
+        found = dict(enumerate(gradient(upstream, self._operands(tensors), self._options, wanted)))
+        return [*map(_shaped_as, tensors, map(found.get, self.positions))]
+
+
 def borrow(tensor: Any) -> Array:
-    tensor = tf.convert_to_tensor(tensor)
+    tensor = tensor if isinstance(tensor, tf.Tensor) else tf.convert_to_tensor(tensor)
     if tf.is_symbolic_tensor(tensor):
         if (constant := tf.get_static_value(tensor)) is None:
             raise TypeError(
@@ -105,7 +137,7 @@ def borrow(tensor: Any) -> Array:
             )
         return np.asarray(constant)
     dtype = tensor.dtype
-    if _is_small(np.dtype(dtype.as_numpy_dtype)):
+    if _is_small(_numpy_type(dtype)):
         return np.asarray(tensor.numpy())
     if not dtype.is_quantized:
         return dlpack.view(tensor, is_ready=True)  # TensorFlow waits for it, and takes no stream.
@@ -122,43 +154,14 @@ def give_back(original: Any, borrowed: Array, results: Sequence[Array]) -> Seque
     return [_quantized(_from_array(result)) for result in results]
 
 
-def _run_eagerly(
-    operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...]
-) -> list[tf.Tensor]:
-    borrowed = [frameworks.borrow(operation.operand_name(n), x) for n, x in enumerate(operands)]
-    plan = tracing.cached_plan(operation, options, *map(_signature, operands))
-    results = tracing.run_aligned(operation, plan, borrowed, options)
-    # TensorFlow knows nothing of our stream, so the work must be done before it goes on.
-    arrays.signature(borrowed[0])[0].wait()
-    tensors = [
-        _from_result(plan, b, array)
-        for b, array in zip((*plan.outputs, *plan.reports), results, strict=True)
-    ]
-    return [*map(_quantized, tensors)] if operation.has_quantized_results else tensors
-
-
-def _add_to_graph(
-    operation: Operation[Any], plan: Plan, eagerly: Any, tensors: Sequence[tf.Tensor]
-) -> list[tf.Tensor]:
-    graph = tf.compat.v1.get_default_graph()
-    if hasattr(graph, "mark_as_unsaveable"):
-        graph.mark_as_unsaveable(_NOT_SAVEABLE)
-    buffers = (*plan.outputs, *plan.reports)
-    types = [tf.as_dtype(np.dtype(buffer.label or buffer.dtype)) for buffer in buffers]
-    if operation.has_quantized_results:
-        types = [tf.as_dtype(f"q{t.name}") if t.is_integer else t for t in types]
-    # With no way back through it, py_function keeps no tape of its own.
-    results = tf.py_function(eagerly, [*map(tf.stop_gradient, tensors)], types, name=operation.name)
-    for result, buffer in zip(results, buffers, strict=True):
-        shape = plan.slicing.shape if buffer.label and plan.slicing else buffer.shape
-        if tensors[0].shape.rank is not None or not shape:
-            result.set_shape([None if isinstance(n, _Unknown) else n for n in shape])
-    return [*map(tf.stop_gradient, results)]
-
-
-def _as_tensor(argument: str, value: Any) -> Any:
+def _take(operation: Operation[Any], position: int, value: Any) -> Any:
+    """A tensor, or else a copy, so that changing the value later changes no graph or gradient."""
+    if isinstance(value, tf.Tensor | float | int | None):
+        return value
+    argument = operation.operand_name(position)
     if arrays.package_of(type(value)) != "tensorflow" and not _holds_tensors(value):
-        return frameworks.borrow(argument, value)
+        signature = arrays.signature(value := frameworks.borrow(argument, value))
+        return signature[0].to_numpy(value).copy() if type(signature) is tuple else value
     try:
         return tf.convert_to_tensor(value)
     except (TypeError, ValueError) as error:
@@ -169,17 +172,16 @@ def _holds_tensors(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(tf.is_tensor, tf.nest.flatten(value)))
 
 
-def _copied(value: Any) -> Any:
-    signature = arrays.signature(value)
-    return signature[0].to_numpy(value).copy() if type(signature) is tuple else value
-
-
 def _signature(value: Any) -> Any:
-    if not tf.is_tensor(value):
+    if not isinstance(value, tf.Tensor):
         return arrays.signature(value)
-    lengths = [None] * 4 if value.shape.rank is None else value.shape
-    shape = [_UNKNOWN if length is None else length for length in lengths]
-    return tracing.traced(np.dtype(value.dtype.as_numpy_dtype), shape)
+    lengths = [None] * 4 if value.shape.rank is None else value.shape.as_list()
+    return tracing.traced(_numpy_type(value.dtype), [_UNKNOWN if n is None else n for n in lengths])
+
+
+@lru_cache
+def _numpy_type(dtype: tf.DType) -> DType:
+    return np.dtype(dtype.as_numpy_dtype)  # type: ignore[no-any-return]
 
 
 def _is_small(dtype: DType) -> bool:
@@ -217,4 +219,4 @@ def _shaped_as(tensor: tf.Tensor, gradient: tf.Tensor | None) -> tf.Tensor | Non
         return None
     if gradient.shape != tensor.shape:
         gradient = tf.reshape(gradient, tf.shape(tensor))
-    return tf.cast(gradient, tensor.dtype)
+    return gradient if gradient.dtype == tensor.dtype else tf.cast(gradient, tensor.dtype)

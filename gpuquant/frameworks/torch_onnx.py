@@ -66,6 +66,8 @@ class _ForTorchScript(torch.autograd.Function):  # type: ignore[misc]
         def node(type: str, *inputs: Any, opset: int, gives: Any = None, **attributes: Any) -> Any:
             if opset > graph.opset:
                 raise ValueError(f"this {type} needs opset {opset}; the export's is {graph.opset}")
+            if "int4" in str(attributes.get("to")):
+                raise ValueError("only the exporter with dynamo=True has 4-bit types")
             numbers = {
                 f"{k}_i": _ONNX_TYPES[v.name] if k == "to" else v for k, v in attributes.items()
             }

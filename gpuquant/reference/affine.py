@@ -47,7 +47,8 @@ def fake_quantize_gradients(
     steps, (lowest, highest) = _steps(x, scale, rounding), _limits(dtype)
     unsaturated = steps if _is_float8(dtype) else _round(steps, rounding) + zero_point
     inside = (lowest <= unsaturated) & (unsaturated <= np.float32(highest))
-    terms = multiply(upstream, subtract(rounded, np.where(inside, steps, 0)))
+    counts = inside & (abs(steps) >= 2.0**-64)
+    terms = multiply(upstream, subtract(rounded, np.where(counts, steps, 0)))
     total = to_float32(terms.sum(axis=(0, 2), dtype=np.float64))[:, None] + 0
     valid = ~np.isnan(scale)
     return nan_unless(valid, np.where(inside, upstream, 0)), nan_unless(valid, total)

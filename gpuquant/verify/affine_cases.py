@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant import affine, calibrate, testing
+from gpuquant.affine.fake_quantize import gradients
 from gpuquant.core.codes import CODES, Code, resolve_code
 from gpuquant.core.dtypes import FLOATS, DType, bfloat16, float16, float32
 from gpuquant.verify.case import (
@@ -120,6 +121,40 @@ def affine_slices_and_blocks(rng: Rng, code_type: str) -> Iterator[Trial]:
         yield partial(
             affine.dequantize, codes, scale, zero_point, code_type=code_type, shape=shape, **options
         )
+
+
+def _gradients(options: tuple[Any, ...], for_scale: bool, upstream: Any, *operands: Any) -> Any:
+    return gradients(upstream, operands, options, (True, for_scale))
+
+
+@cases(code_type=_TYPES, rounding=("divide_even",), dtype=(float32,))
+@cases(code_type=("int8",), rounding=("reciprocal_even", "divide_away"), dtype=(float32,))
+@cases(code_type=("int4",), rounding=("divide_even",), dtype=(bfloat16,))
+def affine_fake_quantize(rng: Rng, code_type: str, rounding: str, dtype: DType) -> Iterator[Trial]:
+    code = resolve_code("dtype", code_type)
+    for scale in _SCALES:
+        zero_point = int(_zero_points(rng, code, ()))
+        with np.errstate(all="ignore"):
+            x = _hard_floats(rng, code, scale, zero_point, dtype)
+        yield partial(affine.fake_quantize, x, scale, zero_point, code_type, rounding=rounding)
+        options, upstream = (code_type, None, None, rounding), noise(rng, x.shape, dtype)
+        yield partial(_gradients, options, False, upstream, x, scale, zero_point)
+        # A scale for each element, so that no sum depends on its order.
+        each, scales = (code_type, 0, None, rounding), np.full(x.shape, scale, float32)
+        yield partial(_gradients, each, True, upstream, x, scales, zero_point)
+
+
+@cases(code_type=("int4",))
+def affine_fake_quantize_slices_and_blocks(rng: Rng, code_type: str) -> Iterator[Trial]:
+    for shape, slices, cut in _slicings():
+        # Eighths and powers of two, whose sums are exact in any order.
+        x, upstream = (np.float32(rng.integers(-40, 41, shape) / 8) for _ in range(2))
+        scale = np.asarray(2.0 ** rng.integers(-2, 2, slices), float32)
+        zero_point = _zero_points(rng, resolve_code("dtype", code_type), slices)
+        yield partial(affine.fake_quantize, x, scale, zero_point, code_type, **cut)
+        options = (code_type, cut.get("axis"), cut.get("block_size"), "divide_even")
+        for for_scale in (False, True):
+            yield partial(_gradients, options, for_scale, upstream, x, scale, zero_point)
 
 
 def _dynamic(x: Any, dtype: str, **options: Any) -> tuple[Any, ...]:

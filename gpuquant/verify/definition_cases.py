@@ -100,6 +100,7 @@ def definition_of_affine_slices(rng: Rng) -> Iterator[Defined]:
         yield Defined(partial(affine.quantize, x, scale, 0, "int4", **options), _packed(codes))
         values = _slice_by_slice(lambda q, s: (q * s,), slices, codes, scale)
         yield Defined(partial(affine.dequantize, codes, scale, 0, **options), values)
+        yield Defined(partial(affine.fake_quantize, x, scale, 0, "int4", **options), values)
         dequantize = partial(affine.dequantize, code_type="int4", shape=shape, **options)
         yield Defined(partial(dequantize, *_packed(codes), scale, 0), values)
         dynamic = _packed(*_slice_by_slice(_dynamic_int4, slices, x))

@@ -77,16 +77,19 @@ template <class Code> struct AffineDequantize {
 template <class Code, class Division, Ties kTies> struct AffineFakeQuantize {
   AffineQuantize<Code, Division, kTies> quantize;
   f32 scale;
+  f32 zero;  // NaN for a faulty slice.
 
   AffineFakeQuantize() = default;
-  GQ_FN AffineFakeQuantize(f32 given, i32 zero)
-      : quantize(given, zero),
-        scale(nan_unless(holds_zero_point<Code>(zero) && given != 0, given)) {}
+  GQ_FN AffineFakeQuantize(f32 given, i32 zero_point)
+      : quantize(given, zero_point),
+        scale(nan_unless(holds_zero_point<Code>(zero_point) && given != 0, given)),
+        zero(absolute(scale) * 0.0f) {}
 
-  // The result, in steps from zero.
+  // The result, in steps from zero. g++ skips the conversion to an integer and back, and so keeps
+  // a -0, unless it has to add a zero whose value it cannot see.
   GQ_FN f32 rounded(f32 x) const {
     if constexpr (kIsFloat8<Code>) return Code::decode(quantize(x));
-    else return f32(quantize(x) - quantize.zero_point);
+    else return f32(quantize(x) - quantize.zero_point) + zero;
   }
 
   GQ_FN f32 operator()(f32 x) const { return rounded(x) * scale; }
@@ -95,21 +98,19 @@ template <class Code, class Division, Ties kTies> struct AffineFakeQuantize {
 // Passes the gradient where the code does not saturate.
 template <class Code, class Division, Ties kTies> struct AffineFakeQuantizeGradient {
   AffineFakeQuantize<Code, Division, kTies> forward;
-  f32 masked;  // NaN for a faulty slice.
 
   AffineFakeQuantizeGradient() = default;
-  GQ_FN AffineFakeQuantizeGradient(f32 scale, i32 zero)
-      : forward(scale, zero), masked(absolute(forward.scale) * 0.0f) {}
+  GQ_FN AffineFakeQuantizeGradient(f32 scale, i32 zero) : forward(scale, zero) {}
 
   GQ_FN bool is_inside(f32 x) const {
     const f32 steps = forward.quantize.by_scale(x);
+    const f32 whole = kTies == Ties::kEven ? round_even(steps) : round_away(steps);
     if constexpr (kIsFloat8<Code>) return absolute(steps) <= Code::kHighest;
-    else
-      return forward.rounded(x) == (kTies == Ties::kEven ? round_even(steps) : round_away(steps));
+    else return forward.rounded(x) == whole;
   }
 
   GQ_FN f32 operator()(f32 x, f32 gradient) const {
-    return is_inside(x) ? flush(gradient) : masked;
+    return is_inside(x) ? flush(gradient) : forward.zero;
   }
 };
 
@@ -129,12 +130,14 @@ template <class Code, class Division, Ties kTies> struct AffineScaleGradient {
 
   GQ_FN f32 operator()(Accumulator& accumulator, f32 x, f32 gradient) const {
     const f32 steps = mask.forward.quantize.by_scale(x);
-    accumulator.sum += gradient * (mask.forward.rounded(x) - (mask.is_inside(x) ? steps : 0.0f));
+    // DivideBy is inexact for the tiniest quotients, which are far too small to matter here.
+    const bool counts = mask.is_inside(x) & (absolute(steps) >= 0x1p-64f);
+    accumulator.sum += gradient * (mask.forward.rounded(x) - (counts ? steps : 0.0f));
     return mask(x, gradient);
   }
 
   template <class Emit> GQ_FN void report(const Accumulator& accumulator, Emit emit) const {
-    emit(f32(accumulator.sum) + mask.masked);
+    emit(f32(accumulator.sum) + mask.forward.zero);
   }
 };
 
