@@ -8,6 +8,7 @@ from gpuquant.calibrate.min_max import min_max
 from gpuquant.core.dtypes import qint8, qint16, qint32, quint8, quint16
 from gpuquant.core.errors import BackendError
 from gpuquant.images.preprocessor import Preprocessor
+from gpuquant.images.resize import Resize
 from gpuquant.tf.batch import quantize_batch
 from gpuquant.tf.concat import quantized_concat
 from gpuquant.tf.fake_quant import (
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BackendError",
     "Preprocessor",
+    "Resize",
     "affine",
     "backend_status",
     "calibrate",

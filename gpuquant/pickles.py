@@ -25,8 +25,9 @@ class _StoredPreprocessor:
             layout="NCHW" if state["_planar"] else "NHWC",
             rounding=state["_rounding"],
         )
-        self.__class__ = type(fresh)  # type: ignore[assignment]
-        self._settings = fresh._settings._replace(image_shape=state["_image_shape"])
+        if shape := state["_image_shape"]:
+            fresh._fit_to_model(*shape)
+        self.__class__, self.__dict__ = type(fresh), vars(fresh)  # type: ignore[assignment]
 
 
 class _StoredPreprocessorModule:

@@ -6,6 +6,7 @@ import gpuquant as gq
 from gpuquant import affine, raw_ops
 
 PREPARE = gq.Preprocessor(0.02, -3, "int8", divisor=2, mean=[0, 0.5, 1], layout="NCHW")
+RESIZE = gq.Preprocessor(1, 0, "uint8", source="BGR", resize=gq.Resize((3, 5), like="pillow"))
 SCALES = np.float32([0.25, 0.5, 0.125, 1, 2, 0.75])
 
 
@@ -21,6 +22,7 @@ def make_operands(seed, rows):
         "x": eighths(rows, 6),
         "upstream": eighths(rows, 6),
         "images": eighths(rows, 2, 2, 3),
+        "photos": rng.integers(0, 256, (rows, 4, 7, 3), np.uint8),
         "codes": rng.integers(0, 256, (rows, 6), np.uint8),
         "sums": rng.integers(-(2**30), 2**30, (rows, 6), np.int32),
         "low": np.array(lows[0]),
@@ -91,6 +93,7 @@ CALLS = {
         x, block_scales, 0, "int4", axis=1, block_size=4
     ),
     "preprocess": lambda images: PREPARE(images),
+    "resize": lambda photos: RESIZE(photos),
     "quantize_batch": lambda x, upstream: gq.quantize_batch([x, upstream], gq.qint8)[1],
 }
 

@@ -215,7 +215,7 @@ def _affine_dequantize(
     scheme = schemes.dequantize(code, dtypes.resolve("output_dtype", output_dtype, FLOATS))
     step = sweep(scheme, slicing, (codes,), parameters)
     if codes.dtype == code.dtype:  # FP8 and 4-bit types are read as the bytes that they are.
-        step = step._replace(inputs=[step.inputs[0]._replace(dtype=code.dtype)])  # type: ignore[union-attr]
+        step = step._replace(inputs=[step.inputs[0]._replace(dtype=code.dtype)])  # type: ignore[union-attr, call-arg]
     plan = plan_of(step, slicing, *checks)
     return plan._replace(steps=(*checks, *in_packed_codes(step))) if is_packed else plan
 

@@ -13,9 +13,9 @@ import numpy as np
 from gpuquant.arrays import cupy_arrays, numpy_arrays
 from gpuquant.arrays.library import Library
 from gpuquant.arrays.numpy_arrays import NUMPY
-from gpuquant.arrays.tensor_list import TensorList
+from gpuquant.arrays.tensor_list import ArrayList, TensorList
 from gpuquant.core.forks import fork_waits
-from gpuquant.core.geometry import Pieces
+from gpuquant.core.geometry import Pieces, Ragged
 from gpuquant.core.spec import Spec
 
 __all__ = [
@@ -42,7 +42,9 @@ class _Signatures(dict[type, Callable[[Any], Any]]):
 
     def __missing__(self, kind: type) -> Callable[[Any], Any]:
         package = package_of(kind)
-        if package == "torch":
+        if issubclass(kind, ArrayList):
+            self[kind] = kind.signature
+        elif package == "torch":
             with fork_waits():
                 self[kind] = import_module("gpuquant.arrays.torch_arrays").signature_for(kind)
         else:
@@ -50,7 +52,7 @@ class _Signatures(dict[type, Callable[[Any], Any]]):
         return self[kind]
 
 
-SIGNATURE_OF = _Signatures({np.ndarray: numpy_arrays.signature, TensorList: TensorList.signature})
+SIGNATURE_OF = _Signatures({np.ndarray: numpy_arrays.signature})
 
 
 def signature(value: Any) -> Any:
@@ -69,7 +71,7 @@ def to_spec(signature: Any, name: str, position: int = 0, on_gpu: bool = False) 
     library, kind, shape, layout = signature
     dtype, label = library.decode_type(kind)
     is_readable = library.device is None or not on_gpu
-    if type(shape) is Pieces:
+    if isinstance(shape, Pieces | Ragged):
         return Spec(name, position, library, dtype, (), is_readable=is_readable, pieces=shape)
     strides, is_plain, is_writable = layout or (None, True, True)
     memory = (strides, is_plain, is_writable, is_readable)

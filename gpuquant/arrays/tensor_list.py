@@ -1,6 +1,7 @@
 """Many tensors as one operand."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -16,7 +17,29 @@ _PIECE_SIZE = 1 << 14
 """In elements: enough work for a GPU's thread block, and a multiple of any pack."""
 
 
-class TensorList:
+class ArrayList(ABC):
+    """Arrays of one library, which a kernel finds through a table."""
+
+    library: Library
+    arrays: Sequence[Array]
+
+    @abstractmethod
+    def signature(self) -> tuple[Library, DType, Any, None]:
+        """With what the planner needs to know of the list in place of a shape."""
+
+    @abstractmethod
+    def table(self) -> NDArray[Any]:
+        """The kernel's input."""
+
+    @abstractmethod
+    def to(self, library: Library) -> Self:
+        """The same list in another library."""
+
+    def _copies_in(self, library: Library) -> list[Array]:
+        return [library.from_numpy(self.library.to_numpy(a).copy()) for a in self.arrays]
+
+
+class TensorList(ArrayList):
     """Contiguous arrays of one library and type, and where each goes in one flat output."""
 
     def __init__(
@@ -40,9 +63,7 @@ class TensorList:
         return self.library, self.dtype, Pieces(len(self.arrays), *totals, is_aligned), None
 
     def to(self, library: Library) -> Self:
-        """Copies in another library, by way of the host."""
-        arrays = [library.from_numpy(self.library.to_numpy(a).copy()) for a in self.arrays]
-        return type(self)(library, self.dtype, arrays, self.shapes)
+        return type(self)(library, self.dtype, self._copies_in(library), self.shapes)
 
     def table(self) -> NDArray[Any]:
         """PieceTable in kernels/job.cuh."""

@@ -14,4 +14,5 @@ def job_struct(scheme: Scheme) -> struct.Struct:
 
 
 def pack_words(*words: int) -> bytes:
-    return struct.pack(f"={len(words)}Q", *words)
+    """Each is signed or unsigned, as it needs to be."""
+    return struct.pack(f"={len(words)}Q", *[word % 2**64 for word in words])

@@ -12,19 +12,20 @@ For quantize on NumPy it is, in effect:
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant.arrays import NUMPY, Library, TensorList
+from gpuquant.arrays import NUMPY, Library
 from gpuquant.backends.job import job_struct
-from gpuquant.backends.out import check_out, overlap_checks
+from gpuquant.backends.out import check_out, check_outside_list, overlap_checks
 from gpuquant.backends.protocol import Backend
 from gpuquant.backends.straight_line import FunctionBuilder
 from gpuquant.core.dtypes import is_from_ml_dtypes, quint8
 from gpuquant.core.geometry import Layout
-from gpuquant.core.plan import Buffer, Dense, HostCall, Parameter, Plan, Scalar, Step
+from gpuquant.core.plan import Buffer, Dense, HostCall, Parameter, Plan, Scalar, Step, Strided
 from gpuquant.core.spec import Array, Spec
 
 
@@ -73,6 +74,10 @@ class _Lowering:
         for operand, check in overlap_checks(out, operands, plan.in_place):
             first = self._address(f"x{operand.position}", operand.library)
             self.code.call(check, f"{self._address('out', out.library)} - {first}")
+        if operands[0].pieces:
+            self.code.call(
+                partial(check_outside_list, out), self._address("out", out.library), "x0"
+            )
         if self._library is self._caller and out.is_plain and out.is_dense(output.order):
             self._arrays[output] = "out", self._library
         self._out = output, out
@@ -138,8 +143,10 @@ class _Lowering:
             self._addresses[name] = self.code.call(library.address, name)
         return self._addresses[name]
 
-    def _array(self, value: Dense | Buffer) -> tuple[str, Library]:
-        """Dense memory on the backend's side, and the library that it belongs to."""
+    def _array(self, value: Dense | Strided | Buffer) -> tuple[str, Library]:
+        """Memory on the backend's side, and the library that it belongs to."""
+        if isinstance(value, Strided):
+            return self._as_it_lies(value.operand)
         key = value if isinstance(value, Buffer) else (value.operand.position, *value[1:])
         if key not in self._arrays:
             make = self._allocate if isinstance(value, Buffer) else self._make_dense
@@ -148,21 +155,31 @@ class _Lowering:
 
     def _allocate(self, buffer: Buffer) -> tuple[str, Library]:
         library = self._library
+        if buffer.contents is not None:
+            return self.code.call(library.from_numpy, self.code.constant(buffer.contents)), library
         name = self.code.call(library.allocator(buffer.shape, buffer.dtype, buffer.order))
         if buffer.has_gaps and library is not self._caller:
             self.code.call(library.assign, name, "0")  # The gaps are copied back too.
         return name, library
+
+    def _as_it_lies(self, operand: Spec) -> tuple[str, Library]:
+        name, source, library = f"x{operand.position}", operand.library, self._library
+        if (
+            source is library
+            or source.device is library.device is None
+            or not self._backend.is_compiled
+        ):
+            return name, source
+        return self.code.call(partial(_move_with_strides, operand, library), name), library
 
     def _make_dense(self, value: Dense) -> tuple[str, Library]:
         operand, dtype, order, repeated_to = value
         name, source, library = f"x{operand.position}", operand.library, self._library
         stays = source is library or source.device is library.device is None
         if operand.pieces:
-            name = (
-                name if stays else self.code.call(TensorList.to, name, self.code.constant(library))
-            )
+            name = name if stays else self.code.call(methodcaller("to", library), name)
             if self._backend.is_compiled:
-                name = self.code.call(library.from_numpy, self.code.call(TensorList.table, name))
+                name = self.code.call(library.from_numpy, f"{name}.table()")
             return name, library
         is_ready = operand.dtype == dtype and operand.is_plain and operand.is_dense(order)
         if stays and is_ready and not (operand.scalar_type or repeated_to):
@@ -190,8 +207,8 @@ class _Lowering:
             )
         return self._in_numpy(value)
 
-    def _in_numpy(self, value: Parameter) -> str:
-        if type(value) is not Dense and type(value) is not Buffer:
+    def _in_numpy(self, value: Parameter | Strided) -> str:
+        if not isinstance(value, Dense | Strided | Buffer):
             return self.number(value)
         name, library = self._array(value)
         is_list = type(value) is Dense and value.operand.pieces
@@ -215,6 +232,15 @@ def _upload(library: Library, dense: NDArray[Any]) -> Array:
     memory = dense if dense.flags.c_contiguous else dense.ravel("K")
     is_small = memory.itemsize == 1 and is_from_ml_dtypes(memory.dtype)
     return library.from_numpy(memory.view(quint8) if is_small else memory)
+
+
+def _move_with_strides(operand: Spec, library: Library, array: Array) -> Array:
+    """A copy of the memory that bytes span, from their first element on."""
+    begin, end = operand.extent
+    memory = np.zeros(end - begin, quint8)
+    copy = np.ndarray(operand.shape, quint8, memory, -begin, operand.strides)
+    copy[...] = operand.library.to_numpy(array)
+    return library.from_numpy(memory)[-begin:]
 
 
 def _move(source: Library, target: Library, array: Array) -> Array:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from gpuquant.arrays import Library
+from gpuquant.arrays import Library, signature, to_spec
+from gpuquant.arrays.tensor_list import ArrayList
 from gpuquant.core.operands import check_same_shape
 from gpuquant.core.plan import Buffer
 from gpuquant.core.spec import Spec
@@ -27,8 +28,14 @@ def overlap_checks(
     """For each array that `out` could overlap, a check of the bytes from its address to out's."""
     for operand in operands:
         is_beside = not operand.scalar_type and operand.library.device == out.library.device
-        if is_beside and operand.size and out.size:
+        if is_beside and not operand.pieces and operand.size and out.size:
             yield operand, _overlap_check(out, operand, in_place)
+
+
+def check_outside_list(out: Spec, address: int, listed: ArrayList) -> None:
+    for index, array in enumerate(listed.arrays if out.size else ()):
+        check = _overlap_check(out, to_spec(signature(array), f"item {index} of the list"), False)
+        check(address - listed.library.address(array))
 
 
 def _overlap_check(out: Spec, operand: Spec, in_place: bool) -> Callable[[int], None]:

@@ -9,9 +9,19 @@ import numpy as np
 
 from gpuquant.arrays import Library, TensorList
 from gpuquant.backends.protocol import Backend
-from gpuquant.core.geometry import Blocks, Geometry, Histogram, Images, Layout, Pieces, Pitched
+from gpuquant.core.geometry import (
+    Blocks,
+    Geometry,
+    Histogram,
+    Images,
+    Layout,
+    Pictures,
+    Pieces,
+    Pitched,
+)
 from gpuquant.core.scheme import Scheme
 from gpuquant.reference.arithmetic import Operand, Values, widen
+from gpuquant.reference.resize import gather
 
 
 class ReferenceBackend(Backend):
@@ -35,6 +45,8 @@ def _run(
     targets = [result.ravel("K") for result in results]
     if isinstance(geometry, Pieces):
         return _run_on_each(scheme, inputs[0], parameters, targets)
+    if isinstance(geometry, Pictures):
+        return _resize_each(scheme, geometry, inputs[0], parameters, targets[0])
     flat = [array.ravel("K").view(scheme.input.base) for array in inputs]
     with np.errstate(all="ignore"):
         match geometry:
@@ -68,6 +80,19 @@ def _run_on_each(
         results = [output[tensors.offsets[index] :] for output in targets[:outputs]]
         results += [report[index:] for report in targets[outputs:]]
         _run(scheme, Layout(1, 1, array.size), [array], own, results)
+
+
+def _resize_each(
+    scheme: Scheme, batch: Pictures, images: Any, parameters: Sequence[Operand], target: Values
+) -> None:
+    if batch.stacked is None:
+        pairs = [*zip(map(images.library.to_numpy, images.arrays), images.pictures, strict=True)]
+    else:
+        is_stack = images.ndim == (3 if batch.source == "NV12" else 4)
+        pairs = [(image, batch.stacked) for image in (images if is_stack else [images])]
+    one = Images(1, batch.height * batch.width, batch.channels, batch.planar)
+    for (image, picture), result in zip(pairs, target.reshape(batch.images, -1), strict=True):
+        _run(scheme, one, [gather(image, picture, batch)], parameters, [result])
 
 
 def _apply(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuquant.core.dtypes import DType
+from gpuquant.core.geometry import Pictures
 from gpuquant.core.scheme import Scheme
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -49,6 +50,13 @@ class Variant(NamedTuple):
 
 def instance(template: str, *arguments: Scheme | DType | str | int) -> str:
     return f"{template}<{', '.join(map(_spell, arguments))}>" if arguments else template
+
+
+def sampler_of(batch: Pictures) -> str:
+    """Its class in kernels/samplers.cuh."""
+    if batch.is_antialiased:
+        return instance("Antialiased", batch.filter.title(), batch.like == "torchvision")
+    return "OpenCvBilinear" if batch.like == "opencv" else "TensorFlowBilinear"
 
 
 def _spell(argument: Scheme | DType | str | int) -> str:

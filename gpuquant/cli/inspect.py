@@ -26,8 +26,15 @@ def inspect(path: Path, as_json: bool) -> None:
         return
     for side, tensors in (("input", model.inputs), ("output", model.outputs)):
         for index, tensor in enumerate(tensors):
-            described = f"{printable(tensor.name)} {tensor.dtype}{list(tensor.shape)}"
-            print(f"{side} {index}: {described}, {_quantization(tensor)}")
+            print(f"{side} {index}: {_described(tensor)}")
+    for signature in model.signatures:
+        print(f"signature {printable(signature.key)}:")
+        for side, keyed in (("input", signature.inputs), ("output", signature.outputs)):
+            for key, tensor in keyed.items():
+                print(f"  {side} {printable(key)}: {_described(tensor)}")
+    if model.weight_bytes:
+        sizes = (f"{size:,} bytes of {dtype}" for dtype, size in model.weight_bytes.items())
+        print(f"weights: {', '.join(sizes)}")
     for kind, title in _KINDS.items():
         if operators := [operator for operator in model.operators if operator.kind == kind]:
             print(f"{title}:")
@@ -38,6 +45,10 @@ def inspect(path: Path, as_json: bool) -> None:
     for operator in model.operators:
         if operator.problem:
             print(f"  {printable(operator.name)} {operator.problem}")
+
+
+def _described(tensor: litert.Tensor) -> str:
+    return f"{printable(tensor.name)} {tensor.dtype}{list(tensor.shape)}, {_quantization(tensor)}"
 
 
 def _quantization(tensor: litert.Tensor) -> str:

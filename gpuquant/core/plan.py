@@ -23,6 +23,12 @@ class Dense(NamedTuple):
     """The shape to fill, if the operand is one value."""
 
 
+class Strided(NamedTuple):
+    """An operand as it lies, for a geometry that holds its strides."""
+
+    operand: Spec
+
+
 class Scalar(NamedTuple):
     """An operand of one value on the host, which is passed to a kernel by value."""
 
@@ -42,6 +48,8 @@ class Buffer:
     """A type to convert it to at the end."""
     has_gaps: bool = False
     """Whether the steps leave some of it unwritten."""
+    contents: Array = None
+    """For a constant, its values in NumPy."""
 
 
 class HostCall(NamedTuple):
@@ -63,7 +71,7 @@ class Step(NamedTuple):
 
     scheme: Scheme
     geometry: Geometry
-    inputs: Sequence[Dense | Buffer]
+    inputs: Sequence[Dense | Strided | Buffer]
     parameters: Sequence[Parameter]
     results: Sequence[Dense | Buffer]
     """The output, if the scheme has one, then the reports. An operand here is changed in place."""
@@ -98,7 +106,7 @@ class Plan(NamedTuple):
     def elementwise_operands(self) -> set[int]:
         """The positions of the operands that have a value for each element."""
         inputs = (value for step in self.steps if type(step) is Step for value in step.inputs)
-        return {value.operand.position for value in inputs if type(value) is Dense}
+        return {value.operand.position for value in inputs if not isinstance(value, Buffer)}
 
 
 def sweep(

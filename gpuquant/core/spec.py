@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple, TypeAlias
 
 from gpuquant.core.dtypes import DType
-from gpuquant.core.geometry import Pieces
+from gpuquant.core.geometry import Pieces, Ragged
 
 Array: TypeAlias = Any
 """A NumPy, CuPy, torch or other array. They share no base class."""
@@ -32,8 +32,8 @@ class Spec(NamedTuple):
     """Whether the host may look at its values. On a GPU that would block the stream."""
     scalar_type: type | None = None
     """For a Python or NumPy scalar."""
-    pieces: Pieces | None = None
-    """For a list of tensors."""
+    pieces: Pieces | Ragged | None = None
+    """For a list of tensors, or of images."""
 
     @property
     def size(self) -> int:

@@ -1,61 +1,55 @@
-"""Normalises and quantizes images in one pass."""
+"""Resizes, normalises and quantizes images in one call."""
 
-import math
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from os import PathLike
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from gpuquant import affine, backends, frameworks, litert
+from gpuquant import frameworks, litert
 from gpuquant.core import dtypes
-from gpuquant.core.codes import CODES
-from gpuquant.core.dtypes import FLOATS, float32, qint8, qint16, quint8, quint16
-from gpuquant.core.geometry import Images, Slicing
-from gpuquant.core.operands import refuse, rounded_to, value_type
+from gpuquant.core.dtypes import FLOATS, qint8, qint16, quint8, quint16
 from gpuquant.core.options import check_choice
-from gpuquant.core.plan import Buffer, Dense, Plan, Step
-from gpuquant.core.spec import Array, Spec
-from gpuquant.dispatch import operation
+from gpuquant.core.spec import Array
+from gpuquant.images import sources
+from gpuquant.images.hugging_face import read_config
+from gpuquant.images.normalization import normalization, quantization
+from gpuquant.images.planner import PIXELS, preprocess
+from gpuquant.images.resize import Resize
+from gpuquant.images.settings import Settings, fields_of
+from gpuquant.images.sources import MOST_PACKED_CHANNELS, SOURCES
 from gpuquant.images.streaming import stream
-from gpuquant.schemes import affine as schemes
+from gpuquant.models import onnx_reader
 
-_PIXELS = (quint8, *FLOATS)
-_OUTPUTS = (qint8, quint8, qint16, quint16, float32)
-_MOST_CHANNELS = 4
-
-
-class _Settings(NamedTuple):
-    """All that a plan depends on. Each of the three normalising values is one, or one a channel."""
-
-    dtype: str
-    rounding: str
-    planar: bool
-    divisor: tuple[float, ...]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    scale_and_zero_point: tuple[float, ...]
-    image_shape: tuple[int, ...] | None = None
-    """The model's (H, W, C), with -1 for any size."""
-    mean_signs: tuple[bool, ...] = ()
-    """Only part of the plan's key, in which a mean of -0 would equal one of 0."""
+_FLOAT8 = (np.dtype("float8_e4m3fn"), np.dtype("float8_e5m2"))
+_OUTPUTS = (qint8, quint8, qint16, quint16, *_FLOAT8, *FLOATS)
+_LAYOUTS = ("NHWC", "NCHW")
 
 
 class Preprocessor:
-    """Compute (pixel / divisor - mean) / std in float32 and quantize it, in one pass.
+    """Resize images, compute (pixel / divisor - mean) / std in float32, and quantize it.
 
     Parameters
     ----------
     scale, zero_point : numbers
-        As in `affine.quantize`. Both are None for float32, which is only normalised.
+        As in `affine.quantize`. Both are None for a float type, which is only normalised.
     dtype : dtype
-        The result's: int8, uint8, int16, uint16 or float32.
+        The result's: int8, uint8, int16, uint16, an FP8 type, float32, float16 or bfloat16.
     divisor, mean, std : number or sequence
-        One value, or one for each channel.
+        One value, or one for each channel of the result.
+    rescale : {"divide", "multiply", "fold"}
+        Whether to divide the pixel by `divisor`, multiply it by the reciprocal, or multiply `mean`
+        and `std` by `divisor` instead. They round differently.
     layout : {"NHWC", "NCHW"}
         The result's.
     rounding : str
         As in `affine.quantize`.
+    resize : Resize, optional
+        Brings uint8 images of any sizes to one.
+    source : {"RGB", "BGR", "RGBA", "BGRA", "GRAY", "NV12"}, optional
+        What uint8 images hold. Colour then comes out as RGB. By default channels stay as they are.
+    source_layout : {"NHWC", "NCHW"}
+        The images'.
 
     Raises
     ------
@@ -69,6 +63,9 @@ class Preprocessor:
     [[[-128]], [[-1]], [[127]]]
     """
 
+    _background: str | None = None
+    """What shows through the transparent pixels of a PIL image. Without it, alpha is dropped."""
+
     def __init__(
         self,
         scale: Any,
@@ -78,57 +75,107 @@ class Preprocessor:
         divisor: Any = 1,
         mean: Any = 0,
         std: Any = 1,
+        rescale: str = "divide",
         layout: str = "NHWC",
         rounding: str = "divide_even",
+        resize: Resize | None = None,
+        source: str | None = None,
+        source_layout: str = "NHWC",
     ) -> None:
-        check_choice("layout", layout, ("NHWC", "NCHW"))
+        check_choice("layout", layout, _LAYOUTS)
+        check_choice("source_layout", source_layout, _LAYOUTS[: 1 if source == "NV12" else 2])
+        if source is not None:
+            check_choice("source", source, SOURCES)
+        if not isinstance(resize, Resize | None):
+            raise TypeError(f"resize is {resize!r}; expected a gq.Resize")
         output = dtypes.resolve("dtype", dtype, _OUTPUTS)
-        if output == float32 and not (scale is None and zero_point is None):
-            raise ValueError(
-                f"scale is {scale} and zero_point {zero_point}; expected None for float32"
-            )
-        code, scale = (qint8, 1) if output == float32 else (output, scale)
-        # Quantizing nothing checks these now, not at the first call.
-        with backends.use_backend("reference"):
-            affine.quantize(np.empty(0), scale, zero_point, code, rounding=rounding)
-        parameters = _values("scale", scale) + _values(
-            "zero_point", 0 if zero_point is None else zero_point
+        affine = quantization(scale, zero_point, output, rounding)
+        rows = normalization(divisor, mean, std, rescale)
+        self._settings = Settings(
+            output.name,
+            rounding,
+            layout,
+            parameters=tuple((*row, *affine) for row in rows.tolist()),
+            mean_signs=tuple(np.signbit(rows[:, 2]).tolist()),
+            channels=len(rows) if len(rows) > 1 else None,
+            source=source,
+            source_layout=source_layout,
+            resize_fields=fields_of(resize) if resize else None,
         )
-        columns = [
-            _per_channel(*given) for given in (("divisor", divisor), ("mean", mean), ("std", std))
-        ]
-        if len({*map(len, columns)} - {1}) > 1:
-            raise ValueError(
-                f"divisor, mean and std have {[*map(len, columns)]} values; "
-                "expected 1, or one for each channel"
-            )
-        self._settings = _Settings(
-            output.name, rounding, layout == "NCHW", columns[0], columns[1], columns[2], parameters
-        )._replace(mean_signs=tuple(np.signbit(columns[1]).tolist()))
+        if source not in (None, "GRAY"):
+            self._set_channels(3, f"{source} gives")
+
+    @property
+    def resize(self) -> Resize | None:
+        """Its `to_source` maps a model's boxes back to the images."""
+        return self._settings.resize
+
+    @classmethod
+    def from_config(
+        cls,
+        path: str | PathLike[str],
+        scale: Any = None,
+        zero_point: Any = None,
+        dtype: Any = "float32",
+        *,
+        like: str = "torchvision",
+        **options: Any,
+    ) -> Self:
+        """Make the preprocessor of a Hugging Face model, with the bits of transformers.
+
+        Parameters
+        ----------
+        path : path
+            A preprocessor_config.json, or its folder. ViT, ConvNeXt, ResNet, CLIP and DINOv2 are
+            known.
+        scale, zero_point, dtype
+            As in `Preprocessor`.
+        like : {"torchvision", "pillow"}
+            Which backend of transformers to follow. The first is its default.
+        **options
+            `source`, `source_layout`, `rounding` and `layout`, which here defaults to "NCHW".
+
+        Returns
+        -------
+        Preprocessor
+
+        Raises
+        ------
+        ValueError
+            For any other class of processor, or an option that would change the result.
+        """
+        configured, has_background = read_config(path, like)
+        options.setdefault("layout", "NCHW")
+        preprocessor = cls(scale, zero_point, dtype, **configured, **options)
+        if preprocessor._settings.channels is None:
+            preprocessor._set_channels(3, "the model takes")
+        preprocessor._background = "white" if has_background else None
+        return preprocessor
 
     @classmethod
     def for_litert(
         cls,
-        path: str | PathLike[str],
+        path: str | PathLike[str] | bytes,
         *,
-        divisor: Any = 1,
-        mean: Any = 0,
-        std: Any = 1,
         layout: str | None = None,
-        input: int | None = None,
+        input: int | str | None = None,
+        signature: str | None = None,
+        **options: Any,
     ) -> Self:
         """Make the preprocessor for a .tflite model's image input, rounding as LiteRT does.
 
         Parameters
         ----------
-        path : path
+        path : path or bytes
             The model, which gives the type, the scale and the zero point.
-        divisor, mean, std
-            As in `Preprocessor`.
         layout : {"NHWC", "NCHW"}, optional
             The model's. By default it is read from the input's shape.
-        input : int, optional
-            Which input, if the model has several.
+        input : int or str, optional
+            The input's index, name or key, if there are several.
+        signature : str, optional
+            Its key, if the model has several.
+        **options
+            `divisor`, `mean`, `std`, `rescale`, `resize`, `source` and `source_layout`.
 
         Returns
         -------
@@ -140,124 +187,153 @@ class Preprocessor:
         ValueError
             If the file is damaged, or the input is not images that are quantized per tensor.
         """
-        tensor = litert.read(path).input(input)
-        layout, image_shape = _image_form(tensor, layout)
-        # An integer input that is not quantized takes the values as they are.
-        unquantized = (None, None) if tensor.dtype == "float32" else (1.0, 0)
-        scale, zero_point = (
-            (tensor.scale, tensor.zero_point) if tensor.is_quantized else unquantized
-        )
-        options = {"divisor": divisor, "mean": mean, "std": std, "layout": layout}
-        preprocessor = cls(scale, zero_point, tensor.dtype, rounding=tensor.rounding, **options)
-        preprocessor._settings = preprocessor._settings._replace(image_shape=image_shape)
-        return preprocessor
+        tensor = litert.read(path).input(input, signature)
+        return cls._for_input(tensor, layout, rounding=tensor.rounding, **options)
+
+    @classmethod
+    def for_onnx(
+        cls,
+        path: str | PathLike[str] | bytes,
+        *,
+        layout: str | None = None,
+        input: int | str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make the preprocessor for an ONNX model's image input, rounding as ONNX does.
+
+        Parameters
+        ----------
+        path : path or bytes
+            The model. An input of codes takes the scale and the zero point of the node that
+            dequantizes it. One of floats is only normalised.
+        layout, input, **options
+            As in `for_litert`.
+
+        Returns
+        -------
+        Preprocessor
+            It checks each call's images against the model's size.
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged, or the input is not images with one constant scale.
+        """
+        return cls._for_input(onnx_reader.read_input(path, input), layout, **options)
 
     def __call__(self, images: Any, *, out: Array = None) -> Array:
         """Convert images.
 
         Parameters
         ----------
-        images : array
-            One (H, W, C) image or an (N, H, W, C) batch, of uint8 or floats, with 1 to 4 channels.
+        images : array, PIL image, or list of them
+            One image, a stacked batch, or a list of images. With `resize`, their sizes may differ.
         out : array, optional
             Takes the result.
 
         Returns
         -------
         array
-            In the preprocessor's type and layout.
+            A batch, in the preprocessor's type and layout. Without `resize`, one image gives one.
 
         Raises
         ------
         ValueError
-            If the shape does not suit the channel values or the model.
+            If the shape does not suit the source, the channel values or the model.
         """
-        return _preprocess.run((images,), (self._settings,), out)
+        if sources.is_list_of_images(images):
+            return self._convert_list(images, out)
+        if sources.is_pil(images):
+            images = sources.pixels_of(images, self._settings, self._background)
+        return preprocess.run((images,), (self._settings,), out)
 
-    def stream(self, batches: Iterable[Any]) -> Generator[Array, None, None]:
+    def stream(self, batches: Iterable[Any], key: Any = None) -> Generator[Any, None, None]:
         """Convert host batches one after another, on the GPU if there is one.
 
         Copies overlap with the GPU's work, in memory for three batches.
 
         Parameters
         ----------
-        batches : iterable of arrays
-            A batch's own buffer is free again once its result has been yielded.
+        batches : iterable
+            Each is what a call takes, or a tuple, list or dict that holds it. A batch's own buffer
+            is free again once its result has been yielded.
+        key : int or str, optional
+            Where the images are. By default they are first in a tuple or a list, and in a dict
+            under "image", "images" or "pixel_values".
 
         Yields
         ------
-        array
-            A fresh result, ready on the current stream.
+        array, tuple, list or dict
+            A fresh result, ready on the current stream, in the place of the images.
 
         Examples
         --------
         >>> prepare = gq.Preprocessor(1, 0, "uint8")
-        >>> [codes.shape for codes in prepare.stream([np.zeros((2, 4, 4, 3))])]
-        [(2, 4, 4, 3)]
+        >>> [(x.shape, label) for x, label in prepare.stream([(np.zeros((2, 4, 4, 3)), "cats")])]
+        [((2, 4, 4, 3), 'cats')]
         """
-        return stream(self, _PIXELS, batches)
+        return stream(self, self._borrow, PIXELS, batches, key)
 
+    def _borrow(self, images: Sequence[Any]) -> list[Array]:
+        return sources.borrow_each(images, self._settings, self._background)
 
-@operation()
-def _preprocess(images: Spec, *, fields: tuple[Any, ...]) -> Plan:
-    settings = _Settings(*fields)  # It comes back from an exported program as a plain tuple.
-    input, output = value_type(images, _PIXELS), np.dtype(settings.dtype)
-    columns = (settings.divisor, settings.mean, settings.std)
-    _check_shape(images.shape, max(map(len, columns)), settings.image_shape)
-    *batch, height, width, channels = images.shape
-    then = (
-        None if output == float32 else schemes.quantize(float32, CODES[output], settings.rounding)
-    )
-    first, *others = [
-        (*(column[n % len(column)] for column in columns), *settings.scale_and_zero_point)
-        for n in range(channels)
-    ]
-    result = Buffer((*batch, channels, height, width) if settings.planar else images.shape, output)
-    geometry = Images(math.prod(batch), height * width, channels, settings.planar and channels > 1)
-    scheme, inputs = schemes.normalize(input, then), (Dense(images, input),)
-    steps = [Step(scheme, geometry, inputs, first, (result,), others)] if images.size else []
-    traits: Any = {"slicing": Slicing(images.shape), "whole_axes": 3}
-    return Plan(steps, (result,), (), in_place=not geometry.planar, **traits)
+    @frameworks.eager_only
+    def _convert_list(self, images: Sequence[Any], out: Array) -> Array:
+        settings, borrowed = self._settings, self._borrow(images)
+        result: Array = preprocess.run((sources.as_operand(borrowed, settings),), (settings,), out)
+        if images and out is None and not sources.is_pil(images[0]):
+            (result,) = frameworks.give_back(images[0], borrowed[0], (result,))
+        return result
 
-
-def _check_shape(shape: tuple[int, ...], values: int, wanted: tuple[int, ...] | None) -> None:
-    counts = [values] if values > 1 else range(1, _MOST_CHANNELS + 1)
-    if len(shape) not in (3, 4) or shape[-1] not in counts:
-        raise ValueError(
-            f"images has shape {shape}; expected (H, W, C) or (N, H, W, C), "
-            f"with C = {' or '.join(map(str, counts))}"
+    @classmethod
+    def _for_input(cls, tensor: litert.Tensor, layout: str | None, **options: Any) -> Self:
+        layout, image_shape = _image_form(tensor, layout)
+        # An integer input that is not quantized takes the values as they are.
+        unquantized = (1.0, 0) if "int" in tensor.dtype else (None, None)
+        scale, zero_point = (
+            (tensor.scale, tensor.zero_point) if tensor.is_quantized else unquantized
         )
-    if wanted and any(0 <= a != b for a, b in zip(wanted, shape[-3:], strict=True)):
-        raise ValueError(f"images has (H, W, C) = {shape[-3:]}; the model expects {wanted}")
+        preprocessor = cls(scale, zero_point, tensor.dtype, **options)
+        preprocessor._settings = preprocessor._settings._replace(layout=layout)
+        preprocessor._fit_to_model(*image_shape)
+        return preprocessor
+
+    def _fit_to_model(self, height: int, width: int, channels: int) -> None:
+        """-1 stands for any length."""
+        size = self.resize.size if self.resize else (height, width)
+        if height not in (-1, size[0]) or width not in (-1, size[1]):
+            raise ValueError(f"resize gives {size}; the model expects {(height, width)}")
+        if channels > 0:
+            self._set_channels(channels, "the model takes")
+        self._settings = self._settings._replace(model_size=(height, width))
+
+    def _set_channels(self, channels: int, why: str) -> None:
+        if self._settings.channels not in (None, channels):
+            raise ValueError(
+                f"{why} {channels} channels, but the options give {self._settings.channels}"
+            )
+        self._settings = self._settings._replace(channels=channels)
 
 
 def _image_form(tensor: litert.Tensor, layout: str | None) -> tuple[str, tuple[int, ...]]:
     """A model input's layout, and the (H, W, C) of the images that it takes."""
+    if layout is not None:
+        check_choice("layout", layout, _LAYOUTS)
     if len(tensor.shape) in (3, 4) and tensor.axis is None:
         first, second, third = tensor.shape[-3:]
-        is_planar = 0 < first <= _MOST_CHANNELS and not 0 < third <= _MOST_CHANNELS
-        layout = layout or ("NCHW" if is_planar else "NHWC")
-        image_shape = (second, third, first) if layout == "NCHW" else (first, second, third)
-        if image_shape[2] <= _MOST_CHANNELS:
-            return layout, image_shape
+        is_planar = 0 < first <= MOST_PACKED_CHANNELS and not 0 < third <= MOST_PACKED_CHANNELS
+        if (
+            len(tensor.shape) == 3
+            and first in (1, -1)
+            and third > MOST_PACKED_CHANNELS
+            and not layout
+        ):
+            return "NHW", (second, third, 1)
+        if layout == "NCHW" or (is_planar and not layout):
+            return "NCHW", (second, third, first)
+        if layout or third <= MOST_PACKED_CHANNELS:
+            return "NHWC", (first, second, third)
     raise ValueError(
-        f"the model's input {tensor.name!r} has shape {tensor.shape}; expected images of "
-        f"1 to {_MOST_CHANNELS} channels, quantized per tensor"
+        f"the model's input {tensor.name!r} has shape {tensor.shape}; expected images that are "
+        f"quantized per tensor, and a layout for more than {MOST_PACKED_CHANNELS} channels"
     )
-
-
-def _values(argument: str, value: Any) -> tuple[float, ...]:
-    spec, array = frameworks.locate(argument, value)
-    value_type(spec)
-    return tuple(rounded_to(float32, spec.library.to_numpy(array)).ravel().tolist())
-
-
-def _per_channel(argument: str, value: Any) -> tuple[float, ...]:
-    column = _values(argument, value)
-    values = np.array(column, float32)
-    if not 1 <= values.size <= _MOST_CHANNELS:
-        raise ValueError(f"{argument} has {values.size} values; expected 1 to {_MOST_CHANNELS}")
-    refuse(~np.isfinite(values), {argument: values}, "a finite float32")
-    if argument != "mean":
-        refuse(np.abs(values) < np.finfo(float32).tiny, {argument: values}, "a number to divide by")
-    return column

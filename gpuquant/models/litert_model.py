@@ -1,10 +1,13 @@
 """The description of a .tflite model."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from gpuquant import affine
 from gpuquant.core.spec import Array
+
+_Input = TypeVar("_Input")
 
 
 @dataclass(frozen=True)
@@ -59,21 +62,40 @@ class Operator:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """One way to call a model. Its inputs and outputs go by their keys."""
+
+    key: str
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
 class Model:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     """Both of the first subgraph, in the interpreter's order."""
     operators: tuple[Operator, ...]
     """Of all subgraphs."""
+    signatures: tuple[Signature, ...] = field(default=(), hash=False)
+    weight_bytes: dict[str, int] = field(default_factory=dict, hash=False)
+    """For each type, the size of the model's constants."""
 
-    def input(self, index: int | None = None) -> Tensor:
-        """The input at an index, which may be left out if there is only one."""
-        if index is None and len(self.inputs) == 1:
-            return self.inputs[0]
-        if index is None or not 0 <= index < len(self.inputs):
-            names = ", ".join(f"{n} for {tensor.name!r}" for n, tensor in enumerate(self.inputs))
-            raise ValueError(f"input is {index}; expected {names}")
-        return self.inputs[index]
+    def input(self, index: int | str | None = None, signature: str | None = None) -> Tensor:
+        """The input with an index, a name or a key. Either may be left out where there is one."""
+        signatures = {one.key: one for one in self.signatures}
+        if signature is None and len(signatures) <= 1:
+            inputs = self.inputs
+            keyed = next(iter(signatures.values())).inputs if signatures else {}
+        elif signature in signatures:
+            keyed = signatures[signature].inputs
+            inputs = tuple(keyed.values())
+        else:
+            keys = " or ".join(map(repr, signatures)) or "None, since the model has none"
+            raise ValueError(f"signature is {signature!r}; expected {keys}")
+        if isinstance(index, str) and index in keyed:
+            return keyed[index]
+        return choose_input([(tensor.name, tensor) for tensor in inputs], index)
 
     @property
     def runs_on_stock_runtime(self) -> bool | None:
@@ -83,3 +105,12 @@ class Model:
         """
         kinds = {operator.kind for operator in self.operators if operator.problem}
         return None if kinds == {"unknown"} else not kinds
+
+
+def choose_input(inputs: Sequence[tuple[str, _Input]], wanted: int | str | None) -> _Input:
+    """By its index or its name, which may be left out if there is only one."""
+    for index, (name, input) in enumerate(inputs):
+        if wanted in (index, name) or (wanted is None and len(inputs) == 1):
+            return input
+    names = ", ".join(f"{index} for {name!r}" for index, (name, _) in enumerate(inputs))
+    raise ValueError(f"input is {wanted!r}; expected {names or 'a model that has an input'}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuquant.models.litert_model import Model, Operator, Tensor
+from gpuquant.models.litert_model import Model, Operator, Signature, Tensor
 from gpuquant.models.litert_runtime import stock_runtime
 
 _SCHEMA_VERSION = 3
@@ -28,20 +28,20 @@ _EXPERIMENTAL = (
 )
 
 
-def read(path: str | PathLike[str]) -> Model:
-    """Raises ValueError for a file that is damaged or is no LiteRT model."""
+def read(path: str | PathLike[str] | bytes) -> Model:
+    """Takes a file or its bytes. Raises ValueError if they are damaged or no LiteRT model."""
     try:
         import tflite
     except ImportError as error:
         raise ImportError("reading .tflite files needs gpuquant's litert extra") from error
 
-    data = Path(path).read_bytes()
+    data, name = (path, "the model") if isinstance(path, bytes) else (Path(path).read_bytes(), path)
     if data[4:8] != b"TFL3":
-        raise ValueError(f"{path} is not a LiteRT model: it lacks the TFL3 mark")
+        raise ValueError(f"{name} is not a LiteRT model: it lacks the TFL3 mark")
     try:
         return _Reader(tflite, data).model()
     except (struct.error, IndexError, TypeError, ValueError, AttributeError) as error:
-        raise ValueError(f"{path} is a truncated or damaged LiteRT model ({error})") from error
+        raise ValueError(f"{name} is a truncated or damaged LiteRT model ({error})") from error
 
 
 class _Reader:
@@ -60,10 +60,12 @@ class _Reader:
         if not subgraphs:
             raise ValueError("it has no subgraph")
         self._check_buffers()
-        self._check_signatures(subgraphs)
         uses: Counter[int] = Counter()
+        weights: dict[int, str] = {}
         for subgraph in subgraphs:
-            self._check_tensors(subgraph)
+            tensors = self._items(subgraph, "Tensors")
+            self._check_tensors(subgraph, tensors)
+            weights |= {tensor.Buffer(): _type(tensor) for tensor in tensors if tensor.Buffer()}
             for operator in self._items(subgraph, "Operators"):
                 self._check_operator(operator, subgraph)
                 uses[operator.OpcodeIndex()] += 1
@@ -72,7 +74,10 @@ class _Reader:
             tuple(self._tensor(main.Tensors(index)) for index in self._items(main, side))
             for side in ("Inputs", "Outputs")
         )
-        return Model(inputs, outputs, self._operators(uses))
+        signatures = [
+            self._signature(s, subgraphs) for s in self._items(self._root, "SignatureDefs")
+        ]
+        return Model(inputs, outputs, self._operators(uses), (*signatures,), self._sizes(weights))
 
     def _items(self, table: Any, field: str) -> list[Any]:
         count = getattr(table, f"{field}Length")()
@@ -91,16 +96,29 @@ class _Reader:
         for index in (*indices, *self._items(self._root, "MetadataBuffer")):
             _check_index("a metadata buffer", index, self._root.BuffersLength())
 
-    def _check_signatures(self, subgraphs: list[Any]) -> None:
-        for signature in self._items(self._root, "SignatureDefs"):
-            _check_index("a signature's subgraph", signature.SubgraphIndex(), len(subgraphs))
-            tensor_count = subgraphs[signature.SubgraphIndex()].TensorsLength()
-            for side in ("Inputs", "Outputs"):
-                for entry in self._items(signature, side):
-                    _check_index("a signature's tensor", entry.TensorIndex(), tensor_count)
+    def _signature(self, signature: Any, subgraphs: list[Any]) -> Signature:
+        _check_index("a signature's subgraph", signature.SubgraphIndex(), len(subgraphs))
+        subgraph = subgraphs[signature.SubgraphIndex()]
 
-    def _check_tensors(self, subgraph: Any) -> None:
-        tensors = self._items(subgraph, "Tensors")
+        def tensor(entry: Any) -> Tensor:
+            _check_index("a signature's tensor", entry.TensorIndex(), subgraph.TensorsLength())
+            return self._tensor(subgraph.Tensors(entry.TensorIndex()))
+
+        inputs, outputs = (
+            {_name(entry): tensor(entry) for entry in self._items(signature, side)}
+            for side in ("Inputs", "Outputs")
+        )
+        return Signature(_name(signature, "SignatureKey"), inputs, outputs)
+
+    def _sizes(self, types: dict[int, str]) -> dict[str, int]:
+        """`types` has that of each buffer, since several tensors may share one."""
+        sizes: Counter[str] = Counter()
+        for index, dtype in types.items():
+            buffer = self._root.Buffers(index)
+            sizes[dtype] += buffer.DataLength() or buffer.Size()
+        return {dtype: size for dtype, size in sizes.most_common() if size}
+
+    def _check_tensors(self, subgraph: Any, tensors: list[Any]) -> None:
         for side in ("Input", "Output"):
             for index in self._items(subgraph, f"{side}s"):
                 _check_index(f"an {side.lower()} tensor", index, len(tensors))
@@ -132,7 +150,7 @@ class _Reader:
                 _check_index("an operator's subgraph", index, self._root.SubgraphsLength())
 
     def _tensor(self, tensor: Any) -> Tensor:
-        dtype = stock_runtime().tensor_types.get(tensor.Type(), f"type {tensor.Type()}").lower()
+        dtype = _type(tensor)
         shape = tuple(self._items(tensor, "ShapeSignature") or self._items(tensor, "Shape"))
         name, details = _name(tensor), tensor.Quantization()
         scales = self._items(details, "Scale") if details and "int" in dtype else []
@@ -227,5 +245,9 @@ def _check_index(what: str, index: int, count: int) -> None:
         raise ValueError(f"{what} has index {index}; {expected}")
 
 
-def _name(tensor: Any) -> str:
-    return bytes(tensor.Name() or b"").decode(errors="replace")
+def _name(table: Any, field: str = "Name") -> str:
+    return bytes(getattr(table, field)() or b"").decode(errors="replace")
+
+
+def _type(tensor: Any) -> str:
+    return stock_runtime().tensor_types.get(tensor.Type(), f"type {tensor.Type()}").lower()

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 
-from gpuquant.reference.arithmetic import Values, divide, subtract, to_float32
+from gpuquant.reference.arithmetic import Values, divide, multiply, subtract, to_float32
 
 
 def normalize(
     quantize: Callable[..., tuple[Values]] | None,
     pixels: Values,
+    factor: Values,
     divisor: Values,
     mean: Values,
     deviation: Values,
     *affine: Values,
 ) -> tuple[Values]:
-    x = divide(subtract(divide(to_float32(pixels), divisor), mean), deviation)
+    x = divide(subtract(divide(multiply(to_float32(pixels), factor), divisor), mean), deviation)
     return quantize(x, *affine) if quantize else (x,)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache, partial
 
-from gpuquant.core.codes import Code
+from gpuquant.core.codes import CODES, Code
 from gpuquant.core.dtypes import DType, float32, qint32
 from gpuquant.core.options import check_choice
 from gpuquant.core.scheme import Scheme
@@ -63,10 +63,11 @@ def dynamic(input: DType, code: Code, symmetric: bool, *, takes_range: bool) -> 
 
 
 @cache
-def normalize(input: DType, then: Scheme | None) -> Scheme:
-    """Takes a divisor, a mean, a deviation, and the parameters of the `quantize` that follows."""
+def normalize(input: DType, result: DType, rounding: str) -> Scheme:
+    """Takes a factor, a divisor, a mean, a deviation, a scale and a zero point."""
+    then = quantize(float32, CODES[result], rounding) if result in CODES else None
     formula = partial(normalize_reference.normalize, then.reference if then else None)
-    output, parameters = then.output if then else float32, (*(float32,) * 4, qint32)
+    output, parameters = then.output if then else result, (*(float32,) * 5, qint32)
     arguments = (then or "Unquantized",)
     return Scheme("normalize", "Normalize", arguments, formula, input, output, parameters)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuquant import arrays, frameworks
 from gpuquant.arrays import NUMPY, TensorList
 from gpuquant.core.dtypes import float32
+from gpuquant.core.geometry import Pieces
 from gpuquant.core.operands import value_type
 from gpuquant.core.plan import Buffer, Dense, HostCall, Plan, Step
 from gpuquant.core.spec import Array, Spec
@@ -121,7 +122,7 @@ def _quantize_batch(
 ) -> Plan:
     dtype, pieces = tensors.dtype, tensors.pieces
     scheme, options = quantize_scheme(dtype, T, mode, round_mode, narrow_range, minimum_width)
-    assert pieces is not None and scheme.output is not None
+    assert isinstance(pieces, Pieces) and scheme.output is not None
     options[0] = max(options[0], least_width(scheme.output))
     codes, table = Buffer((pieces.size,), scheme.output, has_gaps=True), (Dense(tensors, dtype),)
     found, used = ([Buffer((pieces.tensors,), float32) for _ in range(2)] for _ in range(2))

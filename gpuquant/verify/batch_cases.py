@@ -36,6 +36,73 @@ def preprocessor(
         yield partial(by_channel, View(noise(rng, (193,), dtype), misaligned((8, 8, 3))))
 
 
+_SAMPLERS = (
+    "pillow bilinear",
+    "pillow bicubic",
+    "torchvision bilinear",
+    "torchvision bicubic",
+    "opencv bilinear",
+    "tensorflow bilinear",
+)
+_SIZES = ((1, 1), (2, 90), (150, 3), (37, 45), (74, 90), (300, 31), (70, 411), (201, 190), (37, 20))
+"""Up, down, mixed, unchanged and halved, beside a result of 37 x 45."""
+
+
+def _resizing(sampler: str, **options: Any) -> gq.Resize:
+    like, filter = sampler.split()
+    return gq.Resize(options.pop("size", (37, 45)), like=like, filter=filter, **options)
+
+
+@cases(sampler=_SAMPLERS)
+def resize(rng: Rng, sampler: str) -> Iterator[Trial]:
+    # Black and white make a bicubic filter overshoot.
+    images = [noise(rng, (*size, 3), gq.quint8) for size in _SIZES]
+    images += [image // 128 * 255 for image in images[2::3]]
+    # TensorFlow's pixels are floats, and codes would hide their last bits.
+    is_float = sampler.startswith("tensorflow")
+    quantization = (None, None, float32) if is_float else (1, -128, gq.qint8)
+    make = partial(gq.Preprocessor, *quantization, mean=(0, -1, 1), layout="NCHW")
+    for options in ({}, {"shortest_edge": 40}, {"shortest_edge": 30}, {"letterbox": 114}):
+        yield partial(make(resize=_resizing(sampler, **options)), images)
+    yield partial(make(resize=_resizing(sampler, size=(1, 2))), images)
+    yield partial(make(resize=_resizing(sampler, size=(100, 70), letterbox=0)), images[1:3])
+    yield partial(make(resize=_resizing(sampler)), noise(rng, (3, 50, 64, 3), gq.quint8))
+
+
+@cases(sampler=("pillow bilinear", "opencv bilinear"))
+def resize_sources(rng: Rng, sampler: str) -> Iterator[Trial]:
+    def images(*shape: int) -> list[Any]:
+        """Dense, cropped, upside down, and with every other column."""
+        views = (lambda x: x, lambda x: x[2:-4, 6:], lambda x: x[::-1], lambda x: x[:, ::2])
+        return [View(noise(rng, (90, 76, *shape), gq.quint8), view) for view in views]
+
+    planes = [View(x.base.transpose(2, 0, 1).copy(), lambda x: x[:, 1:]) for x in images(3)]
+    for options, given in (
+        ({"source": "BGR"}, images(3)),
+        ({"source": "RGBA"}, images(4)),
+        ({"source": "BGRA"}, images(4)),
+        ({"source": "GRAY"}, images()),
+        ({"source": "GRAY", "mean": (0, 1, 2)}, images(1)),
+        ({"source": "NV12"}, images()),
+        ({"source": "BGR", "source_layout": "NCHW"}, planes),
+    ):
+        make = partial(gq.Preprocessor, 1, 0, gq.quint8, **options)
+        yield partial(make(resize=_resizing(sampler, shortest_edge=47)), given)
+        if sampler.startswith("opencv"):
+            yield partial(make(), given[1])
+
+
+@cases(code_type=("float8_e4m3fn", "float16", "bfloat16"), rescale=("multiply",))
+def preprocessor_channels(rng: Rng, code_type: str, rescale: str) -> Iterator[Trial]:
+    quantization = (0.01, 0) if code_type.startswith("float8") else (None, None)
+    make = partial(gq.Preprocessor, *quantization, code_type, divisor=255, rescale=rescale)
+    yield partial(make(mean=(0.4, 0.5, 0.6)), noise(rng, (2, 9, 31, 3), gq.quint16))
+    if code_type == "float16":
+        wide = partial(make, mean=rng.uniform(0, 1, 80), layout="NCHW")
+        yield partial(wide(source_layout="NCHW"), noise(rng, (2, 80, 1, 300), float32))
+        yield partial(wide(), noise(rng, (2, 3, 5, 80), float32))
+
+
 def _flat_batch(*arguments: Any, **options: Any) -> tuple[Any, ...]:
     return tuple(part for result in gq.quantize_batch(*arguments, **options) for part in result)
 

@@ -1,4 +1,5 @@
 // Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW.
+#include "channels.h"
 #include "look_up.h"
 #include "runs.h"
 #include "tasks.h"
@@ -14,18 +15,10 @@ template <class Job, int kChannels, bool kPlanar> struct Image {
   i64 pixels, task_size, plane;
 
   void run() const {
-    typename Job::Scheme schemes[kChannels];
-    for (int channel = 0; channel < kChannels; ++channel) {
-      schemes[channel] = jobs[channel].scheme(0);
-    }
-    const auto convert = [schemes](int channel, f32 x) __attribute__((always_inline)) {
-      return narrow<Output>(schemes[channel](x));
-    };
+    const ChannelSchemes<Job, kChannels> convert(jobs);
     if constexpr (kSame<typename Job::Input, u8>) {
       Output table[kChannels][256];
-      for (int channel = 0; channel < kChannels; ++channel) {
-        for (int value = 0; value < 256; ++value) table[channel][value] = convert(channel, value);
-      }
+      convert.tabulate(table);
       share([&](const u8* x, Output* y, i64 count) {
         for (int channel = 0; channel < kChannels; ++channel) {
           look_up<kChannels, kPixelStride>(table[channel], x + channel,

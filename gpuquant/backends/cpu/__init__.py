@@ -1,6 +1,7 @@
 """Runs schemes in vectorised host loops, compiled on first use."""
 
 import ctypes
+import struct
 from collections.abc import Callable
 from functools import cache
 
@@ -15,6 +16,9 @@ from gpuquant.backends.protocol import Backend
 from gpuquant.backends.source import Variant, join_sources
 from gpuquant.core.geometry import Geometry
 from gpuquant.core.scheme import Scheme
+
+_pack_workers = struct.Struct("=3Q").pack
+"""A traversal's scratch pointer, and its Workers in kernels/cpu/tasks.h."""
 
 
 class CpuBackend(Backend):
@@ -31,18 +35,22 @@ class CpuBackend(Backend):
         work = divide_work(scheme, geometry)
         loop = self._loop(work.variant)
 
-        def fields(scratch: int, thread_pool: int, threads: int) -> bytes:
-            return pack_words(*work.job_extension, scratch, thread_pool, threads, *work.fields)
+        extension, own = pack_words(*work.job_extension), pack_words(*work.fields)
+        allocate = np.zeros if work.allocates else np.empty
 
         def run_in_threads(job: bytes) -> None:
-            scratch = np.empty(work.scratch_bytes, np.uint8)
+            scratch = allocate(work.scratch_bytes, np.uint8)
             threads = min(work.tasks, get_num_threads())
             thread_pool = self._thread_pool() if threads > 1 else 0
-            loop(job + fields(NUMPY.address(scratch), thread_pool, threads))
+            loop(
+                job + extension + _pack_workers(NUMPY.address(scratch), thread_pool, threads) + own
+            )
+            if work.allocates and scratch.item():
+                raise MemoryError("cannot allocate the scratch memory of a resize")
 
-        if work.tasks > 1:
+        if work.tasks > 1 or work.allocates:
             return run_in_threads
-        fixed = fields(0, 0, 1)
+        fixed = extension + _pack_workers(0, 0, 1) + own
         return lambda job: loop(job + fixed)
 
     def _load_thread_pool(self) -> int:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gpuquant.backends.source import Variant
+from gpuquant.backends.source import Variant, sampler_of
 from gpuquant.core.dtypes import quint8
 from gpuquant.core.geometry import (
     Blocks,
@@ -11,6 +11,7 @@ from gpuquant.core.geometry import (
     Histogram,
     Images,
     Layout,
+    Pictures,
     Pieces,
     Pitched,
     ceil_div,
@@ -35,6 +36,8 @@ class Work(NamedTuple):
     """The traversal's fields after its job, its scratch pointer and its workers."""
     scratch_bytes: int = 0
     job_extension: tuple[int, ...] = ()
+    allocates: bool = False
+    """Whether it takes memory by itself. Its scratch is then a flag, set if it found none."""
 
 
 def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
@@ -58,8 +61,18 @@ def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
         case Pieces(tensors, pieces, size, _):
             variant = Variant("cpu/many.cpp", "Many", scheme, ())
             return Work(variant, min(_tasks_for(size), tensors), (tensors, pieces))
+        case Pictures():
+            return _resize(scheme, geometry)
         case _:
             return _sweep(scheme, geometry, "Sweep")
+
+
+def _resize(scheme: Scheme, batch: Pictures) -> Work:
+    forms = batch.channels, batch.source == "NV12", batch.planar
+    variant = Variant("cpu/resize.cpp", "Resize", scheme, (sampler_of(batch), *forms))
+    side = batch.lengths // (2 if batch.stacked else 2 * batch.images)
+    elements = batch.images * batch.channels * (side * side + batch.height * batch.width)
+    return Work(variant, _tasks_for(elements), batch.words, 1, allocates=True)
 
 
 def _tasks_for(elements: int) -> int:

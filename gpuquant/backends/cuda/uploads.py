@@ -1,7 +1,7 @@
 """Feeds host batches to a GPU through pinned buffers, so that copies overlap with kernels."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -62,9 +62,20 @@ class Slot:
         self._on_device: Array = None
 
     def feed(
-        self, process: Callable[[Array], Array], library: Library, batch: NDArray[Any], dtype: DType
+        self,
+        process: Callable[[list[Array]], Array],
+        library: Library,
+        arrays: Sequence[NDArray[Any]],
+        dtype: DType,
     ) -> Array:
-        size, pinned = math.prod(batch.shape), self._pinned
+        """Uploads the arrays in one copy, and calls `process` on their twins."""
+        *starts, size = accumulate((array.size for array in arrays), initial=0)
+
+        def views_of(memory: Array) -> list[Array]:
+            places = zip(starts, arrays, strict=True)
+            return [memory[start : start + x.size].reshape(x.shape) for start, x in places]
+
+        pinned = self._pinned
         if (
             pinned is None
             or library is not self._library
@@ -73,15 +84,18 @@ class Slot:
         ):
             self.release()
             self._library = library
-            self._pinned = pinned = self._copier.pinned(size, dtype)
-            self._on_device = library.empty((size,), dtype)
+            # Pinning takes milliseconds, so lists of mixed sizes get room to grow.
+            room = size + size // 4 if len(arrays) > 1 else size
+            self._pinned = pinned = self._copier.pinned(room, dtype)
+            self._on_device = library.empty((room,), dtype)
             # The pool may have handed out memory that queued work is still using.
             self._last_use = self._copier.mark(library)
         self._last_use.synchronize()
-        np.copyto(pinned[:size].reshape(batch.shape), batch, "unsafe")
+        for target, array in zip(views_of(pinned), arrays, strict=True):
+            np.copyto(target, array, "unsafe")
         try:
             self._copier.upload(self._on_device, pinned[:size], library)
-            return process(self._on_device[:size].reshape(batch.shape))
+            return process(views_of(self._on_device))
         finally:
             self._last_use = self._copier.mark(library)
 

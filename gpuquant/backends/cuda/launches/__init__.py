@@ -10,7 +10,8 @@ from gpuquant.backends.cuda.launches.kernel import Launches, Request
 from gpuquant.backends.cuda.launches.many import for_pieces
 from gpuquant.backends.cuda.launches.map import for_map, for_pitched
 from gpuquant.backends.cuda.launches.reduce import for_reduction
-from gpuquant.core.geometry import Blocks, Geometry, Histogram, Images, Pieces, Pitched
+from gpuquant.backends.cuda.launches.resize import for_pictures
+from gpuquant.core.geometry import Blocks, Geometry, Histogram, Images, Pictures, Pieces, Pitched
 
 __all__ = ["Launches", "Request", "choose_launches"]
 
@@ -27,6 +28,8 @@ def choose_launches(request: Request, geometry: Geometry) -> Launches:
             return for_images(request, geometry)
         case Pieces():
             return for_pieces(request, geometry)
+        case Pictures():
+            return for_pictures(request, geometry)
         case _:
             return (for_reduction if request.scheme.accumulator_bytes else for_map)(
                 request, geometry

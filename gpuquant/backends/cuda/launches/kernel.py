@@ -83,7 +83,7 @@ class Request(NamedTuple):
         )
 
     def launch(
-        self, kernel: str, tile: Tile, blocks: int, fields: tuple[int, ...], *arguments: int
+        self, kernel: str, tile: Tile, blocks: int, fields: tuple[int, ...], *arguments: int | str
     ) -> Launch:
         """`kernel` is "file/Traversal", and `arguments` are its template's after the tile."""
         if blocks > _MOST_BLOCKS:

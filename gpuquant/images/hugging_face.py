@@ -1,0 +1,159 @@
+"""Reads a Hugging Face preprocessor_config.json as transformers would, for the classes we know."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from gpuquant.core.options import check_choice, check_count, check_flag, check_number
+from gpuquant.images.resize import LONGEST_RESULT, Resize
+
+_COMMON = {
+    "do_resize": True,
+    "do_center_crop": False,
+    "do_rescale": True,
+    "do_normalize": True,
+    "do_convert_rgb": False,
+    "do_pad": False,
+    "crop_size": None,
+    "rescale_factor": 1 / 255,
+    "default_to_square": False,
+    "data_format": "channels_first",
+    "resample": 3,
+    "image_mean": 0.5,
+    "image_std": 0.5,
+}
+_LIKE_CLIP = _COMMON | {
+    "size": 224,
+    "crop_size": 224,
+    "do_center_crop": True,
+    "do_convert_rgb": True,
+    "image_mean": (0.48145466, 0.4578275, 0.40821073),
+    "image_std": (0.26862954, 0.26130258, 0.27577711),
+}
+_CLASSES: dict[str, dict[str, Any]] = {
+    "ViT": _COMMON | {"size": 224, "default_to_square": True, "resample": 2},
+    "ConvNext": _COMMON | {"size": 384, "crop_pct": 0.875},
+    "CLIP": _LIKE_CLIP,
+    "Bit": _LIKE_CLIP,
+}
+"""Each class's options, with the values that it has where a file is silent."""
+_SUFFIXES = ("ImageProcessor", "ImageProcessorFast", "ImageProcessorPil", "FeatureExtractor")
+_NAMES = {f"{family}{suffix}": family for family in _CLASSES for suffix in _SUFFIXES}
+_MODEL_TYPES = {
+    "vit": "ViT",
+    "convnext": "ConvNext",
+    "resnet": "ConvNext",
+    "clip": "CLIP",
+    "dinov2": "Bit",
+}
+"""For a file that names no class: the model_type of the config.json beside it decides."""
+_NO_OPTIONS = {
+    "image_processor_type",
+    "feature_extractor_type",
+    "processor_class",
+    "_processor_class",
+    "_valid_processor_keys",
+}
+_FIXED = ("do_pad", "data_format")
+_FILTERS = {2: "bilinear", 3: "bicubic"}
+_WARPED_FROM = 384
+"""From this size on, ConvNeXt's processor stretches and does not crop."""
+
+
+def read_config(path: str | PathLike[str], like: str) -> tuple[dict[str, Any], bool]:
+    """Preprocessor's options, and whether transparent pixels go on a white background."""
+    check_choice("like", like, ("torchvision", "pillow"))
+    file = Path(path, "preprocessor_config.json") if Path(path).is_dir() else Path(path)
+    try:
+        given = _load(file)
+        config = _with_defaults(given, _family(given, file.with_name("config.json")))
+        options = _normalization(config, like) | {"resize": _resize(config, like)}
+        return options, check_flag("do_convert_rgb", config["do_convert_rgb"])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{file}: {error}") from None
+
+
+def _load(file: Path) -> dict[str, Any]:
+    if not isinstance(loaded := json.loads(file.read_bytes()), dict):
+        raise ValueError(f"{file.name} holds a {type(loaded).__name__}; expected a JSON object")
+    return loaded
+
+
+def _family(given: dict[str, Any], model_config: Path) -> str:
+    if name := given.get("image_processor_type") or given.get("feature_extractor_type"):
+        if name not in _NAMES:
+            known = ", ".join(f"{family}ImageProcessor" for family in _CLASSES)
+            raise ValueError(f"its class is {name!r}; expected one of {known}")
+        return _NAMES[name]
+    if not model_config.exists():
+        raise ValueError("it names no class; expected the model's config.json beside it")
+    check_choice("model_type", kind := _load(model_config).get("model_type"), _MODEL_TYPES)
+    return _MODEL_TYPES[str(kind)]
+
+
+def _with_defaults(given: dict[str, Any], family: str) -> dict[str, Any]:
+    defaults = _CLASSES[family]
+    for key, value in given.items():
+        is_known = key in defaults and (key not in _FIXED or value == defaults[key])
+        if not (is_known or key in _NO_OPTIONS or value is None):
+            raise ValueError(f"{key} is {value!r}, an option that gpuquant does not reproduce")
+    return defaults | {key: value for key, value in given.items() if value is not None}
+
+
+def _normalization(config: dict[str, Any], like: str) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if check_flag("do_normalize", config["do_normalize"]):
+        options = {"mean": config["image_mean"], "std": config["image_std"]}
+    if check_flag("do_rescale", config["do_rescale"]):
+        if config["rescale_factor"] != 1 / 255:
+            raise ValueError(f"rescale_factor is {config['rescale_factor']!r}; expected {1 / 255}")
+        rescale = "divide" if like == "pillow" else "fold" if options else "multiply"
+        options |= {"divisor": 255, "rescale": rescale}
+    return options
+
+
+def _resize(config: dict[str, Any], like: str) -> Resize:
+    if not check_flag("do_resize", config["do_resize"]):
+        raise ValueError("do_resize is false; expected a processor that gives images one size")
+    if config["resample"] not in _FILTERS:
+        raise ValueError(
+            f"resample is {config['resample']!r}; expected 2 (bilinear) or 3 (bicubic)"
+        )
+    size, edge = _size(
+        "size", config["size"], check_flag("default_to_square", config["default_to_square"])
+    )
+    if "crop_pct" in config:
+        if edge is None:
+            raise ValueError(f"size is {config['size']!r}; expected a shortest_edge")
+        share = check_number("crop_pct", config["crop_pct"])
+        if not share > 0:
+            raise ValueError(f"crop_pct is {share}; expected a positive number")
+        size, edge = (edge, edge), int(edge / share) if edge < _WARPED_FROM else None
+    if check_flag("do_center_crop", config["do_center_crop"]):
+        crop, _ = _size("crop_size", config["crop_size"], True)
+        if size not in (None, crop):
+            raise ValueError(
+                f"it crops to {crop} after a resize to {size}; expected a shortest_edge"
+            )
+        size = crop
+    if size is None:
+        raise ValueError("it keeps each image's aspect and does not crop; expected one size")
+    rounding = "down" if like == "pillow" else "toward_zero"
+    filter = _FILTERS[config["resample"]]
+    return Resize(size, like=like, filter=filter, shortest_edge=edge, crop_rounding=rounding)
+
+
+def _size(key: str, value: Any, is_square: bool) -> tuple[Any, int | None]:
+    """Either a height and a width, or a shortest edge."""
+    if isinstance(value, dict):
+        sides = {name: length for name, length in value.items() if length is not None}
+        if sides.keys() == {"height", "width"}:
+            return (sides["height"], sides["width"]), None
+        if sides.keys() != {"shortest_edge"}:
+            raise ValueError(f"{key} is {value}; expected a height and a width, or a shortest_edge")
+        value, is_square = sides["shortest_edge"], False
+    elif isinstance(value, list):
+        return tuple(value), None
+    length = check_count(key, value, 1, LONGEST_RESULT)
+    return ((length, length), None) if is_square else (None, length)

@@ -1,0 +1,37 @@
+"""All that a preprocessor's plans depend on, in plain values that a tracer can store."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gpuquant.images.resize import Resize
+
+
+class Settings(NamedTuple):
+    dtype: str
+    rounding: str
+    layout: str
+    """The result's: "NHWC", "NCHW", or "NHW" for a grey model that has no axis of channels."""
+    parameters: tuple[tuple[float, ...], ...]
+    """Those of Normalize in kernels/schemes/normalize.cuh, for each channel or once for all."""
+    mean_signs: tuple[bool, ...]
+    """Only part of the plan's key, in which a mean of -0 would equal one of 0."""
+    channels: int | None
+    """The result's, if the parameters, the source or the model decide them."""
+    source: str | None
+    source_layout: str
+    resize_fields: tuple[Any, ...] | None
+    model_size: tuple[int, int] | None = None
+    """With -1 for any length."""
+
+    @property
+    def resize(self) -> Resize | None:
+        return None if self.resize_fields is None else _resize_of(self.resize_fields)
+
+
+def fields_of(resize: Resize) -> tuple[Any, ...]:
+    return tuple(vars(resize).items())
+
+
+@lru_cache
+def _resize_of(fields: tuple[Any, ...]) -> Resize:
+    return Resize(**dict(fields))

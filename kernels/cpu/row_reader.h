@@ -1,0 +1,94 @@
+// Reads rows of any picture as vectors of packed pixels.
+#pragma once
+#include "../pictures.cuh"
+#include "vectors.h"
+
+namespace gq {
+
+// Pixels that lie kStride bytes apart, each moved to a word of its own. kRepeats pixels in a row
+// share their bytes. A byte shuffle stays within 16 bytes, so a shuffle of words comes first.
+template <int kStride, bool kReversed = false, int kRepeats = 1> struct Spread {
+  static constexpr int word(int n) { return n / 4 * kStride / kRepeats + n % 4; }
+  static constexpr int byte(int n) {
+    return n / 16 * 16 + n % 16 / 4 / kRepeats * kStride + (kReversed ? (6 - n % 4) % 4 : n % 4);
+  }
+
+  static GQ_FN Words load(const u8* bytes) {
+    Words loaded;
+    memcpy(&loaded, bytes, sizeof loaded);
+    const WordBytes groups = WordBytes(shuffle<word>(loaded, loaded));
+    return Words(shuffle<byte>(groups, groups));
+  }
+};
+
+// Reads the columns from `first` to `end`. In a word, the bytes past the channels hold anything.
+template <int kChannels, bool kIsNv12> class RowReader {
+ public:
+  RowReader(const Picture& picture, i32 first, i32 end)
+      : first(first & ~1),  // NV12's pixels come in pairs.
+        vectors(vectors_for(end - this->first)),
+        picture_(picture) {
+    const i64 rows = kIsNv12 ? picture.rows.length * 3 / 2 : picture.rows.length;
+    last_byte_ = picture.at(picture.rows.stride > 0 ? rows - 1 : 0, picture.columns.length - 1) +
+                 maximum<i64>(picture.channel_stride * (kChannels - 1), 0);
+  }
+
+  // Vector n of the row goes to pixels[n * pitch].
+  __attribute__((noinline)) void read(i32 y, Words* pixels, i64 pitch) const {
+    const i64 done = read_vectors(y, pixels, pitch);
+    const i32 count = minimum<i64>(vectors * kLanes, picture_.columns.length - first);
+    for (i32 n = done * kLanes; n < count; ++n) {
+      pixels[n / kLanes * pitch][n % kLanes] = picture_.pixel<kChannels, kIsNv12>(y, first + n);
+    }
+  }
+
+  const i32 first;
+  const i64 vectors;
+
+ private:
+  // Returns how many it could read: none in an unusual layout, and not the last in the last row.
+  GQ_FN i64 read_vectors(i32 y, Words* pixels, i64 pitch) const {
+    const u8* const row = picture_.at(y, first);
+    const i64 stride = picture_.columns.stride, between = picture_.channel_stride;
+    // A load may run on into the next row, but never past the picture.
+    const auto each = [&](const u8* furthest, auto load) {
+      const i64 step = stride * kLanes, room = last_byte_ + 1 - furthest - i64(sizeof(Words));
+      const i64 count = room >= vectors * step ? vectors : room < 0 ? 0 : room / step;
+      for (i64 n = 0; n < count; ++n) pixels[n * pitch] = load(n * step);
+      return count;
+    };
+    const auto interleaved = [&](const u8* start, auto spread) {
+      return each(start, [=](i64 at) { return spread.load(start + at); });
+    };
+
+    if constexpr (kIsNv12) {
+      const u8* const chroma = picture_.chroma_at(y, first);
+      return stride != 1 ? 0 : each(maximum(row, chroma), [=](i64 at) {
+        const Words luma = Spread<1>::load(row + at), uv = Spread<2, false, 2>::load(chroma + at);
+        return from_yuv(channel_of(luma, 0), channel_of(uv, 0), channel_of(uv, 1));
+      });
+    }
+    if (stride == 1) {
+      return each(row + maximum<i64>(between * (kChannels - 1), 0), [=](i64 at) {
+        Words packed{};
+        for (int n = 0; n < kChannels; ++n) {
+          packed |= channel_of(Spread<1>::load(row + n * between + at), 0) << 8 * n;
+        }
+        return packed;
+      });
+    }
+    if (between == 1 || kChannels == 1) {
+      if (stride == 3) return interleaved(row, Spread<3>{});
+      if (stride == 4) return interleaved(row, Spread<4>{});
+    } else if (between == -1 && kChannels == 3) {
+      if (stride == 3) return interleaved(row - 2, Spread<3, true>{});
+      if (stride == 4) return interleaved(row - 2, Spread<4, true>{});
+    }
+    return 0;
+  }
+
+  const Picture picture_;
+  const u8* last_byte_;
+};
+
+}  // namespace gq
