@@ -153,6 +153,17 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
             speed="speed",
         )
     },
+    "resizing": {
+        "resizing": _columns(
+            "rows",
+            name="like, from",
+            list="a list",
+            each="one by one",
+            pil="PIL images",
+            resize="its resize",
+            pipeline="its resize, then quantize",
+        )
+    },
     "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
     "host time": {
         "static": _columns(

@@ -131,7 +131,7 @@ class OpenCvBilinear {
             {i32(round_even((1 - fraction) * 2048)), i32(round_even(fraction * 2048))}};
   }
 
-  template <class V> static GQ_FN V across(V left, V right, const i32 (&weights)[2]) {
+  template <class V> static GQ_FN V across(V left, V right, const V (&weights)[2]) {
     return (left * weights[0] + right * weights[1]) >> 4;
   }
 
@@ -160,7 +160,7 @@ class TensorFlowBilinear {
     return {clamp(low, 0, last_), clamp(low + (position > whole), 0, last_), {0, position - whole}};
   }
 
-  template <class V, class W> static GQ_FN V across(V left, V right, const W (&weights)[2]) {
+  template <class V> static GQ_FN V across(V left, V right, const V (&weights)[2]) {
     return left + (right - left) * weights[1];
   }
 

@@ -58,7 +58,7 @@ def test_for_litert_takes_type_layout_and_size_from_the_model(save):
     prepare = gq.Preprocessor.for_litert(save(), divisor=2)
     assert_same_bits(prepare(image), np.full(image.shape, 7, np.int8))
     for wrong in (image[:, :3], image[..., :1]):
-        with pytest.raises(ValueError, match=r"the model expects \(4, 6, 3\)"):
+        with pytest.raises(ValueError, match=r"the model expects \(4, 6\)|with C = 3"):
             prepare(wrong)
     assert gq.Preprocessor.for_litert(save((1, 3, 4, 6)))(image).shape == (1, 3, 4, 6)
     assert gq.Preprocessor.for_litert(save((1, -1, -1, 3)))(image).shape == image.shape
@@ -270,3 +270,42 @@ def test_the_example_matches_the_model_with_float_ends(tf, capsys):
         str(Path(__file__).parents[1] / "examples" / "litert_photos.py"), run_name="__main__"
     )
     assert "identical" in capsys.readouterr().out
+
+
+def test_signatures_weights_and_grey_inputs(tf, tmp_path, capsys):
+    module = tf.Module()
+    module.weights = tf.Variable(np.linspace(-1, 1, 64 * 32, dtype="f4").reshape(64, 32))
+    module.read = tf.function(
+        lambda page: {"text": page @ module.weights}, [tf.TensorSpec([1, 8, 64])]
+    )
+    module.see = tf.function(
+        lambda photo, gain: {"seen": photo * gain},
+        [tf.TensorSpec([1, 4, 6, 3]), tf.TensorSpec([1])],
+    )
+    tf.saved_model.save(module, str(tmp_path), {"read": module.read, "see": module.see})
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    (path := tmp_path / "two.tflite").write_bytes(data := bytes(converter.convert()))
+
+    model, interpreter = gq.litert.read(data), litert_models.load(data)
+    keys = {s.key: {"inputs": sorted(s.inputs), "outputs": [*s.outputs]} for s in model.signatures}
+    assert keys == interpreter.get_signature_list()
+    assert model.weight_bytes["int8"] == 64 * 32
+    assert main(["inspect", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert (
+        "signature see:" in printed
+        and "  input photo: " in printed
+        and "2,048 bytes of int8" in printed
+    )
+
+    resize = gq.Resize((8, 64), like="opencv")
+    pages = gq.Preprocessor.for_litert(data, signature="read", resize=resize)(
+        [np.ones((20, 90), "u1")]
+    )
+    assert interpreter.get_signature_runner("read")(page=pages)["text"].shape == (1, 8, 32)
+    prepare = gq.Preprocessor.for_litert(data, signature="see", input="photo", source="BGR")
+    assert prepare(np.tile(np.uint8([1, 2, 3]), (1, 4, 6, 1)))[0, 0, 0].tolist() == [3, 2, 1]
+    for options, message in (({}, "'read' or 'see'"), ({"signature": "see"}, "input is None")):
+        with pytest.raises(ValueError, match=message):
+            gq.Preprocessor.for_litert(data, **options)

@@ -56,7 +56,7 @@ def test_one_launch_and_no_upload(emulator, images):
     ("call", "message"),
     [
         (lambda: IMAGENET(np.ones((3, 8, 8))), r"shape \(3, 8, 8\); expected \(H, W, C\).*C = 3"),
-        (lambda: gq.Preprocessor(1, 0, "int8")(np.ones((8, 8, 5))), "C = 1 or 2 or 3 or 4"),
+        (lambda: gq.Preprocessor(1, 0, "int8")(np.ones((8, 8, 0))), "C = 1 or more"),
         (lambda: gq.Preprocessor(1, 0, "int8", std=[1, 0]), r"std\[1\] is 0.0"),
         (lambda: gq.Preprocessor(1, 0, "int8", mean=[0, 0], std=STD), r"have \[1, 2, 3\] values"),
         (lambda: gq.Preprocessor(0, 0, "int8"), "scale is 0.0"),

@@ -26,6 +26,8 @@ SAMPLE = (
     "calibration/float32",
     "preprocessor/NCHW/uint8/3/int8",
     "preprocessor/NHWC/uint8/3/int8",
+    "resize/torchvision bicubic",
+    "resize/tensorflow bilinear",
 )
 # It divides by the constant 255, and then adds to a product.
 DEQUANTIZE = "dequantize/MIN_COMBINED/uint8/float32"

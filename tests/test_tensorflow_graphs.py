@@ -44,6 +44,40 @@ def test_a_graph_reads_its_variables_at_each_call(tf):
     assert function()[1, 1] == 70
 
 
+def test_open_shapes_are_judged_when_the_graph_runs(tf):
+    x, scales = np.float32(np.arange(16).reshape(2, 8)), np.float32([[0.5], [2]])
+    for call, operands, shapes in [
+        (
+            lambda x, m: gq.fake_quant_with_min_max_vars(x, -m, m),
+            (x, np.float32(5)),
+            ([2, 8], None),
+        ),
+        (
+            lambda x, m: gq.fake_quant_with_min_max_vars_per_channel(x, -m, m),
+            (x, x[1]),
+            ([2, 8], None),
+        ),
+        (lambda x: gq.min_max(x, 4), (x.reshape(1, 1, 2, 2, 4),), (None,)),
+        (
+            lambda x, s: gq.affine.fake_quantize(x, s, 0, "int4", axis=1, block_size=8),
+            (x, scales),
+            ([2, None], [2, 1]),
+        ),
+    ]:
+        function = tf.function(call, input_signature=[*map(tf.TensorSpec, shapes)])
+        assert_same_bits(function(*operands), call(*operands))
+
+
+def test_vectorized_map_refuses_a_gradient(tf):
+    x = tf.Variable(X)
+    with tf.GradientTape(persistent=True) as tape:
+        mapped = tf.map_fn(quarters, x)
+    assert tape.gradient(mapped, x).numpy().tolist() == [[1, 1], [0, 0]]
+    assert_same_bits(tf.vectorized_map(quarters, x), mapped)
+    with pytest.raises(LookupError, match=r"use tf\.map_fn"), tape:
+        tape.gradient(tf.vectorized_map(quarters, x), x)
+
+
 def test_xla_refuses(tf):
     with pytest.raises(tf.errors.InvalidArgumentError, match="EagerPyFunc"):
         tf.function(quarters, jit_compile=True)(X)

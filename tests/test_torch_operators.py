@@ -158,6 +158,22 @@ def test_forward_mode_is_refused(torch):
         torch.func.jvp(quarters, (x,), (x,))
     with forward_ad.dual_level(), pytest.raises(TypeError, match="no forward-mode"):
         quarters(forward_ad.make_dual(x, x))
+    graph = torch.jit.trace(quarters, x)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward-mode"):
+        graph(forward_ad.make_dual(x, x))
+    with pytest.raises(Exception, match="no forward-mode"):
+        torch.compile(lambda x: torch.func.jvp(quarters, (x,), (x,)), backend="aot_eager")(x)
+
+
+def test_shard_map_adds_the_devices_gradients_up():
+    pytest.importorskip("jax")
+    script = """import jax, gpuquant as gq
+jax.config.update("jax_num_cpu_devices", 4)
+mesh = jax.sharding.Mesh(jax.devices("cpu"), "d")
+loss = lambda w, x: jax.lax.psum((gq.affine.fake_quantize(x, 0.5, 0.0, "int4") * w).sum(), "d")
+sharded = jax.shard_map(loss, mesh=mesh, in_specs=(jax.P(), jax.P("d")), out_specs=jax.P())
+print(*jax.jit(jax.grad(sharded, (0, 1)))(2.0, jax.numpy.array([0.4, 1.1, 2.0, 9.0])))"""
+    assert run_python(script) == "7.0 [2. 2. 2. 0.]"
 
 
 def test_jax_refuses_forward_mode():

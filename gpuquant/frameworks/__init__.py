@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from gpuquant import arrays
+from gpuquant.core.errors import BackendError
 from gpuquant.core.forks import fork_waits
 from gpuquant.core.operation import Operation
 from gpuquant.core.spec import Array, Spec
@@ -46,7 +47,9 @@ def borrow(argument: str, value: Any) -> Any:
         return value
     try:
         return adapter_of(value).borrow(value)
-    except (TypeError, ValueError, BufferError) as error:
+    except BackendError:
+        raise
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise TypeError(f"{argument} is not a usable array: {error}") from None
 
 

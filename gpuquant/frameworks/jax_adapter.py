@@ -49,7 +49,10 @@ def run(
     if out is not None:
         as_out(out)
     named = [(operation.operand_name(n), operand) for n, operand in enumerate(operands)]
-    operands = [x if isinstance(x, jax.Array) else _on_host(name, x) for name, x in named]
+    operands = [
+        x if isinstance(x, jax.Array) else tracing.on_host(frameworks.borrow(name, x))
+        for name, x in named
+    ]
     plan = tracing.cached_plan(operation, options, *map(_signature, operands))
     if not is_traced and (device := _device_of(operands[0])).platform == "cpu":
         results = tracing.run_aligned(
@@ -58,9 +61,13 @@ def run(
         return operation.pack(_typed(plan, jax.device_put(results, device)))
 
     tracing.check_host_values(plan, operands)
-    # Floats are arguments, so that a new range needs no new compilation.
+    # Floats are arguments, so that a new range needs no new compilation. A whole number is not,
+    # since it may be a zero point.
     is_argument = [
-        n == 0 or isinstance(x, jax.Array) or _is_float(x) for n, x in enumerate(operands)
+        n == 0
+        or isinstance(x, jax.Array)
+        or (_is_float(x) and not (type(x) is float and x.is_integer()))
+        for n, x in enumerate(operands)
     ]
     constants = tuple(
         None if flag else _Constant(x) for x, flag in zip(operands, is_argument, strict=True)
@@ -71,6 +78,7 @@ def run(
         for x, flag in zip(operands, is_argument, strict=True)
         if flag
     ]
+    arguments = _varying_as(arguments, arguments)
     wanted = tuple(isinstance(operand, jax.core.Tracer) for operand in operands)
     return operation.pack(_function(operation, options, constants, wanted)(*arguments))
 
@@ -134,7 +142,7 @@ def _function(
 
         results = [jax.ShapeDtypeStruct(b.shape, b.dtype) for b in (*plan.outputs, *plan.reports)]
         call = buffer_callback(on_buffers, results, vmap_method="sequential")
-        return _typed(plan, call(*map(_as_bytes_if_small, arguments)))
+        return _typed(plan, _varying_as(arguments, call(*map(_as_bytes_if_small, arguments))))
 
     function = custom_vmap(call_back)
 
@@ -173,17 +181,27 @@ def _function(
     return jax.jit(differentiable)  # type: ignore[no-any-return]
 
 
+def _varying_as(models: Sequence[jax.Array], values: Sequence[jax.Array]) -> list[jax.Array]:
+    """Under shard_map, marks values as differing between devices wherever one of the models does.
+
+    JAX would otherwise take a callback's results for replicated, and not add their gradients up.
+    """
+
+    def axes_of(array: jax.Array) -> frozenset[Any]:
+        return frozenset(jax.typeof(array).manual_axis_type.varying)
+
+    axes = frozenset().union(*map(axes_of, models))
+    return [
+        jax.lax.pcast(x, tuple(axes - axes_of(x)), to="varying") if axes - axes_of(x) else x
+        for x in values
+    ]
+
+
 def _device_of(array: jax.Array) -> Any:
     device, *others = array.devices()
     if others:
         raise TypeError(f"an array is sharded over {len(others) + 1} devices; expected one, or jit")
     return device
-
-
-def _on_host(argument: str, value: Any) -> Any:
-    value = frameworks.borrow(argument, value)
-    signature = arrays.signature(value)
-    return signature[0].to_numpy(value) if type(signature) is tuple else value
 
 
 def _signature(value: Any) -> Any:

@@ -1,6 +1,8 @@
 """TensorFlow's tensors and variables: eager, under a tape, and in a graph."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from functools import lru_cache, partial
 from typing import Any
 
@@ -20,6 +22,7 @@ _NOT_SAVEABLE = (
     "gpuquant's operations run in this Python process, and so cannot be part of a SavedModel. "
     "Build the model for export with tf.quantization, which gives the same results."
 )
+_NOT_VECTORIZED = "gpuquant has no gradient through tf.vectorized_map; use tf.map_fn"
 
 
 class _Unknown(int):
@@ -88,6 +91,10 @@ class _Call:
     def eagerly(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
         operation, options = self._operation, self._options
         borrowed = self._operands([*map(borrow, tensors)])
+        if arrays.signature(borrowed[0])[0].device is None:
+            borrowed = [
+                *map(tracing.on_host, borrowed)
+            ]  # As TensorFlow's own operations copy them.
         plan = tracing.cached_plan(operation, options, *map(_signature, self._operands(tensors)))
         results = tracing.run_aligned(operation, plan, borrowed, options)
         # TensorFlow knows nothing of our stream, so the work must be done before it goes on.
@@ -97,7 +104,7 @@ class _Call:
 
     def in_graph(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
         operation = self._operation
-        plan = operation.plan([*map(_signature, self._operands(tensors))], self._options)
+        plan, has_shapes = self._plan(tensors)
         tracing.check_host_values(plan, self._constants)
         graph = tf.compat.v1.get_default_graph()
         if hasattr(graph, "mark_as_unsaveable"):
@@ -110,13 +117,42 @@ class _Call:
         results = tf.py_function(self.eagerly, inputs, types, name=operation.name)
         for result, buffer in zip(results, buffers, strict=True):
             shape = plan.slicing.shape if buffer.label and plan.slicing else buffer.shape
-            if tensors[0].shape.rank is not None or not shape:
+            if has_shapes or not shape:
                 result.set_shape([None if isinstance(n, _Unknown) else n for n in shape])
         # With no way back through it, py_function keeps no tape of its own.
         return [*map(tf.stop_gradient, results)]
 
+    def _plan(self, tensors: Sequence[tf.Tensor]) -> tuple[Plan, bool]:
+        """And whether its shapes hold. Where open shapes do not suit, the run is left to judge."""
+        first, *others = signatures = [*map(_signature, self._operands(tensors))]
+        try:
+            return self._operation.plan(signatures, self._options), tensors[
+                0
+            ].shape.rank is not None
+        except ValueError:
+            if all(tensor.shape.is_fully_defined() for tensor in tensors):
+                raise
+            # The input, and for each other tensor its own shape, or that of a usual parameter.
+            shape = (_UNKNOWN,) * 8 if tensors[0].shape.rank is None else first[2]
+            for rank in (None, 0, 1, len(shape)):
+                guesses = [
+                    (*other[:2], (_UNKNOWN,) * rank, None)
+                    if rank is not None and n in self.positions
+                    else other
+                    for n, other in enumerate(others, 1)
+                ]
+                with suppress(ValueError):
+                    return self._operation.plan(
+                        [(*first[:2], shape, None), *guesses], self._options
+                    ), False
+            raise
+
     def with_gradient(self, *tensors: tf.Tensor) -> tuple[list[tf.Tensor], Any]:
-        return self.in_graph(*tensors), partial(self.backward, tensors)
+        first, *others = self.in_graph(*tensors)
+        # vectorized_map forgets a custom gradient. It then meets these, and not a silent zero.
+        floats = [x for x in tensors if x.dtype.is_floating]
+        stops = [tf.raw_ops.PreventGradient(input=x, message=_NOT_VECTORIZED) for x in floats]
+        return [tf.identity_n([first, *stops])[0], *others], partial(self.backward, tensors)
 
     def backward(self, tensors: Sequence[tf.Tensor], upstream: Any, *_: Any) -> list[Any]:
         gradient, upstream = self._operation.gradient, tf.convert_to_tensor(upstream)
@@ -150,8 +186,12 @@ def as_out(tensor: Any) -> Array:
 
 
 def give_back(original: Any, borrowed: Array, results: Sequence[Array]) -> Sequence[Array]:
-    arrays.signature(borrowed)[0].wait()
-    return [_quantized(_from_array(result)) for result in results]
+    library = arrays.signature(borrowed)[0]
+    copies = [tracing.adoptable(library, result.shape, result.dtype) for result in results]
+    for copy, result in zip(copies, results, strict=True):
+        library.assign(copy, result)
+    library.wait()
+    return [_quantized(_from_array(copy)) for copy in copies]
 
 
 def _take(operation: Operation[Any], position: int, value: Any) -> Any:
@@ -160,8 +200,7 @@ def _take(operation: Operation[Any], position: int, value: Any) -> Any:
         return value
     argument = operation.operand_name(position)
     if arrays.package_of(type(value)) != "tensorflow" and not _holds_tensors(value):
-        signature = arrays.signature(value := frameworks.borrow(argument, value))
-        return signature[0].to_numpy(value).copy() if type(signature) is tuple else value
+        return deepcopy(tracing.on_host(frameworks.borrow(argument, value)))
     try:
         return tf.convert_to_tensor(value)
     except (TypeError, ValueError) as error:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad
 
 from gpuquant import arrays, frameworks
 from gpuquant.arrays.torch_arrays import is_transformed, signature_for
@@ -41,8 +40,6 @@ def run(
             tensor, FakeTensor | FunctionalTensor
         ):
             raise TypeError(f"{name} is a {type(tensor).__name__}; expected a plain tensor")
-        if operation.gradient and forward_ad.unpack_dual(tensor).tangent is not None:
-            raise TypeError(f"{name} has a tangent, but gpuquant has no forward-mode gradients")
     if "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export():
         return torch_onnx.export(operation, operands, options)
     return torch_ops.call_operator(operation, operands, options, out)
@@ -57,6 +54,8 @@ def borrow(tensor: Any) -> torch.Tensor:
         raise TypeError(f"a {type(tensor).__name__}, not a plain tensor")
     if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout is not torch.strided:
         raise TypeError(f"a {tensor.layout} tensor on {tensor.device}, not a dense CPU or CUDA one")
+    if torch._C._functorch.is_legacy_batchedtensor(tensor):
+        raise TypeError("a batch of autograd's vectorize=True; use torch.func.jacrev or vmap")
     with torch.no_grad():
         if not arrays.is_native(arrays.signature(tensor)):
             raise TypeError("a tensor whose storage was freed, or that has none")

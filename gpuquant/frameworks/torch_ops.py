@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from gpuquant import arrays, frameworks
 from gpuquant.arrays import torch_arrays
@@ -96,7 +97,14 @@ def gradients_of(
     ]
 
 
+def _refuse_forward_mode(operation: Operation[Any]) -> None:
+    """In the kernels, which every graph reaches. They cannot see whether there is a tangent."""
+    if operation.gradient is not None and forward_ad._current_level >= 0:
+        raise TypeError(f"{operation.name} has no forward-mode gradients")
+
+
 def _kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
+    _refuse_forward_mode(operation)
     tensors = [tensor.detach() for tensor in encoded[0]]
     thread, was_inside = torch_arrays.THREAD, torch_arrays.THREAD.is_in_operator
     thread.is_in_operator = True
@@ -112,6 +120,7 @@ def _kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
 
 
 def _fake_kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
+    _refuse_forward_mode(operation)
     operands, options = decode(*encoded)
     plan, results = plan_for(operation, operands, options), []
     for buffer in (*plan.outputs, *plan.reports):
@@ -164,6 +173,9 @@ def _over_batch(operation: Operation[Any], info: Any, dims: Sequence[Any], *enco
     tensors = [
         x if dim is None else x.movedim(dim, 0) for x, dim in zip(tensors, dims[0], strict=True)
     ]
+
+    if not info.batch_size:
+        raise ValueError(f"vmap has an empty batch for {operation.name}; expected an example")
 
     def example(index: int) -> list[torch.Tensor]:
         return [x if dim is None else x[index] for x, dim in zip(tensors, dims[0], strict=True)]

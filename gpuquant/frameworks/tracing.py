@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant import arrays
-from gpuquant.arrays import Library
+from gpuquant.arrays import Library, devices
 from gpuquant.core.dtypes import DType, quint8
 from gpuquant.core.operation import Operation
 from gpuquant.core.plan import Dense, HostCall, Parameter, Plan, Scalar
@@ -89,18 +89,29 @@ def run_into(
 def run_aligned(
     operation: Operation[Any], plan: Plan, operands: Sequence[Any], options: tuple[Any, ...]
 ) -> list[Array]:
-    """C-ordered results at multiples of 64 bytes, which TensorFlow and JAX adopt with no copy."""
+    """Results that TensorFlow and JAX can adopt."""
     first = arrays.signature(operands[0])
-    library, targets = first[0] if type(first) is tuple else arrays.NUMPY, []
-    for buffer in (*plan.outputs, *plan.reports):
-        shape, dtype = buffer.shape, buffer.dtype
-        if library.device is None:
-            memory = library.empty((math.prod(shape) * dtype.itemsize + 64,), quint8)
-            targets.append(np.ndarray(shape, dtype, memory, -library.address(memory) % 64))
-        else:
-            targets.append(library.empty(shape, dtype))
+    library = first[0] if type(first) is tuple else arrays.NUMPY
+    targets = [adoptable(library, b.shape, b.dtype) for b in (*plan.outputs, *plan.reports)]
     run_into(operation, plan, operands, options, targets)
     return targets
+
+
+def adoptable(library: Library, shape: tuple[int, ...], dtype: DType) -> Array:
+    """An array that TensorFlow and JAX take over with no copy: C-ordered, and aligned to 64."""
+    if library.device is None:
+        memory = library.empty((math.prod(shape) * dtype.itemsize + 64,), quint8)
+        return np.ndarray(shape, dtype, memory, -library.address(memory) % 64)
+    # TensorFlow drops a tensor while its own stream may still read it. CuPy's pool would hand the
+    # memory out again at once, but cudaFree waits.
+    with devices.load().cupy.cuda.using_allocator(None):
+        return library.empty(shape, dtype)
+
+
+def on_host(value: Any) -> Any:
+    """A scalar as it is, and an array of ours in NumPy."""
+    signature = arrays.signature(value)
+    return signature[0].to_numpy(value) if type(signature) is tuple else value
 
 
 def options_for_batch(

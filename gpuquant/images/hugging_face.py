@@ -98,7 +98,12 @@ def _with_defaults(given: dict[str, Any], family: str) -> dict[str, Any]:
         is_known = key in defaults and (key not in _FIXED or value == defaults[key])
         if not (is_known or key in _NO_OPTIONS or value is None):
             raise ValueError(f"{key} is {value!r}, an option that gpuquant does not reproduce")
-    return defaults | {key: value for key, value in given.items() if value is not None}
+    # A null for an option that is on stays, and is refused: transformers does not read it one way.
+    return defaults | {
+        key: value
+        for key, value in given.items()
+        if key in defaults and (value is not None or defaults[key])
+    }
 
 
 def _normalization(config: dict[str, Any], like: str) -> dict[str, Any]:

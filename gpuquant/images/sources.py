@@ -221,7 +221,7 @@ def pixels_of(image: Any, settings: Settings, background: str | None) -> NDArray
     """Of a PIL image, whose own bytes may be indices of a palette, CMYK and so on."""
     if settings.source not in (None, "RGB", "GRAY") or settings.source_layout != "NHWC":
         raise ValueError("a PIL image knows its own form; expected no source or source_layout")
-    if background and image.has_transparency_data:
+    if background and ("A" in image.getbands() or image.info.get("transparency") is not None):
         from PIL import Image
 
         image = Image.alpha_composite(

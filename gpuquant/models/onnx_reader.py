@@ -28,6 +28,8 @@ def read_input(model: str | PathLike[str] | bytes, input: int | str | None) -> T
         ).graph
     except DecodeError as error:
         raise ValueError(f"{name} is damaged, or is no ONNX model ({error})") from error
+    if not graph.node:
+        raise ValueError(f"{name} is damaged, or is no ONNX model (it has no nodes)")
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].name == "value":

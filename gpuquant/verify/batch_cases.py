@@ -94,8 +94,8 @@ def resize_sources(rng: Rng, sampler: str) -> Iterator[Trial]:
 
 @cases(code_type=("float8_e4m3fn", "float16", "bfloat16"), rescale=("multiply",))
 def preprocessor_channels(rng: Rng, code_type: str, rescale: str) -> Iterator[Trial]:
-    quantization = (0.01, 0) if code_type.startswith("float8") else (None, None)
-    make = partial(gq.Preprocessor, *quantization, code_type, divisor=255, rescale=rescale)
+    scale = 0.01 if code_type.startswith("float8") else None
+    make = partial(gq.Preprocessor, scale, None, code_type, divisor=255, rescale=rescale)
     yield partial(make(mean=(0.4, 0.5, 0.6)), noise(rng, (2, 9, 31, 3), gq.quint16))
     if code_type == "float16":
         wide = partial(make, mean=rng.uniform(0, 1, 80), layout="NCHW")

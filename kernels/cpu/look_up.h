@@ -16,7 +16,21 @@ GQ_FN void look_up(const Output* table, const u8* x, Output* y, i64 count) {
 
 // The same for consecutive bytes.
 GQ_FN void look_up_run(const u8* table, const u8* x, u8* y, i64 count) {
-#ifdef __AVX2__
+#if defined(__AVX512VBMI__) && !defined(__clang__)
+  // One shuffle reads half of the table.
+  using Bytes = u8 __attribute__((vector_size(64)));
+  Bytes quarters[4], bytes{};
+  memcpy(quarters, table, sizeof quarters);
+  const auto convert = [&](int size) __attribute__((always_inline)) {
+    for (; count >= size; x += size, y += size, count -= size) {
+      memcpy(&bytes, x, size);
+      const Bytes result = bytes > 0x7f ? __builtin_shuffle(quarters[2], quarters[3], bytes)
+                                        : __builtin_shuffle(quarters[0], quarters[1], bytes);
+      memcpy(y, &result, size);
+    }
+  };
+  convert(64), convert(16);
+#elif defined(__AVX2__)
   if (count < 32) return look_up<1, 1>(table, x, y, count);
   // A shuffle reads a row of 16 entries, and gives 0 for a negative index. Each row is stored as
   // its difference from the one before, so the rows up to a byte's own add up to its entry.

@@ -78,7 +78,14 @@ template <class Job, class Sampler, int kChannels, bool kIsNv12, bool kPlanar> s
                                            const Stripe stripe, const void* row) const {
     for (int channel = 0; channel < kChannels; ++channel) {
       Output* const output = output_at(image, channel, y, stripe.left);
-      if constexpr (kHasBytes) {
+      if constexpr (kHasBytes && kPixelStride == 1 && sizeof(Output) == 1) {
+        u8* const codes = reinterpret_cast<u8*>(output);
+        const i32* const pixels = static_cast<const i32*>(row);
+        GQ_INDEPENDENT
+        for (i32 x = 0; x < stripe.width; ++x) codes[x] = channel_of(pixels[x], channel);
+        look_up_run(reinterpret_cast<const u8*>(convert.table[channel]), codes, codes,
+                    stripe.width);
+      } else if constexpr (kHasBytes) {
         look_up<4, kPixelStride>(convert.table[channel], static_cast<const u8*>(row) + channel,
                                  output, stripe.width);
       } else {

@@ -33,12 +33,11 @@ template <int kChannels, bool kIsNv12> class RowReader {
                  maximum<i64>(picture.channel_stride * (kChannels - 1), 0);
   }
 
-  // Vector n of the row goes to pixels[n * pitch].
-  __attribute__((noinline)) void read(i32 y, Words* pixels, i64 pitch) const {
-    const i64 done = read_vectors(y, pixels, pitch);
+  __attribute__((noinline)) void read(i32 y, Words* pixels) const {
+    const i64 done = read_vectors(y, pixels);
     const i32 count = minimum<i64>(vectors * kLanes, picture_.columns.length - first);
     for (i32 n = done * kLanes; n < count; ++n) {
-      pixels[n / kLanes * pitch][n % kLanes] = picture_.pixel<kChannels, kIsNv12>(y, first + n);
+      pixels[n / kLanes][n % kLanes] = picture_.pixel<kChannels, kIsNv12>(y, first + n);
     }
   }
 
@@ -47,14 +46,14 @@ template <int kChannels, bool kIsNv12> class RowReader {
 
  private:
   // Returns how many it could read: none in an unusual layout, and not the last in the last row.
-  GQ_FN i64 read_vectors(i32 y, Words* pixels, i64 pitch) const {
+  GQ_FN i64 read_vectors(i32 y, Words* pixels) const {
     const u8* const row = picture_.at(y, first);
     const i64 stride = picture_.columns.stride, between = picture_.channel_stride;
     // A load may run on into the next row, but never past the picture.
     const auto each = [&](const u8* furthest, auto load) {
       const i64 step = stride * kLanes, room = last_byte_ + 1 - furthest - i64(sizeof(Words));
       const i64 count = room >= vectors * step ? vectors : room < 0 ? 0 : room / step;
-      for (i64 n = 0; n < count; ++n) pixels[n * pitch] = load(n * step);
+      for (i64 n = 0; n < count; ++n) pixels[n] = load(n * step);
       return count;
     };
     const auto interleaved = [&](const u8* start, auto spread) {

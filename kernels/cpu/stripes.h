@@ -1,7 +1,4 @@
 // Resizes a stripe of one picture, row by row.
-//
-// Along a row, neighbouring results need different pixels and weights, which suits no vector. So
-// kLanes rows are taken as a band and transposed: a vector is then one column of the band.
 #pragma once
 #include "row_reader.h"
 #include "weights.h"
@@ -22,93 +19,107 @@ bool copy_stripe(const Picture& picture, const Stripe stripe, const Write& write
   const Reader reader(picture, first, first + stripe.width);
   const Scratch row(reader.vectors);
   for (i32 y = stripe.top; row && y < stripe.top + stripe.height; ++y) {
-    reader.read(picture.rows.first + y, row.get(), 1);
+    reader.read(picture.rows.first + y, row.get());
     write(y, reinterpret_cast<const i32*>(row.get()) + (first - reader.first));
   }
   return bool(row);
 }
 
-// The horizontal pass. In both bands, vector n of row r is at [n * kLanes + r].
+// One vector of either pass.
 template <int kChannels>
-void filter_band(Words* band, i64 vectors, i32 first, const WeightTable columns, Words* result) {
-  transpose(band, vectors);
-  const i32 precision = columns.precision();
-  for (i32 x = 0; x < columns.count; ++x) {
-    WeightedSum<Words, kChannels> sum;
-    const Words* const pixels = band + (columns.first(x) - first);
-    for (i32 tap = 0, taps = columns.end(x) - columns.first(x); tap < taps; ++tap) {
-      sum.add(pixels[tap], columns.weight(x, tap));
-    }
-    result[x] = sum.pixel(precision);
+GQ_FN Words filter_window(const Words* pixels, i64 pitch, const WeightTable table, i32 index) {
+  WeightedSum<Words, kChannels> sum;
+  for (i32 tap = 0, taps = table.end(index) - table.first(index); tap < taps; ++tap) {
+    sum.add(pixels[tap * pitch], table.weight(index, tap));
   }
-  transpose(result, vectors_for(columns.count));
+  return sum.pixel(table.precision());
 }
+
+// The horizontal pass. Neighbouring results need different pixels and weights, which suits no
+// vector. So it transposes a band of kLanes rows: a vector is then one column of the band.
+template <int kChannels> class BandFilter {
+ public:
+  // The odd pitch spreads the rows over the cache's sets.
+  BandFilter(const WeightTable columns, i32 first, i64 vectors)
+      : columns_(columns),
+        first_(first),
+        pitch_(vectors | 1),
+        memory_((pitch_ + vectors) * kLanes) {}
+
+  explicit operator bool() const { return bool(memory_); }
+  Words* row(i32 n) const { return memory_.get() + n * pitch_; }
+
+  void filter(Words* result, i64 result_pitch) const {
+    Words* const band = row(kLanes);
+    i64 ready = 0;
+    for (i32 start = 0; start < columns_.count; start += kLanes) {
+      Words filtered[kLanes];
+      for (i32 x = start; x < minimum(start + kLanes, columns_.count); ++x) {
+        for (; ready * kLanes < columns_.end(x) - first_; ++ready) {
+          transpose(row(0) + ready, pitch_, band + ready * kLanes, 1);
+        }
+        filtered[x - start] =
+            filter_window<kChannels>(band + (columns_.first(x) - first_), 1, columns_, x);
+      }
+      transpose(filtered, 1, result + start / kLanes, result_pitch);
+    }
+  }
+
+ private:
+  const WeightTable columns_;
+  const i32 first_;
+  const i64 pitch_;
+  const Scratch memory_;
+};
 
 template <int kChannels, class Reader, class Write>
 bool filter_across_first(const Reader& reader, const WeightTable rows, const WeightTable columns,
                          const Write& write) {
   const i32 first = rows.first(0), height = rows.end(rows.count - 1) - first;
-  const i64 vectors = vectors_for(columns.count), precision = rows.precision();
-  const Scratch source(reader.vectors * kLanes), row(vectors);
-  const Scratch bands(vectors_for(height) * vectors * kLanes);
-  if (!source || !row || !bands) return false;
+  const i64 vectors = vectors_for(columns.count), pitch = vectors | 1;
+  const BandFilter<kChannels> band(columns, reader.first, reader.vectors);
+  const Scratch narrowed(vectors_for(height) * kLanes * pitch), row(vectors);
+  if (!band || !narrowed || !row) return false;
 
-  Words* const narrowed = bands.get();
   for (i32 y = 0, done = 0; y < rows.count; ++y) {
-    const u32 begin = rows.first(y) - first, end = rows.end(y) - first;
-    for (; done < i32(end); done += kLanes) {
-      for (i32 n = 0; n < minimum(kLanes, height - done); ++n) {
-        reader.read(first + done + n, source.get() + n, kLanes);
-      }
-      filter_band<kChannels>(source.get(), reader.vectors, reader.first, columns,
-                             narrowed + done * vectors);
+    const i32 begin = rows.first(y) - first, taps = rows.end(y) - rows.first(y);
+    for (; done < begin + taps; done += kLanes) {
+      for (i32 n = 0; n < minimum(kLanes, height - done); ++n)
+        reader.read(first + done + n, band.row(n));
+      band.filter(narrowed.get() + done * pitch, pitch);
     }
     for (i64 n = 0; n < vectors; ++n) {
-      WeightedSum<Words, kChannels> sum;
-      for (u32 at = begin; at < end; ++at) {
-        sum.add(narrowed[(at / kLanes * vectors + n) * kLanes + at % kLanes],
-                rows.weight(y, at - begin));
-      }
-      row.get()[n] = sum.pixel(precision);
+      row.get()[n] = filter_window<kChannels>(narrowed.get() + begin * pitch + n, pitch, rows, y);
     }
     write(y, row.get());
   }
   return true;
 }
 
-// Calls write for each of a band's first `height` rows.
-template <class Write>
-GQ_FN void write_band(const Words* band, i64 vectors, i32 top, i32 height, Words* row,
-                      const Write& write) {
-  for (i32 y = 0; y < height; ++y) {
-    for (i64 n = 0; n < vectors; ++n) row[n] = band[n * kLanes + y];
-    write(top + y, row);
-  }
-}
-
 template <int kChannels, class Reader, class Write>
 bool filter_down_first(const Reader& reader, const WeightTable rows, const WeightTable columns,
                        const Write& write) {
   using Sum = WeightedSum<Words, kChannels>;
-  const i64 wide = reader.vectors, vectors = vectors_for(columns.count);
-  const Scratch row(maximum(wide, vectors)), totals(wide * kChannels);
-  const Scratch band(wide * kLanes), result(vectors * kLanes);
-  if (!row || !totals || !band || !result) return false;
+  const i64 wide = reader.vectors, pitch = vectors_for(columns.count) | 1;
+  const BandFilter<kChannels> band(columns, reader.first, wide);
+  const Scratch totals(wide * kChannels), result(kLanes * pitch);
+  if (!band || !totals || !result) return false;
 
   Sum* const sums = reinterpret_cast<Sum*>(totals.get());
   for (i32 top = 0; top < rows.count; top += kLanes) {
-    const i32 height = minimum(kLanes, rows.count - top), precision = rows.precision();
-    for (i32 y = top; y < top + height; ++y) {
+    const i32 bottom = minimum(top + kLanes, rows.count), precision = rows.precision();
+    for (i32 y = top; y < bottom; ++y) {
+      Words* const row = band.row(y - top);
       for (i64 n = 0; n < wide; ++n) sums[n] = {};
       for (i32 at = rows.first(y); at < rows.end(y); ++at) {
-        reader.read(at, row.get(), 1);
+        reader.read(at, row);
         const i32 weight = rows.weight(y, at - rows.first(y));
-        for (i64 n = 0; n < wide; ++n) sums[n].add(row.get()[n], weight);
+        for (i64 n = 0; n < wide; ++n) sums[n].add(row[n], weight);
       }
-      for (i64 n = 0; n < wide; ++n) band.get()[n * kLanes + y - top] = sums[n].pixel(precision);
+      for (i64 n = 0; n < wide; ++n) row[n] = sums[n].pixel(precision);
     }
-    filter_band<kChannels>(band.get(), wide, reader.first, columns, result.get());
-    write_band(result.get(), vectors, top, height, row.get(), write);
+    band.filter(result.get(), pitch);
+    for (i32 y = top; y < bottom; ++y) write(y, result.get() + (y - top) * pitch);
   }
   return true;
 }
@@ -131,51 +142,75 @@ bool filter_stripe(const Picture& picture, const Stripe stripe, const Write& wri
              : filter_across_first<kChannels>(reader, rows, columns, in_stripe);
 }
 
-// A lane is a row of the result here, so two bands hold the source rows above and below them.
+constexpr int even_words(int n) { return 2 * n; }
+constexpr int odd_words(int n) { return 2 * n + 1; }
+
+// With two taps, it is quicker to pick each pair of neighbours out of a row than to transpose.
 template <class Sampler, int kChannels, class Reader, class Write>
 bool interpolate_stripe(const Picture& picture, const Stripe stripe, const Write& write) {
   constexpr bool kIsFloat = kSame<typename Sampler::Value, f32>;
   using Values = std::conditional_t<kIsFloat, Floats, Words>;
-  using Around = Neighbours<typename Sampler::Value>;
+  struct Columns {
+    Values weights[2];
+    i32 lefts[kLanes];
+  };
   const Sampler down(picture.rows, false), across(picture.columns, true);
-  const i32 left = picture.columns.first + stripe.left, width = stripe.width;
-  const Reader reader(picture, across.neighbours(left).low,
-                      across.neighbours(left + width - 1).high + 1);
-  const i64 plane = vectors_for(width), vectors = kIsFloat ? plane * kChannels : plane;
-  const Scratch table(vectors_for(width * 4)), bands(2 * reader.vectors * kLanes);
-  const Scratch result(vectors * kLanes), row(vectors);
-  if (!table || !bands || !result || !row) return false;
+  const i32 first = picture.columns.first + stripe.left, last = first + stripe.width - 1;
+  const Reader reader(picture, across.neighbours(first).low, across.neighbours(last).high + 1);
+  const i64 vectors = vectors_for(stripe.width);
+  const Scratch table(3 * vectors), source(reader.vectors + 1), pairs(4 * vectors),
+      row(kChannels * vectors);
+  if (!table || !source || !pairs || !row) return false;
 
-  Around* const columns = reinterpret_cast<Around*>(table.get());
-  for (i32 x = 0; x < width; ++x) columns[x] = across.neighbours(left + x);
-  Words *const above = bands.get(), *const below = above + reader.vectors * kLanes;
-  for (i32 top = stripe.top; top < stripe.top + stripe.height; top += kLanes) {
-    const i32 height = minimum(kLanes, stripe.top + stripe.height - top);
-    Values weights[2] = {};
-    for (i32 y = 0; y < height; ++y) {
-      const Around rows = down.neighbours(picture.rows.first + top + y);
-      reader.read(rows.low, above + y, kLanes), reader.read(rows.high, below + y, kLanes);
-      weights[0][y] = rows.weights[0], weights[1][y] = rows.weights[1];
+  Columns* const columns = reinterpret_cast<Columns*>(table.get());
+  for (i32 x = 0; x < vectors * kLanes; ++x) {
+    const auto [low, high, weights] = across.neighbours(minimum(first + x, last));
+    Columns& own = columns[x / kLanes];
+    own.lefts[x % kLanes] = low - reader.first;
+    // At an edge both neighbours are one pixel, and the word after it must not count.
+    own.weights[0][x % kLanes] = weights[0],
+                       own.weights[1][x % kLanes] = low < high ? weights[1] : 0;
+  }
+  const auto pick = [&](i32 y, Words* picked) {
+    reader.read(y, source.get());
+    const i32* const pixels = reinterpret_cast<const i32*>(source.get());
+    for (i64 n = 0; n < vectors; ++n) {
+#pragma GCC unroll 16
+      for (int lane = 0; lane < kLanes; ++lane) {
+        memcpy(reinterpret_cast<u8*>(picked + 2 * n) + 8 * lane, pixels + columns[n].lefts[lane],
+               8);
+        asm volatile("");  // Scalar moves are quicker than a gather.
+      }
     }
-    transpose(above, 2 * reader.vectors);
-    for (i32 x = 0; x < width; ++x) {
-      const Around column = columns[x];
-      const i32 low = column.low - reader.first, high = column.high - reader.first;
-      const Words corners[] = {above[low], above[high], below[low], below[high]};
+  };
+
+  Words *above = pairs.get(), *below = above + 2 * vectors;
+  for (i32 y = stripe.top, above_is = -1, below_is = -1; y < stripe.top + stripe.height; ++y) {
+    const auto rows = down.neighbours(picture.rows.first + y);
+    if (rows.low == below_is) std::swap(above, below), std::swap(above_is, below_is);
+    if (rows.low != above_is) pick(above_is = rows.low, above);
+    if (rows.high != below_is) pick(below_is = rows.high, below);
+    const Values weights[] = {Values{} + rows.weights[0], Values{} + rows.weights[1]};
+    for (i64 n = 0; n < vectors; ++n) {
+      const auto mix = [&](const Words* picked, int channel) {
+        const Words p = picked[2 * n], q = picked[2 * n + 1];
+        const auto value = [=](Words pixel) {
+          return __builtin_convertvector(channel_of(pixel, channel), Values);
+        };
+        return Sampler::across(value(shuffle<even_words>(p, q)), value(shuffle<odd_words>(p, q)),
+                               columns[n].weights);
+      };
+      Values values[kChannels];
+      for (int channel = 0; channel < kChannels; ++channel) {
+        values[channel] = Sampler::down(mix(above, channel), mix(below, channel), weights);
+      }
       Words packed{};
       for (int channel = 0; channel < kChannels; ++channel) {
-        const auto at = [&](int n) {
-          return __builtin_convertvector(channel_of(corners[n], channel), Values);
-        };
-        const Values value = Sampler::down(Sampler::across(at(0), at(1), column.weights),
-                                           Sampler::across(at(2), at(3), column.weights), weights);
-        if constexpr (kIsFloat) result.get()[channel * plane * kLanes + x] = Words(value);
-        else packed |= value << 8 * channel;
+        if constexpr (kIsFloat) row.get()[channel * vectors + n] = Words(values[channel]);
+        else row.get()[n] = packed |= values[channel] << 8 * channel;
       }
-      if constexpr (!kIsFloat) result.get()[x] = packed;
     }
-    transpose(result.get(), vectors);
-    write_band(result.get(), vectors, top, height, row.get(), write);
+    write(y, row.get());
   }
   return true;
 }

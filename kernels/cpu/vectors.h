@@ -49,16 +49,14 @@ template <int kSize> GQ_FN void swap_blocks(Words (&rows)[kLanes]) {
   if constexpr (kSize > 1) swap_blocks<kSize / 2>(rows);
 }
 
-// Transposes each of `count` squares of kLanes vectors, in place.
-inline void transpose(Words* squares, i64 count) {
-  for (; count > 0; --count, squares += kLanes) {
-    Words rows[kLanes];
+// Transposes kLanes vectors. Each pitch is the distance from one of them to the next.
+GQ_FN void transpose(const Words* from, i64 from_pitch, Words* to, i64 to_pitch) {
+  Words rows[kLanes];
 #pragma GCC unroll 16
-    for (int n = 0; n < kLanes; ++n) rows[n] = squares[n];
-    swap_blocks<kLanes / 2>(rows);
+  for (int n = 0; n < kLanes; ++n) rows[n] = from[n * from_pitch];
+  swap_blocks<kLanes / 2>(rows);
 #pragma GCC unroll 16
-    for (int n = 0; n < kLanes; ++n) squares[n] = rows[n];
-  }
+  for (int n = 0; n < kLanes; ++n) to[n * to_pitch] = rows[n];
 }
 
 GQ_FN i64 vectors_for(i64 words) { return (words + kLanes - 1) / kLanes; }

@@ -67,10 +67,11 @@ template <class Tile> struct Square {
 GQ_FN WeightTable table_of(i32* tables, const PictureBatch& batch, const Picture& picture,
                            i64 image, bool is_horizontal) {
   const i64 fixed = WeightTable::room(0, batch.height) + WeightTable::room(0, batch.width);
-  if (batch.is_list) tables += WeightTable::room(picture.lengths_before, 0) - 1 + image * fixed;
-  if (!is_horizontal) return {tables, picture.rows.end(batch.height) - picture.rows.begin()};
-  return {tables + WeightTable::room(picture.rows.length, batch.height),
-          picture.columns.end(batch.width) - picture.columns.begin()};
+  const i64 before = WeightTable::room(picture.lengths_before, 0) - 1 + image * fixed;
+  const i64 of_rows = WeightTable::room(picture.rows.length, batch.height);
+  const Axis axis = is_horizontal ? picture.columns : picture.rows;
+  return {tables + (batch.is_list * before + is_horizontal * of_rows),
+          axis.end(is_horizontal ? batch.width : batch.height) - axis.begin()};
 }
 
 struct LargestWeight {
