@@ -48,6 +48,8 @@ def workloads(size: int) -> list[Workload]:
         Workload("min_max", "last axis", size),
         Workload("affine dynamic", "blocks down", size, "bfloat16"),
         Workload("images", "NHWC", size),
+        Workload("resize torchvision", "photographs", size),
+        Workload("resize opencv", "photographs", size),
         Workload("concat", "last axis", size),
         Workload("calibrate", "tensor", size),
         # Few tensors, or the host's time would hide the kernels'.

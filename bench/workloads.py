@@ -56,6 +56,7 @@ class Workload:
             "blocks down": (n // row, row),
             "blocks of 128": (n // row, row),
             "NHWC": (n // (3 * side**2), side, side, 3),
+            "photographs": (max(n // (3 * 400 * 500), 1), 400, 500, 3),
             "NCHW": (n // (3 * side**2), side, side, 3),
         }.get(self.form, (n,))
 
@@ -196,8 +197,19 @@ def _calibrate(w: Workload) -> Callable[..., Any]:
     return gq.calibrate.Percentile(99.9).update
 
 
-def preprocessor(w: Workload) -> gq.Preprocessor:
-    return gq.Preprocessor(0.0187, -14, gq.qint8, divisor=255, mean=MEAN, std=STD, layout=w.form)
+def preprocessor(w: Workload, resize: gq.Resize | None = None) -> gq.Preprocessor:
+    return gq.Preprocessor(
+        0.0187, -14, gq.qint8, divisor=255, mean=MEAN, std=STD, layout=w.form, resize=resize
+    )
+
+
+def _resize(like: str) -> Operation:
+    def call(w: Workload) -> gq.Preprocessor:
+        return preprocessor(replace(w, form="NCHW"), gq.Resize((224, 224), like=like))
+
+    return Operation(
+        lambda w: (w.data("uint8"),), call, (), ("photographs",), has_floats=False, has_sample=False
+    )
 
 
 OPERATIONS = {
@@ -292,6 +304,8 @@ OPERATIONS = {
     "images": Operation(
         lambda w: (w.data("uint8"),), preprocessor, ("NHWC", "NCHW"), has_floats=False
     ),
+    "resize torchvision": _resize("torchvision"),
+    "resize opencv": _resize("opencv"),
     "ragged batch": Operation(
         _ragged,
         lambda w: lambda *tensors: gq.quantize_batch(tensors, gq.qint8, "SCALED"),
@@ -329,6 +343,7 @@ def headline(size: int) -> list[Workload]:
         Workload("affine dynamic", "blocks", size, "bfloat16"),
         Workload("affine quantize fp8", "tensor", size, "bfloat16"),
         Workload("images", "NHWC", size),
+        Workload("resize torchvision", "photographs", size),
         Workload("affine quantize int4", "blocks", size, "bfloat16"),
         Workload("affine dequantize", "first axis", size, "bfloat16"),
         Workload("quantize SCALED", "last axis", size, "bfloat16"),

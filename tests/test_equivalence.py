@@ -10,6 +10,8 @@ SANITIZED = (
     "quantize_per_axis/SCALED/float32",
     "affine_dynamic_slices_and_blocks/int8/float16",
     "preprocessor/NCHW/uint8/3/int8",
+    "resize/torchvision bicubic",
+    "resize/opencv bilinear",
     "preprocessor/NHWC/uint8/3/int8",
     "calibration/float16",
     "quantize_batch/SCALED/float32",

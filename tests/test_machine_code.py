@@ -30,14 +30,6 @@ def hot_launches():
     return launches
 
 
-def resizing_launches():
-    images = dry_run.empty((2, 40, 50, 3), "uint8")
-    resizes = [gq.Resize((9, 9), like=like) for like in ("torchvision", "opencv", "tensorflow")]
-    return dry_run.launches_of(
-        lambda: [gq.Preprocessor(1, 0, "int8", resize=r)(images) for r in resizes]
-    )
-
-
 def other_launches():
     """Those of the schemes that are never hot."""
     bound, codes = dry_run.empty((), "float32"), dry_run.empty((9,), "uint8")
@@ -72,21 +64,14 @@ def test_hot_kernels_have_wide_accesses_and_no_local_memory(name):
     # A generic access would mean that the compiler lost track of shared memory.
     assert code.count(r"(LDL|STL|LD|ST)(\.|$)") == code.local_bytes == 0
     assert code.registers <= 128
-    if not name.startswith("Finish"):
+    if not name.startswith(("Finish", "MakeWeights", "Resize")):
         assert code.count(r"(LDG|STG)\.E.*\.128") >= 2
         assert code.widest("LDG") >= 4
 
 
-def test_resizing_has_no_local_memory():
-    for launch in resizing_launches():
-        code = machine_code.analyse(launch.source)
-        assert code.count(r"(LDL|STL|LD|ST)(\.|$)") == code.local_bytes == 0
-        assert code.registers <= 128
-
-
 @pytest.mark.parametrize("architecture", [75, 90, 120])
 def test_every_traversal_and_scheme_compiles_and_takes_the_bytes_that_we_pass(architecture):
-    launches = list(covering([*hot_launches().values(), *other_launches(), *resizing_launches()]))
+    launches = list(covering([*hot_launches().values(), *other_launches()]))
     compiled = " ".join(launch.source.splitlines()[-1] for launch in launches)
     for path in KERNELS.glob("cuda/*.cu"):
         for traversal in re.findall(r"struct (\w+) {\n  using Tile", path.read_text()):

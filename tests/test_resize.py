@@ -118,6 +118,15 @@ def test_pil_images_of_any_mode(mode, rng):
     assert_same_bits((prepare(image), prepare([image])), (expected, expected))
 
 
+@pytest.mark.peer
+@pytest.mark.parametrize("shape", [(1, 1), (33, 7), (2100, 2100)])
+def test_a_pil_image_from_a_file(shape, rng, tmp_path):
+    pil, pixels = pytest.importorskip("PIL.Image"), noise(rng, *shape, 3)
+    pil.fromarray(pixels).save(tmp_path / "photo.bmp")
+    with pil.open(tmp_path / "photo.bmp") as image:
+        assert_same_bits(gq.Preprocessor(1, 0, "uint8")(image), pixels)
+
+
 def test_the_three_ways_to_normalise():
     pixels, half = np.arange(256, dtype=np.uint8).reshape(1, -1, 1), np.float32(0.5)
     for rescale, expected in {

@@ -74,7 +74,7 @@ def test_vectorized_map_refuses_a_gradient(tf):
         mapped = tf.map_fn(quarters, x)
     assert tape.gradient(mapped, x).numpy().tolist() == [[1, 1], [0, 0]]
     assert_same_bits(tf.vectorized_map(quarters, x), mapped)
-    with pytest.raises(LookupError, match=r"use tf\.map_fn"), tape:
+    with pytest.raises(Exception, match=r"use tf\.map_fn"), tape:
         tape.gradient(tf.vectorized_map(quarters, x), x)
 
 

@@ -16,6 +16,8 @@ def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
     # CuPy has no FP8, and NumPy's bfloat16 and FP8 are scalar loops that nobody would use.
     if "fp8" in w.operation or (w.dtype == "bfloat16" and not setting.on_gpu):
         return
+    if w.form == "photographs":  # They have no resize.
+        return
     xp = import_module("cupy") if setting.on_gpu else np
     function = expression(
         w, xp, lambda x, dtype: x.astype(dtype, copy=False), partial(xp.asarray, dtype=np.float32)

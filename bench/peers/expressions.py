@@ -120,6 +120,16 @@ def expression(
         # Flattening makes the transposition real.
         return xp.moveaxis(result, 3, 1).reshape(-1) if w.form == "NCHW" else result
 
+    def resized(x: Any) -> Any:
+        """Only for torch, which on a GPU cannot resize bytes."""
+        planes, antialias = x.permute(0, 3, 1, 2), "torchvision" in w.operation
+        planes = planes.float() if x.is_cuda else planes
+        planes = xp.nn.functional.interpolate(
+            planes, (224, 224), mode="bilinear", antialias=antialias
+        )
+        steps = (cast(planes.permute(0, 2, 3, 1), "float32") / 255 - mean) / std / 0.0187 - 14
+        return cast(xp.clip(xp.round(steps), -128, 127), "int8").moveaxis(3, 1).reshape(-1)
+
     def ragged(*tensors: Any) -> Any:
         scales = [xp.maximum(xp.amin(x) / -128, xp.amax(x) / 127) for x in tensors]
         return [
@@ -157,6 +167,8 @@ def expression(
         "affine dynamic uint8": dynamic_uint8,
         "calibrate": lambda x: xp.histogram(wide(x), 2048),
         "images": images,
+        "resize torchvision": resized,
+        "resize opencv": resized,
         "ragged batch": ragged,
     }
     return table[w.operation]

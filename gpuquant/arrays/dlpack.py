@@ -22,7 +22,7 @@ _FLAGS_OFFSET, _READ_ONLY = 24, 1
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -41,7 +41,7 @@ class _AsBits:
             options.pop("stream", None)
         capsule = self._array.__dlpack__(**options)
         name = _capsule_name(capsule)
-        tensor = _capsule_pointer(capsule, name)
+        tensor = capsule_pointer(capsule, name)
         if name == b"dltensor_versioned":
             flags = ctypes.c_uint64.from_address(tensor + _FLAGS_OFFSET).value
             self.is_read_only = bool(flags & _READ_ONLY)

@@ -14,6 +14,7 @@ from gpuquant.core.spec import Array
 from gpuquant.images import sources
 from gpuquant.images.hugging_face import read_config
 from gpuquant.images.normalization import normalization, quantization
+from gpuquant.images.pil import is_pil, pixels_of
 from gpuquant.images.planner import PIXELS, preprocess
 from gpuquant.images.resize import Resize
 from gpuquant.images.settings import Settings, fields_of
@@ -243,8 +244,8 @@ class Preprocessor:
         """
         if sources.is_list_of_images(images):
             return self._convert_list(images, out)
-        if sources.is_pil(images):
-            images = sources.pixels_of(images, self._settings, self._background)
+        if is_pil(images):
+            images = pixels_of(images, self._settings, self._background)
         return preprocess.run((images,), (self._settings,), out)
 
     def stream(self, batches: Iterable[Any], key: Any = None) -> Generator[Any, None, None]:
@@ -281,7 +282,7 @@ class Preprocessor:
     def _convert_list(self, images: Sequence[Any], out: Array) -> Array:
         settings, borrowed = self._settings, self._borrow(images)
         result: Array = preprocess.run((sources.as_operand(borrowed, settings),), (settings,), out)
-        if images and out is None and not sources.is_pil(images[0]):
+        if images and out is None and not is_pil(images[0]):
             (result,) = frameworks.give_back(images[0], borrowed[0], (result,))
         return result
 

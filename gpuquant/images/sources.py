@@ -15,6 +15,7 @@ from gpuquant.backends.job import pack_words
 from gpuquant.core.dtypes import quint8
 from gpuquant.core.geometry import Picture, Ragged
 from gpuquant.core.spec import Array, Spec, dense_strides
+from gpuquant.images.pil import is_pil, pixels_of
 from gpuquant.images.resize import LONGEST_SOURCE
 from gpuquant.images.settings import Settings
 
@@ -206,36 +207,11 @@ def as_operand(images: Sequence[Array], settings: Settings) -> ImageList | Array
     )
 
 
-def is_pil(image: Any) -> bool:
-    return hasattr(image, "getbands")
-
-
 def is_list_of_images(images: Any) -> bool:
     """As against nested lists of numbers, or rows of pixels."""
     if not isinstance(images, (list, tuple)):
         return False
     return not images or is_pil(images[0]) or len(getattr(images[0], "shape", ())) >= 2
-
-
-def pixels_of(image: Any, settings: Settings, background: str | None) -> NDArray[Any]:
-    """Of a PIL image, whose own bytes may be indices of a palette, CMYK and so on."""
-    if settings.source not in (None, "RGB", "GRAY") or settings.source_layout != "NHWC":
-        raise ValueError("a PIL image knows its own form; expected no source or source_layout")
-    if background and ("A" in image.getbands() or image.info.get("transparency") is not None):
-        from PIL import Image
-
-        image = Image.alpha_composite(
-            Image.new("RGBA", image.size, background), image.convert("RGBA")
-        )
-    is_as_stored = not (settings.source or settings.resize_fields) and settings.channels in (
-        None,
-        len(image.getbands()),
-    )
-    if image.mode.startswith(("I", "F")) or (is_as_stored and image.mode in ("LA", "RGBA")):
-        return np.asarray(image)  # Converting would clip its values, or drop a channel.
-    is_grey = image.mode in ("1", "L") or settings.channels == 1 or settings.source == "GRAY"
-    mode = "L" if is_grey else "RGB"
-    return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
 def borrow_each(images: Sequence[Any], settings: Settings, background: str | None) -> list[Array]:

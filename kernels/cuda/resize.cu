@@ -29,12 +29,20 @@ template <class Tile> struct Square {
   Picture picture;
   Side rows, columns;
 
-  static GQ_FN Square of_block(const PictureBatch& batch, const void* input) {
-    const u32 across = (batch.width + kSide - 1) / kSide, down = (batch.height + kSide - 1) / kSide;
-    const u32 band = blockIdx.x / across, image = band / down;
-    const Picture picture = batch.picture(input, image);
-    return {image, picture, Side(picture.rows, batch.height, band % down * kSide),
-            Side(picture.columns, batch.width, blockIdx.x % across * kSide)};
+  // In shared memory, which spares each thread the divisions and some thirty registers. Every
+  // thread of the thread block must call this.
+  static GQ_FN const Square& of_block(const PictureBatch& batch, const void* input) {
+    __shared__ Uninitialized<Square, 1> shared;
+    if (threadIdx.x == 0) {
+      const u32 across = (batch.width + kSide - 1) / kSide,
+                down = (batch.height + kSide - 1) / kSide;
+      const u32 band = blockIdx.x / across, image = band / down;
+      const Picture picture = batch.picture(input, image);
+      shared[0] = {image, picture, Side(picture.rows, batch.height, band % down * kSide),
+                   Side(picture.columns, batch.width, blockIdx.x % across * kSide)};
+    }
+    __syncthreads();
+    return shared[0];
   }
 
   // This thread's places in the square.
@@ -67,11 +75,13 @@ template <class Tile> struct Square {
 GQ_FN WeightTable table_of(i32* tables, const PictureBatch& batch, const Picture& picture,
                            i64 image, bool is_horizontal) {
   const i64 fixed = WeightTable::room(0, batch.height) + WeightTable::room(0, batch.width);
-  const i64 before = WeightTable::room(picture.lengths_before, 0) - 1 + image * fixed;
-  const i64 of_rows = WeightTable::room(picture.rows.length, batch.height);
-  const Axis axis = is_horizontal ? picture.columns : picture.rows;
-  return {tables + (batch.is_list * before + is_horizontal * of_rows),
-          axis.end(is_horizontal ? batch.width : batch.height) - axis.begin()};
+  i64 start = batch.is_list ? WeightTable::room(picture.lengths_before, 0) - 1 + image * fixed : 0;
+  i32 count = picture.rows.end(batch.height) - picture.rows.begin();
+  if (is_horizontal) {
+    start += WeightTable::room(picture.rows.length, batch.height);
+    count = picture.columns.end(batch.width) - picture.columns.begin();
+  }
+  return {tables + start, count};
 }
 
 struct LargestWeight {
@@ -142,7 +152,7 @@ template <class Job, class TileType, int kChannels, bool kIsNv12> struct ResizeA
 
   GQ_FN void run() const {
     __shared__ Lines lines;
-    const auto square = Square<Tile>::of_block(batch, channels.jobs[0].inputs[0]);
+    const auto& square = Square<Tile>::of_block(batch, channels.jobs[0].inputs[0]);
     i32 pixels[kRows] = {};
     if (!square.rows.is_padding() && !square.columns.is_padding()) {
       if (square.picture.is_vertical_first) filter<true>(square, lines, pixels);
@@ -203,7 +213,7 @@ struct ResizeBilinear {
   PictureBatch batch;
 
   GQ_FN void run() const {
-    const auto square = Square<Tile>::of_block(batch, channels.jobs[0].inputs[0]);
+    const auto& square = Square<Tile>::of_block(batch, channels.jobs[0].inputs[0]);
     const Picture& picture = square.picture;
     __shared__ Neighbours<Value> around[2 * kSide];  // The rows', then the columns'.
     if (threadIdx.x < 2 * kSide) {
