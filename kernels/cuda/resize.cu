@@ -180,6 +180,7 @@ template <class Job, class TileType, int kChannels, bool kIsNv12> struct ResizeA
         if (start + line >= end) continue;
         const i32 entry = along.entry(place), from = first.first(entry), to = first.end(entry);
         Sum sum;
+#pragma unroll 2  // Any more spills registers.
         for (i32 at = from; at < to; ++at) {
           const i32 y = kDownFirst ? at : start + line, x = kDownFirst ? start + line : at;
           sum.add(picture.pixel<kChannels, kIsNv12>(y, x), first.weight(entry, at - from));
@@ -192,6 +193,7 @@ template <class Job, class TileType, int kChannels, bool kIsNv12> struct ResizeA
         const int place = kDownFirst ? square.row(n) : square.column();
         const i32 entry = between.entry(kDownFirst ? square.column() : square.row(n));
         const i32 from = second.first(entry), to = minimum(second.end(entry), start + kChunk);
+#pragma unroll 2
         for (i32 at = maximum(from, start); at < to; ++at) {
           sums[n].add(lines[at - start][place], second.weight(entry, at - from));
         }
