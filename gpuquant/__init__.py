@@ -1,6 +1,6 @@
 """TensorFlow's quantization operations, bit for bit, at the speed of memory."""
 
-from gpuquant import affine, calibrate, litert, raw_ops
+from gpuquant import affine, calibrate, formats, litert, raw_ops
 from gpuquant import pickles as pickles
 from gpuquant.backends import backend_status, use_backend
 from gpuquant.backends.cpu.threads import get_num_threads, set_num_threads
@@ -43,6 +43,7 @@ __all__ = [
     "fake_quant_with_min_max_vars_gradient",
     "fake_quant_with_min_max_vars_per_channel",
     "fake_quant_with_min_max_vars_per_channel_gradient",
+    "formats",
     "get_num_threads",
     "litert",
     "min_max",

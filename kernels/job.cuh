@@ -10,7 +10,9 @@
 // operator and its report take the slice's accumulator as their first argument.
 //
 // A scheme that finds its own range has BlockStats, which start empty and have add(input) and
-// merge(other). The block traversals construct the scheme from those of a slice.
+// merge(other). The block traversals construct the scheme from those of a slice, followed by its
+// parameters. If it has several kCandidates, they pass each one's number too, and keep the first
+// with the least handicap() plus sum of squared_error(input).
 #pragma once
 #include "types.cuh"
 
@@ -27,9 +29,29 @@ struct Blocks {
   i64 outer, length, inner, block_size;
 };
 
+// A tensor seen as (outer, rows, columns), cut into tiles, of which those at the edges may be
+// short. Slices are numbered in the order (outer, down, across).
+struct Tiles {
+  i64 outer, rows, columns, tile_rows, tile_columns;
+};
+
+// Where tensor cores expect the scale of a row's block: in 512-byte tiles of 128 rows and 4 blocks.
+GQ_FN i64 swizzled(i64 row, i64 block, i64 blocks_in_row) {
+  const i64 tile = (row >> 7) * ((blocks_in_row + 3) >> 2) + (block >> 2);
+  return tile * 512 + (row & 31) * 16 + (row >> 5 & 3) * 4 + (block & 3);
+}
+
 template <class Scheme, class = void> constexpr bool kFindsRange = false;
 template <class Scheme>
 constexpr bool kFindsRange<Scheme, decltype(void(sizeof(typename Scheme::BlockStats)))> = true;
+
+template <class Scheme> constexpr int kCandidates = 1;
+
+struct SquaredError {
+  i32 sum = 0;
+
+  GQ_FN void merge(const SquaredError& other) { sum += other.sum; }
+};
 
 template <class Scheme> constexpr bool kOnlyReportsParameters = false;
 
@@ -41,12 +63,17 @@ constexpr int kAccumulatorBytes<Scheme, decltype(void(sizeof(typename Scheme::Ac
 
 template <class Scheme> constexpr bool kReduces = kAccumulatorBytes<Scheme> > 0;
 
+// The type of a parameter that has one value for all slices, even if that lies in memory.
+template <class T> struct Shared {};
+
 // One value for each slice, or else one for all. Every parameter type fits a double exactly.
 struct Parameter {
   const void* per_slice;
   f64 uniform;
 
-  template <class T> GQ_FN T at(i64 slice) const {
+  template <class T> GQ_FN T at(i64, Shared<T>) const { return at(0, T{}); }
+
+  template <class T> GQ_FN T at(i64 slice, T) const {
     return flush(per_slice ? static_cast<const T*>(per_slice)[slice] : convert(uniform, T{}));
   }
 
@@ -78,7 +105,14 @@ struct Job {
 
   GQ_FN Scheme scheme([[maybe_unused]] i64 slice) const {
     [[maybe_unused]] int next = 0;  // Braces evaluate left to right.
-    return Scheme{parameters[next++].template at<ParameterTypes>(slice)...};
+    return Scheme{parameters[next++].at(slice, ParameterTypes{})...};
+  }
+
+  // For a scheme that finds its own range. All slices then share the parameters.
+  template <class BlockStats, class... Candidate>
+  GQ_FN Scheme scheme_for(const BlockStats& stats, Candidate... candidate) const {
+    [[maybe_unused]] int next = 0;
+    return Scheme{stats, parameters[next++].at(0, ParameterTypes{})..., candidate...};
   }
 
   // The scheme for a thread that goes through elements. Where only the report needs the parameters,

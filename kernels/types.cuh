@@ -30,6 +30,13 @@ struct bf16 {
   u16 bits;
 };
 
+template <int kBytes> struct Unsigned {
+  using Type = u32;
+};
+template <> struct Unsigned<2> {
+  using Type = u16;
+};
+
 // Two neighbouring elements, which traversals move as one.
 template <class T> struct Pair {
   T first, second;

@@ -74,6 +74,13 @@ def test_codes_without_one_scale_are_refused(body, message):
         gq.Preprocessor.for_onnx(model("int8[N, 3, 16, 16] x", body))
 
 
+def test_a_dynamic_axis_of_channels_needs_a_layout():
+    dynamic = model("float[N, C, H, W] x", "y = Identity(x)")
+    with pytest.raises(ValueError, match="and a layout"):
+        gq.Preprocessor.for_onnx(dynamic)
+    assert gq.Preprocessor.for_onnx(dynamic, layout="NCHW")(PIXELS).shape == (1, 3, 16, 16)
+
+
 def test_a_damaged_file_is_refused():
     whole = model("float[N, 3, 16, 16] x", "y = Identity(x)")
     for damaged in (whole[:-40], b"", b"version https://git-lfs"):

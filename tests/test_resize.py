@@ -1,5 +1,8 @@
 """Each `like` gives the bits of its live library, from every source."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -242,6 +245,20 @@ def test_streams_pass_labels_along(backend, rng):
     assert batches[3]["image"] is lists[3]
     with pytest.raises(ValueError, match="pass the key"):
         next(prepare.stream([{"photo": lists[0]}]))
+    image, mask = lists[0][0], lists[0][0][..., 0]
+    several, one = prepare.stream([(*lists[0],), [image, 7]])
+    assert_same_bits((several, one[0]), (prepare(lists[0]), prepare(image)))
+    with pytest.raises(ValueError, match="an image and its mask"):
+        next(prepare.stream([[image, mask]]))
+
+
+def test_no_load_crosses_into_an_unmapped_gap(rng):
+    memory, page = mmap.mmap(-1, 3 * mmap.PAGESIZE), mmap.PAGESIZE
+    image = np.ndarray((2, 10, 3), np.uint8, memory, page - 30, (2 * page, 3, 1))
+    image[...] = noise(rng, *image.shape)
+    gap = ctypes.c_void_p(image.ctypes.data + 30)
+    assert ctypes.CDLL(None).mprotect(gap, ctypes.c_size_t(page), 0) == 0
+    assert_same_bits(unchanged(source="RGB")(image), np.float32(image))
 
 
 @pytest.mark.peer

@@ -48,7 +48,7 @@ def test_opcheck(operation, torch):
     tensors = [x.clone().requires_grad_(is_learned and x.is_floating_point()) for x in tensors]
     # torch cannot compare FP8 tensors, which its check of the schema does.
     checks = ["test_faketensor", "test_autograd_registration", "test_aot_dispatch_dynamic"]
-    checks += ["test_schema"] * ("float8" not in operation)
+    checks += ["test_schema"] * all(x.itemsize > 1 or not x.is_floating_point() for x in tensors)
     assert {*torch.library.opcheck(operator, (tensors, *rest), test_utils=checks).values()} == {
         "SUCCESS"
     }

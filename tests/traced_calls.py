@@ -3,7 +3,7 @@
 import numpy as np
 
 import gpuquant as gq
-from gpuquant import affine, raw_ops
+from gpuquant import affine, formats, raw_ops
 
 PREPARE = gq.Preprocessor(0.02, -3, "int8", divisor=2, mean=[0, 0.5, 1], layout="NCHW")
 RESIZE = gq.Preprocessor(1, 0, "uint8", source="BGR", resize=gq.Resize((3, 5), like="pillow"))
@@ -92,6 +92,10 @@ CALLS = {
     "affine_fake_blocks": lambda x, block_scales: affine.fake_quantize(
         x, block_scales, 0, "int4", axis=1, block_size=4
     ),
+    "format_mxfp4": lambda x: formats.dequantize(formats.quantize(x, "mxfp4", scale_rule="search")),
+    "format_nvfp4": lambda x: formats.dequantize(formats.quantize(x, "nvfp4", swizzle=True)),
+    "format_float8": lambda x: formats.dequantize(formats.quantize(x, "fp8", block=(2, 4))),
+    "format_fake": lambda x: formats.fake_quantize(x, "uint4", block=4),
     "preprocess": lambda images: PREPARE(images),
     "resize": lambda photos: RESIZE(photos),
     "quantize_batch": lambda x, upstream: gq.quantize_batch([x, upstream], gq.qint8)[1],

@@ -24,7 +24,7 @@ def fake_quantize(
     dtype: Any,
     *,
     axis: int | None = None,
-    block_size: int | None = None,
+    block_size: int | tuple[int, int] | None = None,
     rounding: str = "divide_even",
     out: Array = None,
 ) -> Array:
@@ -120,6 +120,8 @@ def _as_onnx(
             f"ONNX's QuantizeLinear has no {code.dtype} with rounding {rounding!r}; "
             "expected 'divide_even', and codes of at most 16 bits"
         )
+    if slicing.block_rows:
+        raise ValueError("ONNX's QuantizeLinear has no blocks with two sides")
     is_recent = code.is_packed or code.dtype.itemsize == 2 or slicing.block_size
     opset = 21 if is_recent else 19 if code.is_float8 else 13
     if code.dtype != code.zero_point_dtype:

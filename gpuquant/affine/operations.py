@@ -39,7 +39,7 @@ def quantize(
     dtype: Any,
     *,
     axis: int | None = None,
-    block_size: int | None = None,
+    block_size: int | tuple[int, int] | None = None,
     rounding: str = "divide_even",
     out: Array = None,
 ) -> Array:
@@ -91,7 +91,7 @@ def dequantize(
     zero_point: Any,
     *,
     axis: int | None = None,
-    block_size: int | None = None,
+    block_size: int | tuple[int, int] | None = None,
     code_type: Any = None,
     shape: Sequence[int] | None = None,
     output_dtype: Any = float32,
@@ -147,7 +147,7 @@ def quantize_dynamic(
     dtype: Any,
     *,
     axis: int | None = None,
-    block_size: int | None = None,
+    block_size: int | tuple[int, int] | None = None,
     symmetric: bool = True,
     out: Array = None,
 ) -> DynamicQuantize:

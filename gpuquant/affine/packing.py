@@ -3,7 +3,7 @@
 import math
 
 from gpuquant.core.dtypes import quint8
-from gpuquant.core.geometry import Blocks, Layout, Pitched
+from gpuquant.core.geometry import Blocks, Layout, Pitched, Tiles
 from gpuquant.core.plan import Buffer, Step
 from gpuquant.schemes import nibbles
 
@@ -11,7 +11,7 @@ from gpuquant.schemes import nibbles
 def in_packed_codes(step: Step) -> list[Step]:
     """The step's codes, be they its input or its output, are packed already or are to be."""
     scheme, geometry = step.scheme, step.geometry
-    assert isinstance(geometry, Layout | Blocks)
+    assert isinstance(geometry, Layout | Blocks | Tiles)
     if paired := _in_pairs(geometry):
         return [step._replace(scheme=nibbles.paired(scheme, paired[1]), geometry=paired[0])]
     # Some pair would straddle two slices, so the codes pass through one byte each.
@@ -26,14 +26,22 @@ def in_packed_codes(step: Step) -> list[Step]:
     return [step._replace(results=(unpacked, *step.results[1:])), *pad, pack]
 
 
-def _in_pairs(geometry: Layout | Blocks) -> tuple[Layout | Blocks, bool] | None:
+def _in_pairs(geometry: Layout | Blocks | Tiles) -> tuple[Layout | Blocks | Tiles, bool] | None:
     """The geometry counted in pairs, and whether a pair spans two slices."""
+    if isinstance(geometry, Tiles):
+        columns, width = geometry.columns, geometry.tile_columns
+        is_even = columns % 2 == width % 2 == 0
+        return (
+            (geometry._replace(columns=columns // 2, tile_columns=width // 2), False)
+            if is_even
+            else None
+        )
     if isinstance(geometry, Blocks):
-        outer, length, inner, block_size = geometry
+        outer, length, inner, block_size, is_swizzled = geometry
         if inner % 2 == 0:
             return Blocks(outer, length, inner // 2, block_size), True
         if inner == 1 and length % 2 == block_size % 2 == 0:
-            return Blocks(outer, length // 2, 1, block_size // 2), False
+            return Blocks(outer, length // 2, 1, block_size // 2, is_swizzled), False
         return None
     outer, channels, inner = geometry
     if inner % 2 == 0:

@@ -16,6 +16,8 @@ from gpuquant.core.spec import Spec
 
 _LEAST_NORMAL = float(np.finfo(float32).tiny)
 _LARGEST = float(np.finfo(float32).max)
+_LONGEST_TILE = 1024
+"""A GPU's thread block has a thread for each column, if need be."""
 
 
 def slice_for(
@@ -25,10 +27,24 @@ def slice_for(
         # As in ONNX, one scale is for the whole tensor, whatever the axis.
         is_uniform = parameters and all(parameter.size == 1 for parameter in parameters)
         return Slicing(shape, None if is_uniform else check_axis(axis, len(shape)), None, is_packed)
+    if isinstance(block_size, tuple):
+        rows, columns = check_tile("block_size", block_size, len(shape))
+        if check_axis(axis, len(shape)) not in (None, len(shape) - 1):
+            raise ValueError(f"axis is {axis}, but a tile spans the last two axes; expected None")
+        return Slicing(shape, len(shape) - 1, columns, is_packed, rows)
     size = check_count("block_size", block_size, 1, 2**52)
     if axis is None:
         raise ValueError(f"block_size is {size}, but axis is None; expected the axis to cut")
     return Slicing(shape, check_axis(axis, len(shape)), size, is_packed)
+
+
+def check_tile(argument: str, sides: tuple[Any, ...], rank: int) -> tuple[int, int]:
+    if len(sides) != 2 or rank < 2:
+        raise ValueError(
+            f"{argument} is {sides} for an input of rank {rank}; expected two sides of a matrix"
+        )
+    rows, columns = (check_count(f"a side of {argument}", n, 1, _LONGEST_TILE) for n in sides)
+    return rows, columns
 
 
 def take_parameters(

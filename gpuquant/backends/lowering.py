@@ -12,7 +12,7 @@ For quantize on NumPy it is, in effect:
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import methodcaller
+from operator import methodcaller, setitem
 from typing import Any
 
 import numpy as np
@@ -158,8 +158,9 @@ class _Lowering:
         if buffer.contents is not None:
             return self.code.call(library.from_numpy, self.code.constant(buffer.contents)), library
         name = self.code.call(library.allocator(buffer.shape, buffer.dtype, buffer.order))
-        if buffer.has_gaps and library is not self._caller:
-            self.code.call(library.assign, name, "0")  # The gaps are copied back too.
+        # Gaps are copied back too, where the work is not done in the caller's library.
+        if buffer.is_zeroed or (buffer.has_gaps and library is not self._caller):
+            self.code.call(setitem, name, "...", "0")
         return name, library
 
     def _as_it_lies(self, operand: Spec) -> tuple[str, Library]:

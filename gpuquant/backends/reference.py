@@ -18,6 +18,8 @@ from gpuquant.core.geometry import (
     Pictures,
     Pieces,
     Pitched,
+    Tiles,
+    ceil_div,
 )
 from gpuquant.core.scheme import Scheme
 from gpuquant.reference.arithmetic import Operand, Values, widen
@@ -43,6 +45,8 @@ def _run(
 ) -> None:
     # Like a kernel, this sees an array as the memory that it fills.
     targets = [result.ravel("K") for result in results]
+    first = len(targets) - len(scheme.reports)
+    targets[first:] = [t.view(dtype.base) for t, dtype in zip(targets[first:], scheme.reports, strict=True)]
     if isinstance(geometry, Pieces):
         return _run_on_each(scheme, inputs[0], parameters, targets)
     if isinstance(geometry, Pictures):
@@ -55,13 +59,25 @@ def _run(
             case Pitched(rows, length, pitch, start):
                 targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
                 values = _apply(scheme, Layout(rows, 1, length), flat, parameters)
+            case Blocks(rows, _, _, _, True):
+                places = _swizzled_places(rows, geometry.count_along)
+                ordered = [
+                    p.ravel()[places] if isinstance(p, np.ndarray) and p.size > 1 else p
+                    for p in parameters
+                ]
+                output, *reports = _apply_to_blocks(scheme, geometry, flat, ordered)
+                for target, report in zip(targets[1:], reports, strict=True):
+                    target[places] = report.ravel()
+                targets, values = targets[:1], [output]
             case Blocks():
                 values = _apply_to_blocks(scheme, geometry, flat, parameters)
+            case Tiles():
+                values = _apply_to_tiles(scheme, geometry, flat, parameters)
             case Histogram(size):
                 (bins,) = _apply(scheme, Layout(1, 1, size), flat, parameters)
                 values = [targets[0] + np.bincount(bins[bins >= 0], minlength=targets[0].size)]
             case Images(images, plane, channels, planar):
-                by_channel = list(np.array(parameters).reshape(channels, -1).T)
+                by_channel = list(np.array(parameters, np.float64).reshape(channels, -1).T)
                 (pixels,) = _apply(scheme, Layout(images * plane, channels, 1), flat, by_channel)
                 pixels = pixels.reshape(images, plane, channels)
                 values = [pixels.swapaxes(1, 2) if planar else pixels]
@@ -103,26 +119,59 @@ def _apply(
     arguments = [array.ravel()[: math.prod(shape)].reshape(shape) for array in inputs]
     for parameter, dtype in zip(parameters, scheme.parameters, strict=True):
         shape = (layout.channels, 1, *dtype.shape)
+        if isinstance(parameter, np.ndarray) and parameter.dtype.itemsize == dtype.base.itemsize:
+            parameter = parameter.view(dtype.base)  # A stored scale is passed as its bits.
         values = (
-            np.full(shape, parameter) if np.ndim(parameter) == 0 else np.reshape(parameter, shape)
+            np.full(shape, np.ravel(parameter)[0])
+            if np.size(parameter) == 1
+            else np.reshape(parameter, shape)
         )
         arguments.append(values.astype(dtype.base))
     return scheme.reference(*map(widen, arguments))
 
 
+def _swizzled_places(rows: int, blocks: int) -> Values:
+    """Where each block's scale lies, among tiles of 128 rows and 4 blocks."""
+    down, across = ceil_div(rows, 128), ceil_div(blocks, 4)
+    places = np.arange(down * across * 512).reshape(down, across, 32, 4, 4).transpose(0, 3, 2, 1, 4)
+    return places.reshape(down * 128, across * 4)[:rows, :blocks].ravel()
+
+
+def _filled(flat: Values, shape: tuple[int, ...], missing: Any) -> Values:
+    """Short blocks are filled up with zeros, which change no block's range or sum."""
+    return np.pad(flat[: math.prod(shape)].reshape(*shape[:3], -1), missing)
+
+
+def _apply_to_tiles(
+    scheme: Scheme, tiles: Tiles, inputs: Sequence[Values], parameters: Sequence[Operand]
+) -> Sequence[Values]:
+    (outer, rows, columns, height, width), (down, across) = tiles, tiles.counts
+    missing = ((0, 0), (0, down * height - rows), (0, across * width - columns), (0, 0))
+    filled = [
+        _filled(flat, tiles[:3] + scheme.input.shape, missing)
+        .reshape(outer * down, height, across, -1)
+        .swapaxes(1, 2)
+        for flat in inputs
+    ]
+    output, *reports = _apply(
+        scheme, Layout(1, outer * down * across, height * width), filled, parameters
+    )
+    output = output.reshape(outer * down, across, height, -1).swapaxes(1, 2)
+    return [output.reshape(outer, down * height, across * width, -1)[:, :rows, :columns], *reports]
+
+
 def _apply_to_blocks(
     scheme: Scheme, blocks: Blocks, inputs: Sequence[Values], parameters: Sequence[Operand]
 ) -> Sequence[Values]:
-    outer, length, inner, block_size = blocks
+    outer, length, inner, block_size, _ = blocks
     size, count = min(block_size, length), blocks.count_along
-    # A short last block is filled up with its last row, which leaves its range as it is. A second
-    # input is a gradient, and is filled up with zeros, which add nothing to a sum.
     missing = ((0, 0), (0, count * size - length), (0, 0), (0, 0))
-    filled: list[Values] = []
-    for flat in inputs:
-        x = flat[: math.prod(blocks[:3] + scheme.input.shape)].reshape(outer, length, inner, -1)
-        x = np.pad(x, missing) if filled else np.pad(x, missing, "edge")
-        filled.append(x.reshape(outer * count, size, inner, -1).swapaxes(1, 2))
+    filled = [
+        _filled(flat, blocks[:3] + scheme.input.shape, missing)
+        .reshape(outer * count, size, inner, -1)
+        .swapaxes(1, 2)
+        for flat in inputs
+    ]
     output, *reports = _apply(scheme, Layout(1, outer * count * inner, size), filled, parameters)
     output = output.reshape(outer * count, inner, size, -1).swapaxes(1, 2)
     return [output.reshape(outer, count * size, -1)[:, :length], *reports]

@@ -18,6 +18,7 @@ _TYPE_NAMES = {
     "bfloat16": "bf16",
     "float8_e4m3fn": "e4m3",
     "float8_e5m2": "e5m2",
+    "float8_e8m0fnu": "e8m0",
     "int4": "i4",
     "uint4": "u4",
 }
@@ -39,7 +40,16 @@ class Variant(NamedTuple):
     def source(self) -> str:
         scheme = self.scheme
         output = "Nothing" if scheme.output is None else scheme.output
-        types = (scheme.input, scheme.inputs, output, len(scheme.reports), *scheme.parameters)
+        own = len(scheme.parameters) - scheme.shared_parameters
+        shared = [instance("Shared", dtype) for dtype in scheme.parameters[own:]]
+        types = (
+            scheme.input,
+            scheme.inputs,
+            output,
+            len(scheme.reports),
+            *scheme.parameters[:own],
+            *shared,
+        )
         traversal = instance(self.traversal, instance("Job", scheme, *types), *self.arguments)
         return (
             f"{join_sources(self.file, f'schemes/{scheme.header}.cuh')}using namespace gq;\n"

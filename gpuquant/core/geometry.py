@@ -30,10 +30,27 @@ class Blocks(NamedTuple):
     length: int
     inner: int
     block_size: int
+    is_swizzled: bool = False
+    """Whether the parameters and reports lie as tensor cores expect. `inner` is then 1."""
 
     @property
     def count_along(self) -> int:
         return ceil_div(self.length, self.block_size)
+
+
+class Tiles(NamedTuple):
+    """Blocks with two sides, as in kernels/job.cuh. The tensor is not empty."""
+
+    outer: int
+    rows: int
+    columns: int
+    tile_rows: int
+    tile_columns: int
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Down and across one matrix."""
+        return ceil_div(self.rows, self.tile_rows), ceil_div(self.columns, self.tile_columns)
 
 
 class Histogram(NamedTuple):
@@ -132,7 +149,7 @@ class Ragged(NamedTuple):
     """As in Pictures."""
 
 
-Geometry: TypeAlias = Layout | Pitched | Blocks | Histogram | Images | Pieces | Pictures
+Geometry: TypeAlias = Layout | Pitched | Blocks | Tiles | Histogram | Images | Pieces | Pictures
 
 _SHORTEST_ROW = 32
 """Shorter blocks have too little work to be treated as rows of their own."""
@@ -151,21 +168,34 @@ class Slicing(NamedTuple):
     block_size: int | None = None
     is_packed: bool = False
     """Whether the tensor's codes are flat, two to a byte."""
+    block_rows: int | None = None
+    """A block's length along the axis before, if it has two sides. `axis` is then the last."""
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        sides = {
+            self.axis: self.block_size,
+            len(self.shape) - 2 if self.block_rows else None: self.block_rows,
+        }
+        return tuple(sides.get(axis) or 1 for axis in range(len(self.shape)))
 
     @property
     def slices(self) -> tuple[int, ...]:
         """The shape of an array with one value for each slice or block."""
-        shape, axis, block_size, _ = self
+        shape, axis, block_size, *_ = self
         if axis is None:
             return ()
         if block_size is None:
             return (shape[axis],)
-        return (*shape[:axis], ceil_div(shape[axis], block_size), *shape[axis + 1 :])
+        return tuple(
+            n if side == 1 else ceil_div(n, side)
+            for n, side in zip(shape, self.block_shape, strict=True)
+        )
 
     @property
-    def geometry(self) -> Layout | Blocks:
+    def geometry(self) -> Layout | Blocks | Tiles:
         """The simplest geometry that has these slices, in this order."""
-        shape, axis, block_size, _ = self
+        shape, axis, block_size, _, block_rows = self
         if axis is None or (block_size is None and shape[axis] == 1):
             return Layout(1, 1, math.prod(shape))
         outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
@@ -174,6 +204,8 @@ class Slicing(NamedTuple):
         if 0 in shape:
             return Layout(1, 0, 0)
         size = min(block_size, length)
+        if block_rows:
+            return Tiles(math.prod(shape[:-2]), shape[-2], length, min(block_rows, shape[-2]), size)
         if inner == 1 and length % size == 0 and size >= _SHORTEST_ROW:
             return Layout(1, outer * length // size, size)  # Whole blocks along the last axis.
         if outer == 1 and size == length > _LONGEST_BAND:
@@ -181,10 +213,10 @@ class Slicing(NamedTuple):
         return Blocks(outer, length, inner, size)
 
     @property
-    def in_one_pass(self) -> Blocks | None:
+    def in_one_pass(self) -> Blocks | Tiles | None:
         """The slices as blocks, if each is small enough to be read, measured and then converted."""
         geometry = self.geometry
-        if isinstance(geometry, Blocks):
+        if isinstance(geometry, Blocks | Tiles):
             return geometry
         outer, channels, inner = geometry
         is_held = outer == 1 and channels and 0 < inner <= _LONGEST_HELD_ROW

@@ -48,6 +48,7 @@ class Buffer:
     """A type to convert it to at the end."""
     has_gaps: bool = False
     """Whether the steps leave some of it unwritten."""
+    is_zeroed: bool = False
     contents: Array = None
     """For a constant, its values in NumPy."""
 

@@ -38,14 +38,14 @@ class _Grid:
     """The chunks of the tensor that a plan works on."""
 
     def __init__(self, plan: Plan, slicing: Slicing, x: da.Array) -> None:
-        self._slicing = shape, axis, block_size, is_packed = slicing
+        self._slicing, shape, is_packed = slicing, slicing.shape, slicing.is_packed
         cut_axes = min(len(shape), 1) if is_packed else len(shape) - plan.whole_axes
         chunks = x.chunks if x.shape == shape else None
         self._is_by_rows = cut_axes < len(shape) or is_packed
         self.chunks: list[tuple[int, ...]] = []
         for n, length in enumerate(shape):
             # Chunks split no block, and no byte of packed codes.
-            unit = (block_size if n == axis and block_size else 1) * (2 if is_packed else 1)
+            unit = slicing.block_shape[n] * (2 if is_packed else 1)
             if n >= cut_axes or not length:
                 self.chunks.append((length,))
             elif chunks and unit == 1 and not self._is_by_rows:
@@ -68,13 +68,13 @@ class _Grid:
         return _Cut((first, *_whole(shape[1:]).chunks), (0, *[None] * len(shape[1:])))
 
     def for_slices(self, shape: tuple[int, ...]) -> _Cut:
-        _, axis, block_size, _ = self._slicing
+        _, axis, block_size, *_ = self._slicing
         if axis is None or shape != self._slicing.slices:
             return _whole(shape)
         if block_size is None:
             return _Cut((self.chunks[axis],), (axis,))
-        chunks = [*self.chunks]
-        chunks[axis] = tuple(ceil_div(size, block_size) for size in chunks[axis])
+        sides = zip(self.chunks, self._slicing.block_shape, strict=True)
+        chunks = [tuple(ceil_div(size, side) for size in sizes) for sizes, side in sides]
         return _Cut(tuple(chunks), tuple(range(len(shape))))
 
 

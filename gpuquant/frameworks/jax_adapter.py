@@ -226,9 +226,12 @@ def _typed(plan: Plan, results: Sequence[jax.Array]) -> list[jax.Array]:
     """JAX has FP8 and 4-bit types itself, and nothing else could label its arrays."""
 
     def typed(buffer: Buffer, array: jax.Array) -> jax.Array:
-        if buffer.label is None or plan.slicing is None:
+        if buffer.label is None:
             return array
-        codes = jax.lax.bitcast_convert_type(array, np.dtype(buffer.label)).ravel()
-        return codes[: math.prod(plan.slicing.shape)].reshape(plan.slicing.shape)
+        shape, codes = (
+            tracing.typed_shape(plan, buffer),
+            jax.lax.bitcast_convert_type(array, np.dtype(buffer.label)),
+        )
+        return codes.ravel()[: math.prod(shape)].reshape(shape)
 
     return [*map(typed, (*plan.outputs, *plan.reports), results)]

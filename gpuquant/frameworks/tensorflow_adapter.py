@@ -110,13 +110,13 @@ class _Call:
         if hasattr(graph, "mark_as_unsaveable"):
             graph.mark_as_unsaveable(_NOT_SAVEABLE)
         buffers = (*plan.outputs, *plan.reports)
-        types = [tf.as_dtype(np.dtype(buffer.label or buffer.dtype)) for buffer in buffers]
+        types = [tf.as_dtype(np.dtype(_label(buffer) or buffer.dtype)) for buffer in buffers]
         if operation.has_quantized_results:
             types = [tf.as_dtype(f"q{t.name}") if t.is_integer else t for t in types]
         inputs = [*map(tf.stop_gradient, tensors)]
         results = tf.py_function(self.eagerly, inputs, types, name=operation.name)
         for result, buffer in zip(results, buffers, strict=True):
-            shape = plan.slicing.shape if buffer.label and plan.slicing else buffer.shape
+            shape = tracing.typed_shape(plan, buffer)
             if has_shapes or not shape:
                 result.set_shape([None if isinstance(n, _Unknown) else n for n in shape])
         # With no way back through it, py_function keeps no tape of its own.
@@ -228,16 +228,18 @@ def _is_small(dtype: DType) -> bool:
     return dtype.itemsize == 1 and is_from_ml_dtypes(dtype)
 
 
+def _label(buffer: Buffer) -> str | None:
+    """TensorFlow has no type for the scales of the MX formats."""
+    return None if buffer.label == "float8_e8m0fnu" else buffer.label
+
+
 def _from_result(plan: Plan, buffer: Buffer, array: Array) -> tf.Tensor:
-    if buffer.label is None:
+    if (label := _label(buffer)) is None:
         return _from_array(array)
-    assert plan.slicing is not None
-    codes = arrays.signature(array)[0].to_numpy(array)
-    if plan.slicing.is_packed:
-        codes = np.stack([codes & 15, codes >> 4], -1).ravel()[
-            : np.prod(plan.slicing.shape, dtype=int)
-        ]
-    return tf.constant(codes.view(buffer.label).reshape(plan.slicing.shape))
+    codes, shape = tracing.on_host(array), tracing.typed_shape(plan, buffer)
+    if "int4" in label:
+        codes = np.stack([codes & 15, codes >> 4], -1).ravel()[: np.prod(shape, dtype=int)]
+    return tf.constant(codes.view(label).reshape(shape))
 
 
 def _from_array(array: Array) -> tf.Tensor:

@@ -12,7 +12,7 @@ from gpuquant import arrays
 from gpuquant.arrays import Library, devices
 from gpuquant.core.dtypes import DType, quint8
 from gpuquant.core.operation import Operation
-from gpuquant.core.plan import Dense, HostCall, Parameter, Plan, Scalar
+from gpuquant.core.plan import Buffer, Dense, HostCall, Parameter, Plan, Scalar
 from gpuquant.core.spec import Array, Order
 
 
@@ -83,7 +83,7 @@ def run_into(
     written = min(len(plan.outputs), 1)
     results = operation.unpack(operation.run(operands, options, *targets[:written]))
     for target, result in zip(targets[written:], results[written:], strict=True):
-        arrays.signature(target)[0].assign(target, result)
+        arrays.signature(target)[0].assign(target, result.view(target.dtype) if target.dtype == quint8 else result)  # FP8 goes as bytes.
 
 
 def run_aligned(
@@ -106,6 +106,12 @@ def adoptable(library: Library, shape: tuple[int, ...], dtype: DType) -> Array:
     # memory out again at once, but cudaFree waits.
     with devices.load().cupy.cuda.using_allocator(None):
         return library.empty(shape, dtype)
+
+
+def typed_shape(plan: Plan, buffer: Buffer) -> tuple[int, ...]:
+    """A result's shape in a framework that has 4-bit types, and so takes codes unpacked."""
+    is_packed = buffer.label and plan.slicing and plan.slicing.is_packed
+    return plan.slicing.shape if plan.slicing and is_packed else buffer.shape
 
 
 def on_host(value: Any) -> Any:

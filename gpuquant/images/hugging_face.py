@@ -109,7 +109,12 @@ def _with_defaults(given: dict[str, Any], family: str) -> dict[str, Any]:
 def _normalization(config: dict[str, Any], like: str) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if check_flag("do_normalize", config["do_normalize"]):
-        options = {"mean": config["image_mean"], "std": config["image_std"]}
+        for name in ("mean", "std"):
+            values = config[key := f"image_{name}"]
+            options[name] = [
+                check_number(key, n)
+                for n in (values if isinstance(values, list | tuple) else [values])
+            ]
     if check_flag("do_rescale", config["do_rescale"]):
         if config["rescale_factor"] != 1 / 255:
             raise ValueError(f"rescale_factor is {config['rescale_factor']!r}; expected {1 / 255}")

@@ -332,9 +332,9 @@ def _image_form(tensor: litert.Tensor, layout: str | None) -> tuple[str, tuple[i
             return "NHW", (second, third, 1)
         if layout == "NCHW" or (is_planar and not layout):
             return "NCHW", (second, third, first)
-        if layout or third <= MOST_PACKED_CHANNELS:
+        if layout or 0 < third <= MOST_PACKED_CHANNELS:
             return "NHWC", (first, second, third)
     raise ValueError(
         f"the model's input {tensor.name!r} has shape {tensor.shape}; expected images that are "
-        f"quantized per tensor, and a layout for more than {MOST_PACKED_CHANNELS} channels"
+        f"quantized per tensor, and a layout unless an axis of 1 to {MOST_PACKED_CHANNELS} shows it"
     )

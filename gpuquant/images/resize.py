@@ -77,10 +77,8 @@ class Resize:
             raise ValueError("shortest_edge and letterbox are both given; expected at most one")
         checked = {
             "size": tuple(check_count("a side of size", n, 1, LONGEST_RESULT) for n in self.size),
-            "crop_rounding": self.crop_rounding
-            or ("even" if self.like == "torchvision" else "down"),
         }
-        check_choice("crop_rounding", checked["crop_rounding"], _CROP_STARTS)
+        check_choice("crop_rounding", self.crop_rounding or "down", _CROP_STARTS)
         for name, least, most in (("shortest_edge", 1, LONGEST_RESULT), ("letterbox", 0, 255)):
             if (value := getattr(self, name)) is not None:
                 checked[name] = check_count(name, value, least, most)  # type: ignore[assignment]
@@ -127,7 +125,9 @@ class Resize:
             start = _CROP_STARTS["toward_zero"]
         elif self.shortest_edge is not None:
             resized = [self.shortest_edge * length // min(height, width) for length, _ in sides]
-            start = _CROP_STARTS[str(self.crop_rounding)]
+            start = _CROP_STARTS[
+                self.crop_rounding or ("even" if self.like == "torchvision" else "down")
+            ]
         else:
             return [(size, 0) for size in self.size]
         return [(n, start(n - size)) for n, size in zip(resized, self.size, strict=True)]

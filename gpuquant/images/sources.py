@@ -79,7 +79,7 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
     if images.dtype != quint8 or images.label:
         raise TypeError(
             f"{images.name} has dtype {images.label or images.dtype}; "
-            "expected uint8 for a resize, a source or a list"
+            "expected uint8 for a resize, a source, or grey that is repeated"
         )
     if not (0 < height <= LONGEST_SOURCE and 0 < width <= LONGEST_SOURCE):
         raise ValueError(
@@ -89,10 +89,12 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
     # Pillow weights the colours by a fourth channel, and OpenCV rounds two in a way of their own.
     unusual = {"pillow": (2, 4), "opencv": (2,)}.get(resize.like, ()) if resize else ()
     if channels > MOST_PACKED_CHANNELS or (type(channels) is int and channels in unusual):
-        raise ValueError(
-            f"{images.name} has {channels} channels, which this resize or list cannot take; "
-            "expected 1 or 3. To drop an alpha channel, pass source='RGBA'"
+        hint = (
+            "source='RGBA' to drop alpha"
+            if channels == 4
+            else "source_layout='NCHW' if they come first, or add an axis to a stack of grey images"
         )
+        raise ValueError(f"{images.name} has {channels} channels; expected 1 or 3. Pass {hint}")
     rows, columns = resize._place(height, width) if resize else ((height, 0), (width, 0))
     # Pillow's rule for the cheaper order. It changes the bits, since each pass rounds.
     is_vertical_first = (
@@ -137,7 +139,10 @@ class ImageList(ArrayList):
         if len(results) > 1:
             stray = [listed.result for listed in self._listed].index(results[1])
             first, other = (f"{tuple(shape)} in {library}" for library, *shape in results[:2])
-            raise ValueError(f"images[{stray}] would give {other}, but images[0] gives {first}")
+            hint = "; source='RGB' repeats grey images" * (results[0][3] != results[1][3])
+            raise ValueError(
+                f"images[{stray}] would give {other}, but images[0] gives {first}{hint}"
+            )
         size = settings.resize.size if settings.resize else (0, 0)
         self.library, *self._shape = (
             results[0] if results else (NUMPY, *size, settings.channels or 3)
@@ -211,13 +216,16 @@ def is_list_of_images(images: Any) -> bool:
     """As against nested lists of numbers, or rows of pixels."""
     if not isinstance(images, (list, tuple)):
         return False
-    return not images or is_pil(images[0]) or len(getattr(images[0], "shape", ())) >= 2
+    first = images[0] if images else None  # None is what a failed cv2.imread gives.
+    return first is None or is_pil(first) or len(getattr(first, "shape", ())) >= 2
 
 
 def borrow_each(images: Sequence[Any], settings: Settings, background: str | None) -> list[Array]:
     """As NumPy, CuPy or torch arrays."""
 
     def borrow(index: int, image: Any) -> Array:
+        if image is None:
+            raise TypeError(f"images[{index}] is None; expected an image")
         if is_pil(image):
             return pixels_of(image, settings, background)
         return frameworks.locate(f"images[{index}]", image)[1]

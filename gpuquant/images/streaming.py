@@ -9,6 +9,7 @@ from gpuquant import arrays, backends
 from gpuquant.core.dtypes import DType
 from gpuquant.core.operands import value_type
 from gpuquant.core.spec import Array
+from gpuquant.images.pil import is_pil
 from gpuquant.images.sources import is_list_of_images
 
 _SLOTS = 3
@@ -72,8 +73,16 @@ def _find_images(batch: Any) -> Any:
         if len(found := [key for key in _IMAGE_KEYS if key in batch]) != 1:
             raise ValueError(f"a batch has the keys {[*batch]}; pass the key of its images")
         return found[0]
-    # torch's DataLoader turns each tuple into a list.
-    if isinstance(batch, list) and batch:
-        first = batch[0]
-        return 0 if len(getattr(first, "shape", ())) == 4 or is_list_of_images(first) else None
-    return 0 if isinstance(batch, tuple) else None
+    if not isinstance(batch, list | tuple) or not batch:
+        return None
+    ranks = [3 if is_pil(item) else len(getattr(item, "shape", ())) for item in batch]
+    if not ranks[0]:  # A list of images, or else nested lists of numbers.
+        return 0 if is_list_of_images(batch[0]) else None
+    if ranks[0] == 4 or min(ranks) < 2:
+        return 0
+    if len({*ranks}) > 1 or (isinstance(batch, tuple) and is_pil(batch[0])):
+        raise ValueError(
+            "a batch may be several images, or an image and its mask; "
+            "pass the key of its image, or wrap its images as ([...],)"
+        )
+    return None

@@ -80,6 +80,9 @@ def dynamic(
 
 def from_range(low: Values, high: Values, *, dtype: DType, source: str) -> tuple[Values, Values]:
     valid = (low <= high) & np.isfinite(subtract(high, low))
+    if source == "symmetric":
+        scale = divide(np.maximum(-low, high), _limits(dtype)[1])
+        return nan_unless(valid, np.where(scale == 0, 1, scale)), np.zeros(scale.shape, int)
     low, high = low.astype(np.float64), high.astype(np.float64)
     if source == "fake_quant":
         is_tiny = high - low < 1e-6

@@ -16,7 +16,11 @@ _ROUNDINGS = {
     "reciprocal_even": ("TimesReciprocal", "Ties::kEven"),
     "divide_away": ("DivideBy", "Ties::kAway"),
 }
-_SOURCES = {"calibration": "FromCalibration", "fake_quant": "FromFakeQuant"}
+_SOURCES = {
+    "calibration": "FromCalibration",
+    "fake_quant": "FromFakeQuant",
+    "symmetric": "FromMagnitude",
+}
 
 
 @cache
@@ -82,6 +86,6 @@ def from_range(code: DType, source: str, *, gives_scale: bool) -> Scheme:
         (code, _SOURCES[source], gives_scale),
         lambda low, high: (both(low, high)[0 if gives_scale else 1],),
         float32,
-        float32 if gives_scale else code,
+        float32 if gives_scale else CODES[code].zero_point_dtype,
         inputs=2,
     )

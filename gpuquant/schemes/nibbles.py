@@ -27,7 +27,7 @@ def padding(input: DType) -> Scheme:
 
 
 @cache
-def paired(scheme: Scheme, across: bool) -> Scheme:
+def paired(scheme: Scheme, across: bool, starts_high: bool = False) -> Scheme:
     """A scheme of one code to a byte, on pairs that lie along one slice or `across` two."""
     assert scheme.output is not None
     is_decoding = scheme.input == quint8
@@ -35,7 +35,7 @@ def paired(scheme: Scheme, across: bool) -> Scheme:
         scheme,
         name="PairsAcross" if across else "PairsAlong",
         template_arguments=(scheme,),
-        reference=partial(_in_pairs, scheme.reference, across),
+        reference=partial(_in_pairs, scheme.reference, across, starts_high),
         input=quint8 if is_decoding else _pair(scheme.input),
         output=_pair(scheme.output) if is_decoding else quint8,
         parameters=tuple(map(_pair, scheme.parameters)) if across else scheme.parameters,
@@ -44,10 +44,14 @@ def paired(scheme: Scheme, across: bool) -> Scheme:
 
 
 def _in_pairs(
-    function: Callable[..., tuple[Values, ...]], across: bool, x: Values, *parameters: Values
+    function: Callable[..., tuple[Values, ...]],
+    across: bool,
+    starts_high: bool,
+    x: Values,
+    *parameters: Values,
 ) -> tuple[Values, ...]:
-    is_decoding = x.ndim == 3
-    pairs = reference.unpack(x)[0] if is_decoding else x
+    is_decoding, order = x.ndim == 3, -1 if starts_high else 1
+    pairs = reference.unpack(x)[0][..., ::order] if is_decoding else x
     outer, channels, inner, _ = pairs.shape
     if across:
         singles = pairs.swapaxes(2, 3).reshape(outer, 2 * channels, inner)
@@ -56,4 +60,4 @@ def _in_pairs(
     else:
         output, *reports = function(pairs.reshape(outer, channels, 2 * inner), *parameters)
         output = output.reshape(pairs.shape)
-    return output if is_decoding else reference.pack(output)[0], *reports
+    return output if is_decoding else reference.pack(output[..., ::order])[0], *reports

@@ -15,6 +15,7 @@ from gpuquant.verify import (  # noqa: F401 (they register)
     affine_cases,
     batch_cases,
     definition_cases,
+    format_cases,
     tensorflow_cases,
 )
 from gpuquant.verify.case import CASES, Case, Defined, Trial, View

@@ -207,6 +207,12 @@ def affine_from_range(rng: Rng, code_type: str, source: str) -> Iterator[Trial]:
     )
 
 
+@cases(code_type=("int8", "int4", "float8_e4m3fn"))
+def affine_symmetric_range(rng: Rng, code_type: str) -> Iterator[Trial]:
+    low, high = np.array([*testing.random_ranges(rng, 100), (0, 0)], float32).T.copy()
+    yield partial(affine.from_range, low, high, code_type, symmetric=True)
+
+
 def _accumulated(calibrator: calibrate.Calibrator, *batches: Any) -> tuple[Any, ...]:
     fresh = type(calibrator)(**calibrator.__getstate__()["settings"])
     for batch in batches:

@@ -17,10 +17,71 @@ template <class Job, class BlockStats> struct StatsJob : Job {
   static constexpr bool kHasOutput = false;
 };
 
-// kAlongLastAxis: blocks are runs in memory. Otherwise they are bands of rows, with one slice in
-// each column.
-template <class Job, bool kAlongLastAxis> struct MapBlocks {
+// The same for the squared error of one candidate of a search.
+template <class Job> struct ErrorJob : Job {
+  struct Scheme : Job::Scheme {
+    using Accumulator = SquaredError;
+
+    template <class Input> GQ_FN void operator()(Accumulator& error, Input x) const {
+      error.sum += this->squared_error(x);
+    }
+  };
+  static constexpr bool kHasOutput = false;
+};
+
+// All the work on up to kCount slices. sweep(job, scheme_at, accumulators) goes through the
+// elements of each slice n with scheme_at(n), and leaves its accumulator, if any, at n.
+// index_of(n) is that of its parameters and reports.
+template <int kCount, class Job, class Sweep, class IndexOf>
+GQ_FN void map_slices(const Job job, i64 count, Sweep sweep, IndexOf index_of) {
   using Scheme = typename Job::Scheme;
+  Transposed<Scheme, kCount> schemes;
+  if constexpr (kFindsRange<Scheme>) {
+    using Measuring = StatsJob<Job, typename Scheme::BlockStats>;
+    Transposed<typename Scheme::BlockStats, kCount> stats;
+    sweep(Measuring{job}, [](i64) { return typename Measuring::Scheme{}; }, stats);
+    if constexpr (kCandidates<Scheme> == 1) {
+      for (i64 n = 0; n < count; ++n) schemes.set(n, job.scheme_for(stats.get(n)));
+    } else {
+      i32 least[kCount], best[kCount];
+      for (i32 candidate = 0; candidate < kCandidates<Scheme>; ++candidate) {
+        Transposed<SquaredError, kCount> errors;
+        Transposed<typename ErrorJob<Job>::Scheme, kCount> trials;
+        for (i64 n = 0; n < count; ++n) trials.set(n, {job.scheme_for(stats.get(n), candidate)});
+        sweep(ErrorJob<Job>{job}, [&](i64 n) { return trials.get(n); }, errors);
+        for (i64 n = 0; n < count; ++n) {
+          const i32 error = errors.get(n).sum + trials.get(n).handicap();
+          const bool wins = candidate == 0 || error < least[n];
+          least[n] = wins ? error : least[n], best[n] = wins ? candidate : best[n];
+        }
+      }
+      for (i64 n = 0; n < count; ++n) schemes.set(n, job.scheme_for(stats.get(n), best[n]));
+    }
+    for (i64 n = 0; n < count; ++n) schemes.get(n).report(job.emitter(index_of(n)));
+  } else {
+    GQ_INDEPENDENT
+    for (i64 n = 0; n < count; ++n) schemes.set(n, job.scheme(index_of(n)));
+  }
+  Transposed<typename AccumulatorOf<Scheme>::Type, kCount> totals;
+  sweep(job, [&](i64 n) { return schemes.get(n); }, totals);
+  if constexpr (kReduces<Scheme>) {
+    for (i64 n = 0; n < count; ++n) schemes.get(n).report(totals.get(n), job.emitter(index_of(n)));
+  }
+}
+
+// A sweep for slices that are the columns of a band.
+GQ_FN auto down_columns(i64 first, i64 rows, i64 pitch, i64 width) {
+  return [=](const auto& job, auto scheme_at, auto& accumulators) {
+    for (i64 n = 0; n < width; ++n) accumulators.set(n, {});
+    for (i64 row = 0; row < rows; ++row)
+      convert_run(job, first + row * pitch, width, scheme_at, accumulators);
+  };
+}
+
+// How the slices lie. kShortRuns are runs of equal length that are too short for a vector.
+enum class Cut { kRuns, kShortRuns, kBands };
+
+template <class Job, Cut kCut, bool kSwizzles> struct MapBlocks {
   static constexpr int kStrip = 1024, kTable = kStrip + 16;
   static constexpr int kGroupElements = 4096;  // They stay in the L1 cache.
   Job job;
@@ -32,9 +93,14 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
   void run() const {
     workers.for_each((units + units_per_task - 1) / units_per_task, [this](i64 task) {
       const i64 begin = task * units_per_task, end = minimum(begin + units_per_task, units);
-      if constexpr (kAlongLastAxis) map_runs(begin, end);
-      else
-        for (i64 unit = begin; unit < end; ++unit) map_strip(unit);
+      // Runs go in groups, or each would wait for the divisions in its constructor.
+      const i64 group =
+          kCut == Cut::kBands ? 1 : clamp<i64>(kGroupElements / shape.block_size, 1, kStrip);
+      for (i64 unit = begin; unit < end; unit += group) {
+        if constexpr (kCut == Cut::kRuns) map_runs(unit, minimum(group, end - unit));
+        if constexpr (kCut == Cut::kShortRuns) map_short_runs(unit, minimum(group, end - unit));
+        if constexpr (kCut == Cut::kBands) map_strip(unit);
+      }
     });
   }
 
@@ -42,47 +108,49 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
     return (shape.length + shape.block_size - 1) / shape.block_size;
   }
 
-  // The schemes of `count` slices. measure(all_stats) gathers their statistics, if needed.
-  template <class Measure>
-  GQ_FN void build(i64 slice, i64 count, Transposed<Scheme, kTable>& schemes,
-                   Measure measure) const {
-    if constexpr (kFindsRange<Scheme>) {
-      Transposed<typename Scheme::BlockStats, kTable> all_stats;
-      measure(all_stats);
-      for (i64 n = 0; n < count; ++n) schemes.set(n, Scheme(all_stats.get(n)));
-      const Job own = job;
-      for (i64 n = 0; n < count; ++n) schemes.get(n).report(own.emitter(slice + n));
-    } else {
-      build_schemes(job, slice, count, schemes);
-    }
+  GQ_FN auto indices_from(i64 slice) const {
+    return [slice, blocks = blocks_along()](i64 n) {
+      return kSwizzles ? swizzled((slice + n) / blocks, (slice + n) % blocks, blocks) : slice + n;
+    };
   }
 
-  // Short runs go in groups, or each would wait for the divisions in its constructor.
-  GQ_FN void map_runs(i64 begin, i64 end) const {
-    const i64 group = clamp<i64>(kGroupElements / shape.block_size, 1, kStrip);
-    i64 row = begin / blocks_along() * shape.length,
-        start = begin % blocks_along() * shape.block_size;
-    for (; begin < end; begin += group) {
-      const i64 count = minimum(group, end - begin);
-      i64 bounds[kStrip + 1];
+  GQ_FN void map_runs(i64 slice, i64 count) const {
+    i64 row = slice / blocks_along() * shape.length,
+        start = slice % blocks_along() * shape.block_size;
+    i64 bounds[kStrip + 1];
+    for (i64 n = 0; n < count; ++n) {
+      bounds[n] = row + start;
+      start += shape.block_size;
+      if (start >= shape.length) start = 0, row += shape.length;
+    }
+    bounds[count] = row + start;
+    const auto sweep = [&](const auto& job, auto scheme_at, auto& accumulators) {
       for (i64 n = 0; n < count; ++n) {
-        bounds[n] = row + start;
-        start += shape.block_size;
-        if (start >= shape.length) start = 0, row += shape.length;
+        accumulators.set(n, convert_row(job, bounds[n], bounds[n + 1] - bounds[n], scheme_at(n)));
       }
-      bounds[count] = row + start;
+    };
+    map_slices<kTable>(job, count, sweep, indices_from(slice));
+  }
 
-      Transposed<Scheme, kTable> schemes;
-      build(begin, count, schemes, [&](auto& all_stats) {
-        using Measuring = StatsJob<Job, decltype(all_stats.get(0))>;
-        for (i64 n = 0; n < count; ++n) {
-          all_stats.set(n, convert_row(Measuring{job}, bounds[n], bounds[n + 1] - bounds[n], {}));
-        }
-      });
-      for (i64 n = 0; n < count; ++n) {
-        const auto total = convert_row(job, bounds[n], bounds[n + 1] - bounds[n], schemes.get(n));
-        if constexpr (kReduces<Scheme>) schemes.get(n).report(total, job.emitter(begin + n));
-      }
+  // Copies the runs into the columns of a band, and the results back. A lane is then a slice.
+  GQ_FN void map_short_runs(i64 slice, i64 count) const {
+    const i64 size = shape.block_size,
+              pitch = count | 16;  // A power of two would share cache sets.
+    typename Job::Input inputs[2 * kGroupElements];
+    typename Job::Output outputs[2 * kGroupElements];
+    Job band = job;
+    band.inputs[0] = inputs, band.results[0] = outputs;
+    transpose(job.inputs[0] + slice * size, size, inputs, pitch, count, size);
+    map_slices<kTable>(band, count, down_columns(0, size, pitch, count), indices_from(slice));
+    transpose(outputs, pitch, job.output_at(slice * size), size, size, count);
+  }
+
+  template <class T>
+  static GQ_FN void transpose(const T* from, i64 from_pitch, T* to, i64 to_pitch, i64 rows,
+                              i64 columns) {
+    for (i64 row = 0; row < rows; ++row) {
+#pragma GCC unroll 8
+      for (i64 n = 0; n < columns; ++n) to[n * to_pitch + row] = from[row * from_pitch + n];
     }
   }
 
@@ -93,26 +161,39 @@ template <class Job, bool kAlongLastAxis> struct MapBlocks {
     const i64 rows = minimum(shape.block_size, shape.length - start);
     const i64 width = minimum<i64>(kStrip, shape.inner - column);
     const i64 first = (band / blocks_along() * shape.length + start) * shape.inner + column;
+    map_slices<kTable>(job, width, down_columns(first, rows, shape.inner, width),
+                       indices_from(band * shape.inner + column));
+  }
+};
 
-    Transposed<Scheme, kTable> schemes;
-    build(band * shape.inner + column, width, schemes, [&](auto& all_stats) {
-      using Measuring = StatsJob<Job, decltype(all_stats.get(0))>;
-      const auto measurer = [](i64) { return typename Measuring::Scheme{}; };
-      for (i64 n = 0; n < width; ++n) all_stats.set(n, {});
-      for (i64 row = 0; row < rows; ++row) {
-        convert_run(Measuring{job}, first + row * shape.inner, width, measurer, all_stats);
-      }
+template <class Job> struct MapTiles {
+  Job job;
+  void* no_scratch;
+  Workers<Job> workers;
+  Tiles shape;
+  i64 down, across, tiles_per_task;
+
+  void run() const {
+    const i64 tiles = shape.outer * down * across;
+    workers.for_each((tiles + tiles_per_task - 1) / tiles_per_task, [&](i64 task) {
+      const i64 end = minimum((task + 1) * tiles_per_task, tiles);
+      for (i64 tile = task * tiles_per_task; tile < end; ++tile) map_tile(tile);
     });
-    Transposed<typename AccumulatorOf<Scheme>::Type, kTable> totals;
-    for (i64 n = 0; n < width; ++n) totals.set(n, {});
-    for (i64 row = 0; row < rows; ++row) {
-      convert_run(
-          job, first + row * shape.inner, width, [&](i64 n) { return schemes.get(n); }, totals);
-    }
-    if constexpr (kReduces<Scheme>) {
-      const i64 slice = band * shape.inner + column;
-      for (i64 n = 0; n < width; ++n) schemes.get(n).report(totals.get(n), job.emitter(slice + n));
-    }
+  }
+
+  GQ_FN void map_tile(i64 tile) const {
+    const i64 top = tile / across % down * shape.tile_rows,
+              left = tile % across * shape.tile_columns;
+    const i64 first = (tile / across / down * shape.rows + top) * shape.columns + left;
+    const i64 rows = minimum(shape.tile_rows, shape.rows - top);
+    const i64 width = minimum(shape.tile_columns, shape.columns - left);
+    const auto sweep = [&](const auto& job, auto scheme_at, auto& accumulators) {
+      accumulators.set(0, {});
+      for (i64 row = 0; row < rows; ++row) {
+        accumulators.merge(0, convert_row(job, first + row * shape.columns, width, scheme_at(0)));
+      }
+    };
+    map_slices<1>(job, 1, sweep, [=](i64) { return tile; });
   }
 };
 

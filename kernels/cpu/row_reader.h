@@ -49,26 +49,33 @@ template <int kChannels, bool kIsNv12> class RowReader {
   GQ_FN i64 read_vectors(i32 y, Words* pixels) const {
     const u8* const row = picture_.at(y, first);
     const i64 stride = picture_.columns.stride, between = picture_.channel_stride;
-    // A load may run on into the next row, but never past the picture.
-    const auto each = [&](const u8* furthest, auto load) {
-      const i64 step = stride * kLanes, room = last_byte_ + 1 - furthest - i64(sizeof(Words));
-      const i64 count = room >= vectors * step ? vectors : room < 0 ? 0 : room / step;
+    // How far past `start` a load may begin. It may run on beyond the row, but neither past the
+    // picture nor into another page, which a wide pitch may leave unmapped.
+    const auto room_from = [&](const u8* start) {
+      const u64 row_end = u64(start + (picture_.columns.length - 1 - first) * stride);
+      return i64(minimum(row_end | 4095, u64(last_byte_)) + 1 - u64(start) - sizeof(Words));
+    };
+    const auto each = [&](i64 room, auto load) {
+      const i64 step = stride * kLanes;
+      const i64 count = room >= (vectors - 1) * step ? vectors : room < 0 ? 0 : room / step + 1;
       for (i64 n = 0; n < count; ++n) pixels[n] = load(n * step);
       return count;
     };
     const auto interleaved = [&](const u8* start, auto spread) {
-      return each(start, [=](i64 at) { return spread.load(start + at); });
+      return each(room_from(start), [=](i64 at) { return spread.load(start + at); });
     };
 
     if constexpr (kIsNv12) {
       const u8* const chroma = picture_.chroma_at(y, first);
-      return stride != 1 ? 0 : each(maximum(row, chroma), [=](i64 at) {
+      return stride != 1 ? 0 : each(minimum(room_from(row), room_from(chroma)), [=](i64 at) {
         const Words luma = Spread<1>::load(row + at), uv = Spread<2, false, 2>::load(chroma + at);
         return from_yuv(channel_of(luma, 0), channel_of(uv, 0), channel_of(uv, 1));
       });
     }
     if (stride == 1) {
-      return each(row + maximum<i64>(between * (kChannels - 1), 0), [=](i64 at) {
+      i64 room = room_from(row);
+      for (int n = 1; n < kChannels; ++n) room = minimum(room, room_from(row + n * between));
+      return each(room, [=](i64 at) {
         Words packed{};
         for (int n = 0; n < kChannels; ++n) {
           packed |= channel_of(Spread<1>::load(row + n * between + at), 0) << 8 * n;

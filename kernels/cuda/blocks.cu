@@ -33,11 +33,52 @@ struct BlockGrid {
   }
 };
 
+// All the work on one slice, by a team whose threads each walk(convert) their share of it. `index`
+// is that of its parameters and reports. A team without a slice still takes part in the merges.
+template <class Tile, class Job, class Walk>
+GQ_FN void map_slice(const Job& job, Walk walk, int team, bool has_slice, i64 index) {
+  using Scheme = typename Job::Scheme;
+  [[maybe_unused]] const bool reports = has_slice && (threadIdx.x & (team - 1)) == 0;
+  Scheme scheme;
+  if constexpr (kFindsRange<Scheme>) {
+    typename Scheme::BlockStats stats;
+    walk([&](i64, int, auto x) { stats.add(x); });
+    merge_in_team<Tile>(stats, team);
+    if constexpr (kCandidates<Scheme> == 1) {
+      scheme = job.scheme_for(stats);
+    } else {
+      i32 least = Codes<i32>::kHighest;
+#pragma unroll 1
+      for (i32 candidate = 0; candidate < kCandidates<Scheme>; ++candidate) {
+        const Scheme trial = job.scheme_for(stats, candidate);
+        SquaredError error;
+        walk([&](i64, int, auto x) { error.sum += trial.squared_error(x); });
+        if (team > kWarp) __syncthreads();  // The last merge may still be reading.
+        merge_in_team<Tile>(error, team);
+        if (error.sum + trial.handicap() < least)
+          least = error.sum + trial.handicap(), scheme = trial;
+      }
+    }
+    if (reports) scheme.report(job.emitter(index));
+  } else if (has_slice) {
+    scheme = job.scheme(index);
+  } else if constexpr (!kReduces<Scheme>) {
+    return;
+  }
+  if constexpr (kReduces<Scheme>) {
+    typename Scheme::Accumulator total;
+    walk([&](i64, int, auto... x) { return scheme(total, x...); });
+    merge_in_team<Tile>(total, team);
+    if (reports) scheme.report(total, job.emitter(index));
+  } else {
+    walk([&](i64, int, auto... x) { return scheme(x...); });
+  }
+}
+
 // Blocks along the last axis are runs in memory, and each gets a team of neighbouring threads.
 // kRagged says that a run may begin or end inside a pack.
-template <class Job, class TileType, bool kFits, bool kRagged> struct MapRuns {
+template <class Job, class TileType, bool kFits, bool kRagged, bool kSwizzles> struct MapRuns {
   using Tile = TileType;
-  using Scheme = typename Job::Scheme;
   Job job;
   BlockGrid grid;
   i64 slices, team_log2;
@@ -45,7 +86,6 @@ template <class Job, class TileType, bool kFits, bool kRagged> struct MapRuns {
   GQ_FN void run() const {
     const int team = 1 << team_log2, member = threadIdx.x & (team - 1);
     const i64 slice = thread_in_grid<Tile>() >> team_log2;
-    // A team without a slice still takes part in the merge.
     const Pair<i64> run = slice < slices ? grid.bounds(slice) : Pair<i64>{0, 0};
     const i64 first = body_of<Tile>(run.first) + member * Tile::kLanes;
     const Share<Job, Tile, kFits> share{job, first, team * Tile::kLanes, run.second};
@@ -53,27 +93,30 @@ template <class Job, class TileType, bool kFits, bool kRagged> struct MapRuns {
       share.convert(convert);
       if constexpr (kRagged) convert_edges<Tile>(job, run.first, run.second, member, team, convert);
     };
+    const Divisor& blocks = grid.blocks;
+    const i64 index =
+        kSwizzles ? swizzled(blocks.quotient(slice), blocks.remainder(slice), blocks.value) : slice;
+    map_slice<Tile>(job, walk, team, slice < slices, index);
+  }
+};
 
-    Scheme scheme;
-    if constexpr (kFindsRange<Scheme>) {
-      typename Scheme::BlockStats stats;
-      walk([&](i64, int, auto x) { stats.add(x); });
-      merge_in_team<Tile>(stats, team);
-      scheme = Scheme(stats);
-      if (member == 0 && slice < slices) scheme.report(job.emitter(slice));
-    } else if (slice < slices) {
-      scheme = job.scheme(slice);
-    } else if constexpr (!kReduces<Scheme>) {
-      return;
-    }
-    if constexpr (kReduces<Scheme>) {
-      typename Scheme::Accumulator total;
-      walk([&](i64, int, auto... x) { return scheme(total, x...); });
-      merge_in_team<Tile>(total, team);
-      if (member == 0 && slice < slices) scheme.report(total, job.emitter(slice));
-    } else {
-      walk([&](i64, int, auto... x) { return scheme(x...); });
-    }
+// A thread block takes one tile, and deals its rows out to groups of 2^width_log2 threads. Rows
+// begin and end at multiples of kLanes.
+template <class Job, class TileType, bool kFits> struct MapTiles {
+  using Tile = TileType;
+  Job job;
+  BlockGrid down, across;
+  i64 width_log2;
+
+  GQ_FN void run() const {
+    const Pair<i64> rows = down.bounds(across.blocks.quotient(blockIdx.x));
+    const Pair<i64> columns = across.bounds(across.blocks.remainder(blockIdx.x));
+    const i64 column = columns.first + (threadIdx.x & ((1 << width_log2) - 1)) * Tile::kLanes;
+    const i64 first = (rows.first + (threadIdx.x >> width_log2)) * across.length + column;
+    const Share<Job, Tile, kFits> share{job, first, (Tile::kThreads >> width_log2) * across.length,
+                                        column < columns.second ? rows.second * across.length : 0};
+    map_slice<Tile>(
+        job, [&](auto convert) { share.convert(convert); }, Tile::kThreads, true, blockIdx.x);
   }
 };
 
@@ -121,7 +164,7 @@ template <class Job, class TileType, bool kFits> struct MapBands {
       __shared__ Uninitialized<typename Scheme::BlockStats, Tile::kSpan> stats;
       merge_rows(stats, of_lane);
       for_each_slice([&](int index, i64 slice) {
-        const Scheme scheme(stats[index]);
+        const Scheme scheme = job.scheme_for(stats[index]);
         scheme.report(job.emitter(slice));
         schemes[index] = scheme;
       });

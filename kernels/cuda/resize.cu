@@ -20,11 +20,13 @@ struct Side {
 
   GQ_FN i32 index(int n) const { return clamp(start + n, begin, end - 1); }
   GQ_FN i32 entry(int n) const { return index(n) - begin; }  // In the axis's WeightTable.
+  GQ_FN bool shows(int n) const { return index(n) == start + n; }
   GQ_FN bool is_padding() const { return start >= end || start + kSide <= begin; }
 };
 
 template <class Tile> struct Square {
   static constexpr int kWarps = Tile::kThreads / kSide, kRows = kSide / kWarps;
+  static_assert(kWarps >= 2 && kSide % kWarps == 0);
   i64 image;
   Picture picture;
   Side rows, columns;
@@ -177,10 +179,10 @@ template <class Job, class TileType, int kChannels, bool kIsNv12> struct ResizeA
         // Either way, a warp's loads lie along a row of the source.
         const int line = kDownFirst ? item % kChunk : item / kSide;
         const int place = kDownFirst ? item / kChunk : item % kSide;
-        if (start + line >= end) continue;
+        if (start + line >= end || !along.shows(place)) continue;
         const i32 entry = along.entry(place), from = first.first(entry), to = first.end(entry);
         Sum sum;
-#pragma unroll 2  // Any more spills registers.
+#pragma unroll 1  // Unrolled, it spills registers.
         for (i32 at = from; at < to; ++at) {
           const i32 y = kDownFirst ? at : start + line, x = kDownFirst ? start + line : at;
           sum.add(picture.pixel<kChannels, kIsNv12>(y, x), first.weight(entry, at - from));
@@ -191,9 +193,10 @@ template <class Job, class TileType, int kChannels, bool kIsNv12> struct ResizeA
 #pragma unroll
       for (int n = 0; n < kRows; ++n) {
         const int place = kDownFirst ? square.row(n) : square.column();
+        if (!along.shows(place)) continue;
         const i32 entry = between.entry(kDownFirst ? square.column() : square.row(n));
         const i32 from = second.first(entry), to = minimum(second.end(entry), start + kChunk);
-#pragma unroll 2
+#pragma unroll 1
         for (i32 at = maximum(from, start); at < to; ++at) {
           sums[n].add(lines[at - start][place], second.weight(entry, at - from));
         }

@@ -1,6 +1,6 @@
 // Scale and zero-point quantization, as ONNX and LiteRT define it.
 #pragma once
-#include "../float8.cuh"
+#include "../small_floats.cuh"
 #include "min_max.cuh"
 #include "nibbles.cuh"
 
@@ -14,7 +14,7 @@ GQ_FN f32 nan_unless(bool valid, f32 scale) {
 
 // FP8 and 32-bit codes have no zero point but 0. Another makes the slice faulty.
 template <class Code> GQ_FN bool holds_zero_point(i32 zero_point) {
-  if constexpr (kIsFloat8<Code> || kSame<Code, i32>) return zero_point == 0;
+  if constexpr (kIsFloatCode<Code> || kSame<Code, i32>) return zero_point == 0;
   else return Codes<Code>::kLowest <= zero_point && zero_point <= Codes<Code>::kHighest;
 }
 
@@ -38,14 +38,14 @@ template <class Code, class Division, Ties kTies> struct AffineQuantize {
       : by_scale{nan_unless(holds_zero_point<Code>(zero) && scale != 0, scale)},
         zero_point(holds_zero_point<Code>(zero) ? zero : 0),
         steps_allowed(0, 0) {
-    if constexpr (!kIsFloat8<Code>) {
+    if constexpr (!kIsFloatCode<Code>) {
       steps_allowed = {Codes<Code>::kLowest - zero_point, Codes<Code>::kCap - zero_point};
     }
   }
 
   GQ_FN i32 operator()(f32 x) const {
     const f32 steps = by_scale(x);
-    if constexpr (kIsFloat8<Code>) {
+    if constexpr (kIsFloatCode<Code>) {
       return Code::encode(steps);
     } else if constexpr (kSame<Code, i32>) {
       const i32 code = steps_allowed.round<kTies>(steps);
@@ -67,7 +67,7 @@ template <class Code> struct AffineDequantize {
         zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
 
   GQ_FN f32 operator()(i32 code) const {
-    if constexpr (kIsFloat8<Code>) return Code::decode(code) * scale;
+    if constexpr (kIsFloatCode<Code>) return Code::decode(code) * scale;
     else if constexpr (kSame<Code, i4>) return f32(((code & 15) ^ 8) - 8 - zero_point) * scale;
     else return f32(code - zero_point) * scale;
   }
@@ -88,7 +88,7 @@ template <class Code, class Division, Ties kTies> struct AffineFakeQuantize {
   // The result, in steps from zero. g++ skips the conversion to an integer and back, and so keeps
   // a -0, unless it has to add a zero whose value it cannot see.
   GQ_FN f32 rounded(f32 x) const {
-    if constexpr (kIsFloat8<Code>) return Code::decode(quantize(x));
+    if constexpr (kIsFloatCode<Code>) return Code::decode(quantize(x));
     else return f32(quantize(x) - quantize.zero_point) + zero;
   }
 
@@ -105,7 +105,7 @@ template <class Code, class Division, Ties kTies> struct AffineFakeQuantizeGradi
   GQ_FN bool is_inside(f32 x) const {
     const f32 steps = forward.quantize.by_scale(x);
     const f32 whole = kTies == Ties::kEven ? round_even(steps) : round_away(steps);
-    if constexpr (kIsFloat8<Code>) return absolute(steps) <= Code::kHighest;
+    if constexpr (kIsFloatCode<Code>) return absolute(steps) <= Code::kHighest;
     else return forward.rounded(x) == whole;
   }
 
@@ -150,6 +150,7 @@ struct AbsMax {
 
   GQ_FN void add(f32 x) { high = greater_number(high, absolute(nan_if_infinite(x))); }
   GQ_FN void merge(const AbsMax& other) { high = greater_number(high, other.high); }
+  GQ_FN f32 magnitude() const { return high; }
 };
 
 struct MinMaxWithZero : MinMax<f32> {
@@ -157,6 +158,7 @@ struct MinMaxWithZero : MinMax<f32> {
   GQ_FN MinMaxWithZero(f32 least, f32 greatest) : MinMaxWithZero() { include(least, greatest); }
 
   GQ_FN void add(f32 x) { MinMax::add(nan_if_infinite(x)); }
+  GQ_FN f32 magnitude() const { return maximum(-low, high); }
 };
 
 // Chooses the scale and zero point that suit the slice's own values, and reports them.

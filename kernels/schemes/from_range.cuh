@@ -1,6 +1,6 @@
 // The scale and zero point that the LiteRT converter gives a range. Its mix of precisions matters.
 #pragma once
-#include "../arithmetic.cuh"
+#include "../small_floats.cuh"
 
 namespace gq {
 
@@ -31,6 +31,14 @@ template <class Code> struct FromFakeQuant {
   }
 };
 
+// As DynamicQuantize does it for a symmetric code.
+template <class Code> struct FromMagnitude {
+  static GQ_FN Affine convert(f32 low, f32 high) {
+    const f32 scale = divide(maximum(-low, high), f32(Codes<Code>::kHighest));
+    return {scale == 0 ? 1 : scale, 0};
+  }
+};
+
 // An elementwise map from the two bounds to one of the two results.
 template <class Code, template <class> class Source, bool kGivesScale> struct FromRange {
   GQ_FN auto operator()(f32 low, f32 high) const {
@@ -38,6 +46,8 @@ template <class Code, template <class> class Source, bool kGivesScale> struct Fr
     const bool valid = flush(low) <= flush(high) && is_finite(high - low);
     if constexpr (kGivesScale) {
       return valid ? affine.scale : not_a_number();
+    } else if constexpr (kIsFloatCode<Code>) {
+      return 0;
     } else {
       const f32 zero_point = affine.signed_zero_point + (Codes<Code>::kSigned ? 0 : 128);
       return to_code<Code, Ties::kEven>(valid ? zero_point : 0.0f);

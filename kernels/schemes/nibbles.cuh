@@ -5,14 +5,19 @@
 
 namespace gq {
 
+// For a format that puts the first code in the high half instead.
+template <class Scheme> constexpr bool kStartsHigh = false;
+
 template <class Scheme>
 GQ_FN i32 convert_pair(const Scheme& first, const Scheme& second, Pair<f32> x) {
-  return (first(x.first) & 15) | second(x.second) << 4;
+  if constexpr (kStartsHigh<Scheme>) return first(x.first) << 4 | second(x.second);
+  else return (first(x.first) & 15) | second(x.second) << 4;
 }
 
 template <class Scheme>
 GQ_FN Pair<f32> convert_pair(const Scheme& first, const Scheme& second, i32 byte) {
-  return {first(byte & 15), second(byte >> 4)};
+  if constexpr (kStartsHigh<Scheme>) return {first(byte >> 4), second(byte & 15)};
+  else return {first(byte & 15), second(byte >> 4)};
 }
 
 // Gives the adapters a BlockStats only if the scheme has one.
@@ -34,9 +39,14 @@ template <class Scheme> struct PairsAlong : StatsOf<Scheme, StatsAlong> {
   Scheme scheme;
 
   PairsAlong() = default;
-  template <class A, class B> GQ_FN PairsAlong(A a, B b) : scheme{a, b} {}
-  template <class BlockStats>
-  GQ_FN explicit PairsAlong(StatsAlong<BlockStats> stats) : scheme(stats.both) {}
+  template <class A, class... B> GQ_FN PairsAlong(A a, B... b) : scheme{a, b...} {}
+  template <class BlockStats, class... B>
+  GQ_FN explicit PairsAlong(StatsAlong<BlockStats> stats, B... b) : scheme(stats.both, b...) {}
+
+  GQ_FN i32 squared_error(Pair<f32> x) const {
+    return scheme.squared_error(x.first) + scheme.squared_error(x.second);
+  }
+  GQ_FN i32 handicap() const { return scheme.handicap(); }
 
   template <class Input> GQ_FN auto operator()(Input x) const {
     return convert_pair(scheme, scheme, x);
@@ -44,6 +54,8 @@ template <class Scheme> struct PairsAlong : StatsOf<Scheme, StatsAlong> {
 
   template <class Emit> GQ_FN void report(Emit emit) const { scheme.report(emit); }
 };
+
+template <class Scheme> constexpr int kCandidates<PairsAlong<Scheme>> = kCandidates<Scheme>;
 
 template <class BlockStats> struct StatsAcross {
   BlockStats first, second;

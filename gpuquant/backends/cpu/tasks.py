@@ -14,6 +14,7 @@ from gpuquant.core.geometry import (
     Pictures,
     Pieces,
     Pitched,
+    Tiles,
     ceil_div,
 )
 from gpuquant.core.scheme import Scheme
@@ -25,6 +26,8 @@ _COLUMNS = 4096
 """Columns::kChannels in kernels/cpu/sweep.cpp."""
 _BAND_COLUMNS = 1024
 """MapBlocks::kStrip in kernels/cpu/blocks.cpp."""
+_LONGEST_SHORT_RUN = 31
+"""convert_row in kernels/cpu/runs.h takes 32 elements at a time."""
 _ROWS_PER_TABLE = 512
 """Building a column's scheme costs as much as converting some tens of its elements."""
 
@@ -45,11 +48,16 @@ def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
         case Pitched(rows, length, pitch, start):
             sweep = _sweep(scheme, Layout(rows, 1, length), "SweepPitched")
             return sweep._replace(job_extension=(max(length, 1), pitch - length, start))
-        case Blocks(outer, length, inner, _):
+        case Blocks(outer, length, inner, _, is_swizzled):
             units = outer * geometry.count_along * ceil_div(inner, _BAND_COLUMNS)
-            variant = Variant("cpu/blocks.cpp", "MapBlocks", scheme, (inner == 1,))
+            arguments = f"Cut::{_cut(scheme, geometry)}", is_swizzled
+            variant = Variant("cpu/blocks.cpp", "MapBlocks", scheme, arguments)
             tasks, share = _share(units, outer * length * inner)
-            return Work(variant, tasks, (*geometry, units, share))
+            return Work(variant, tasks, (*geometry[:4], units, share))
+        case Tiles(outer, rows, columns, _, _):
+            tasks, share = _share(outer * math.prod(geometry.counts), outer * rows * columns)
+            variant = Variant("cpu/blocks.cpp", "MapTiles", scheme, ())
+            return Work(variant, tasks, (*geometry, *geometry.counts, share))
         case Histogram(size):
             # Larger tasks, since each clears a window of its own and adds it to the counts.
             tasks, share = _share(size, size // 4)
@@ -65,6 +73,13 @@ def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
             return _resize(scheme, geometry)
         case _:
             return _sweep(scheme, geometry, "Sweep")
+
+
+def _cut(scheme: Scheme, blocks: Blocks) -> str:
+    if blocks.inner > 1:
+        return "kBands"
+    is_short = blocks.block_size <= _LONGEST_SHORT_RUN and blocks.length % blocks.block_size == 0
+    return "kShortRuns" if is_short and scheme.inputs == 1 else "kRuns"
 
 
 def _resize(scheme: Scheme, batch: Pictures) -> Work:

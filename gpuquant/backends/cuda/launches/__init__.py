@@ -3,7 +3,7 @@
 Each module here serves the kernel file of the same name.
 """
 
-from gpuquant.backends.cuda.launches.blocks import for_blocks
+from gpuquant.backends.cuda.launches.blocks import for_blocks, for_tiles
 from gpuquant.backends.cuda.launches.histogram import for_histogram
 from gpuquant.backends.cuda.launches.image import for_images
 from gpuquant.backends.cuda.launches.kernel import Launches, Request
@@ -11,7 +11,16 @@ from gpuquant.backends.cuda.launches.many import for_pieces
 from gpuquant.backends.cuda.launches.map import for_map, for_pitched
 from gpuquant.backends.cuda.launches.reduce import for_reduction
 from gpuquant.backends.cuda.launches.resize import for_pictures
-from gpuquant.core.geometry import Blocks, Geometry, Histogram, Images, Pictures, Pieces, Pitched
+from gpuquant.core.geometry import (
+    Blocks,
+    Geometry,
+    Histogram,
+    Images,
+    Pictures,
+    Pieces,
+    Pitched,
+    Tiles,
+)
 
 __all__ = ["Launches", "Request", "choose_launches"]
 
@@ -22,6 +31,8 @@ def choose_launches(request: Request, geometry: Geometry) -> Launches:
             return for_pitched(request, geometry)
         case Blocks():
             return for_blocks(request, geometry)
+        case Tiles():
+            return for_tiles(request, geometry)
         case Histogram():
             return for_histogram(request, geometry)
         case Images():

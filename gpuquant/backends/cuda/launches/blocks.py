@@ -11,7 +11,7 @@ from gpuquant.backends.cuda.launches.kernel import (
     ceil_log2,
     divisor,
 )
-from gpuquant.core.geometry import Blocks, ceil_div
+from gpuquant.core.geometry import Blocks, Tiles, ceil_div
 
 _NARROWEST_STRIP = 8
 """In packs: one 128-byte line of each row."""
@@ -20,6 +20,21 @@ _NARROWEST_STRIP = 8
 def for_blocks(request: Request, blocks: Blocks) -> Launches:
     grid = (blocks.length, blocks.block_size, *divisor(blocks.count_along))
     return Launches(((_runs if blocks.inner == 1 else _bands)(request, blocks, grid),))
+
+
+def for_tiles(request: Request, tiles: Tiles) -> Launches:
+    outer, rows, columns, tile_rows, tile_columns = tiles
+    tile = request.tile(math.gcd(request.lanes, columns, tile_columns))
+    width_log2 = ceil_log2(tile_columns // tile.lanes)
+    tile = tile._replace(threads=max(tile.threads, 1 << width_log2))
+    needed = ceil_div(tile_rows << width_log2, tile.threads)
+    # As much as a thread's registers hold: 128 x 128 in 16 bits then fits.
+    most = 128 // (tile.lanes * request.sizes[0] * request.scheme.inputs)
+    fits = needed <= min(most, 16)
+    tile = tile._replace(packs=1 << ceil_log2(needed)) if fits else tile
+    down, across = tiles.counts
+    fields = (rows, tile_rows, *divisor(down), columns, tile_columns, *divisor(across), width_log2)
+    return Launches((request.launch("blocks/MapTiles", tile, outer * down * across, fields, fits),))
 
 
 def _runs(request: Request, blocks: Blocks, grid: tuple[int, ...]) -> Launch:
@@ -41,7 +56,13 @@ def _runs(request: Request, blocks: Blocks, grid: tuple[int, ...]) -> Launch:
     slices = blocks.outer * blocks.count_along
     count = ceil_div(slices << team_log2, tile.threads)
     return request.launch(
-        "blocks/MapRuns", tile, count, (*grid, slices, team_log2), fits, is_ragged
+        "blocks/MapRuns",
+        tile,
+        count,
+        (*grid, slices, team_log2),
+        fits,
+        is_ragged,
+        blocks.is_swizzled,
     )
 
 

@@ -1,0 +1,271 @@
+"""Quantizes to the block formats, and back."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuquant.core import dtypes
+from gpuquant.core.dtypes import FLOATS, DType, float32, quint8
+from gpuquant.core.geometry import Slicing
+from gpuquant.core.operands import check_same_shape, per_slice, value_type
+from gpuquant.core.options import check_flag
+from gpuquant.core.plan import Buffer, Dense, Parameter, Plan, Step, sweep
+from gpuquant.core.spec import Array, Spec
+from gpuquant.dispatch import operation
+from gpuquant.formats.presets import Cut, cut, format_of
+from gpuquant.formats.quantized import Quantized, as_bytes, in_own_type
+from gpuquant.schemes import block_formats as schemes
+from gpuquant.schemes import min_max
+
+_ERROR_UNITS = 2**28
+"""A search's sum for a block in which every value is off by the block's largest magnitude."""
+_LONGEST_SEARCH = 2**20
+
+
+def quantize(
+    x: Any,
+    format: str,
+    *,
+    block: int | str | tuple[int, int] | None = None,
+    scale_rule: str | None = None,
+    scale_dtype: Any = None,
+    swizzle: bool = False,
+) -> Quantized:
+    """Quantize in blocks along the last axis, each with a scale from its own finite values.
+
+    Parameters
+    ----------
+    x : array
+        Real values, of any leading shape. For 4 bits, the last axis has an even length.
+    format : str
+        "mxfp8", "mxfp8_e5m2", "mxfp4", "nvfp4", "fp8", "int8", "int4", "uint4" or "nf4".
+    block : int, "row", "tensor" or (int, int), optional
+        The MX formats have 32 and "nvfp4" has 16. The others take any size or "row", and "fp8" also
+        "tensor" or a tile of the last two axes. The default is "row" for 8 bits, 128 for "int4" and
+        "uint4", and 64 for "nf4".
+    scale_rule : str, optional
+        For MX, "floor" (the default), "rceil" or "even". With 4 bits, "search" tries a few scales
+        for each block and keeps the one with the least squared error.
+    scale_dtype : dtype, optional
+        For "fp8" and the integers: float32 (the default), bfloat16 or float16.
+    swizzle : bool
+        For MX and "nvfp4", write the scales in the tiles that tensor cores read.
+
+    Returns
+    -------
+    Quantized
+
+    Raises
+    ------
+    ValueError, TypeError
+        For an option that the format does not have.
+
+    Examples
+    --------
+    >>> q = gq.formats.quantize([[0.5, -3, 6, 12]], "mxfp4")
+    >>> q.scales.astype("float32").tolist(), gq.formats.dequantize(q).tolist()
+    ([[2.0]], [[0.0, -3.0, 6.0, 12.0]])
+    """
+    preset = format_of(format)
+    block = preset.default_block if block is None else block
+    codes, scales, *more = _format_quantize.run(
+        (x,), (format, block, scale_rule, scale_dtype, swizzle)
+    )
+    *leading, last = codes.shape
+    return Quantized(
+        in_own_type(codes, preset.code == "e2m1"),
+        scales,
+        more[0] if format == "nvfp4" else None,
+        more[0] if format == "uint4" else None,
+        format,
+        (*leading, last * 2 if preset.is_packed and last is not None else last),
+        tuple(block) if isinstance(block, list) else block,
+        swizzle,
+    )
+
+
+def dequantize(q: Quantized, dtype: Any = float32, *, out: Array = None) -> Array:
+    """Give the values that a quantized tensor stands for.
+
+    Parameters
+    ----------
+    q : Quantized
+    dtype : dtype
+        float32, bfloat16 or float16. The values are computed in float32, and rounded once.
+    out : array, optional
+        Takes the result.
+
+    Returns
+    -------
+    array
+
+    Raises
+    ------
+    ValueError, TypeError
+        If the arrays of `q` do not suit its format.
+
+    Examples
+    --------
+    >>> gq.formats.dequantize(gq.formats.quantize([0, 5, 15, 9.9], "uint4"))
+    array([ 0.,  5., 15., 10.], dtype=float32)
+    """
+    operands = (as_bytes(q.codes), q.scales, q.zero_points, q.global_scale)
+    return _format_dequantize.run(operands, (q.format, q.block, q.is_swizzled, dtype), out)
+
+
+def fake_quantize(
+    x: Any,
+    format: str,
+    *,
+    block: int | str | tuple[int, int] | None = None,
+    scale_rule: str | None = None,
+    scale_dtype: Any = None,
+    out: Array = None,
+) -> Array:
+    """Quantize and dequantize in one kernel. The gradient passes straight through.
+
+    Parameters
+    ----------
+    x, format, block, scale_rule, scale_dtype
+        As in `quantize`.
+    out : array, optional
+        Takes the result.
+
+    Returns
+    -------
+    array
+        What `dequantize` makes of `quantize`'s result, in the float type of `x`.
+
+    Raises
+    ------
+    ValueError, TypeError
+        Where `quantize` raises them.
+
+    Examples
+    --------
+    >>> gq.formats.fake_quantize([0.5, -3, 6, 12], "mxfp4")
+    array([ 0., -3.,  6., 12.], dtype=float32)
+    """
+    block = format_of(format).default_block if block is None else block
+    return _format_fake_quantize.run((x,), (format, block, scale_rule, scale_dtype), out)
+
+
+def _quantizing(
+    x: Spec, name: str, blocks: Cut, rule: Any, scale_dtype: Any, restores: bool
+) -> Plan:
+    input, format, slicing = value_type(x), format_of(name), blocks.slicing
+    rule, scale_type, is_whole = (
+        format.rule(rule),
+        format.scale_type(scale_dtype),
+        slicing.axis is None,
+    )
+    scheme = schemes.quantize(
+        input, format.code, rule, scale_type, restores=restores, takes_range=is_whole
+    )
+    size = min(slicing.block_size or 1, max(x.shape[-1], 1))
+    if rule == "search" and size > _LONGEST_SEARCH:
+        raise ValueError(f"a block has {size} values; a search takes at most {_LONGEST_SEARCH}")
+
+    first: list[Step] = []
+    parameters: Sequence[Any] = [1.0, math.sqrt(_ERROR_UNITS / size), 2 * size]
+    if is_whole:
+        first = [sweep(min_max.find(input, True), slicing, (x,), (0.0,))]
+        parameters = first[0].results
+    elif name == "nvfp4":
+        first = [sweep(schemes.global_scale(input), Slicing(x.shape), (x,))]
+        parameters = [*first[0].results, *parameters[1:]]
+
+    if restores:
+        results = [Buffer(x.shape, input)]
+    else:
+        scales = _typed(blocks.scales_shape, scale_type)
+        scales.is_zeroed = blocks.is_swizzled and math.prod(scales.shape) != math.prod(
+            slicing.slices
+        )
+        codes = _typed(blocks.codes_shape, quint8 if format.is_packed else np.dtype(format.code))
+        results = [codes, scales, *[Buffer(scales.shape, quint8)] * (name == "uint4")]
+    geometry = blocks.geometry(in_pairs=format.is_packed and not restores)
+    last = Step(scheme, geometry, (Dense(x, input),), parameters, results)
+    reports: Any = [*results[1:], *(first[0].results if name == "nvfp4" and not restores else ())]
+    # With a scale for the whole tensor, or scales out of order, no part can be done by itself.
+    return Plan((*first, last), results[:1], reports, **_by_rows(blocks, not first))
+
+
+def _typed(shape: tuple[int, ...], dtype: DType) -> Buffer:
+    return (
+        Buffer(shape, quint8, label=dtype.name) if "float8" in dtype.name else Buffer(shape, dtype)
+    )
+
+
+def _by_rows(blocks: Cut, is_local: bool) -> dict[str, Any]:
+    divides = is_local and not blocks.is_swizzled and blocks.slicing.axis is not None
+    return {"slicing": blocks.slicing, "whole_axes": 1} if divides else {}
+
+
+@operation(tuple)
+def _format_quantize(
+    x: Spec, *, format: str, block: Any, scale_rule: Any, scale_dtype: Any, swizzle: Any
+) -> Plan:
+    blocks = cut(format, x.shape, block, check_flag("swizzle", swizzle))
+    return _quantizing(x, format, blocks, scale_rule, scale_dtype, restores=False)
+
+
+@operation(gradient=lambda upstream, *_: (upstream,))
+def _format_fake_quantize(
+    x: Spec, *, format: str, block: Any, scale_rule: Any, scale_dtype: Any
+) -> Plan:
+    return _quantizing(
+        x, format, cut(format, x.shape, block, False), scale_rule, scale_dtype, restores=True
+    )
+
+
+@operation()
+def _format_dequantize(
+    codes: Spec,
+    scales: Spec,
+    zero_points: Spec,
+    global_scale: Spec,
+    *,
+    format: str,
+    block: Any,
+    is_swizzled: Any,
+    dtype: Any,
+) -> Plan:
+    preset = format_of(format)
+    _stored_type(codes, (quint8 if preset.is_packed else np.dtype(preset.code),))
+    shape = (*codes.shape[:-1], *(n * (1 + preset.is_packed) for n in codes.shape[-1:]))
+    blocks = cut(format, shape, block, check_flag("is_swizzled", is_swizzled))
+    check_same_shape(scales, blocks.scales_shape)
+    scale_type = _stored_type(scales, preset.scale_types)
+    parameters: list[Parameter] = [Dense(scales, scales.dtype), 0.0, 1.0]
+    if format == "uint4":
+        check_same_shape(zero_points, blocks.scales_shape)
+        parameters[1] = Dense(zero_points, _stored_type(zero_points, (quint8,)))
+    if format == "nvfp4":
+        parameters[2] = per_slice(global_scale, ())
+    result = Buffer(shape, dtypes.resolve("dtype", dtype, FLOATS))
+    scheme = schemes.dequantize(preset.code, scale_type, result.dtype)
+    step = Step(
+        scheme,
+        blocks.geometry(preset.is_packed),
+        (Dense(codes, codes.dtype),),
+        parameters,
+        (result,),
+    )
+    return Plan((step,), (result,), (), in_place=False, **_by_rows(blocks, True))
+
+
+def _stored_type(operand: Spec, accepted: tuple[DType, ...]) -> DType:
+    """FP8 may also come as plain bytes."""
+    for dtype in accepted:
+        is_bytes = (
+            operand.dtype == quint8
+            and "float8" in dtype.name
+            and operand.label in (None, dtype.name)
+        )
+        if is_bytes or (operand.dtype == dtype and not operand.label):
+            return dtype
+    names = " or ".join(dtype.name for dtype in accepted)
+    raise TypeError(f"{operand.name} has dtype {operand.label or operand.dtype}; expected {names}")

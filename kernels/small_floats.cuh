@@ -1,0 +1,101 @@
+// Floats of 8 and 4 bits, as codes. Encoding rounds to the nearest and saturates. NaN becomes 0x7f
+// in FP8, and zero in the others.
+#pragma once
+#include "arithmetic.cuh"
+
+// Before sm_89, CUDA's conversion is a long routine in float64.
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 890
+#define GQ_CONVERTS_FLOAT8
+#include <cuda_fp8.h>
+#endif
+
+namespace gq {
+
+template <int kMantissa> struct Float8 {
+  static constexpr int kMantissaBits = kMantissa;
+  static constexpr bool kIsE4m3 = kMantissaBits == 3;
+  static constexpr f32 kHighest = kIsE4m3 ? 448 : 57344;
+
+  static GQ_FN i32 encode(f32 v) {
+#ifdef GQ_CONVERTS_FLOAT8
+    const i32 code = __nv_cvt_float_to_fp8(v, __NV_SATFINITE, kIsE4m3 ? __NV_E4M3 : __NV_E5M2);
+#else
+    const i32 magnitude = minimum(bit_cast<i32>(v) & 0x7fffffff, bit_cast<i32>(f32(kHighest)));
+    const i32 code = round_magnitude<kMantissaBits, kIsE4m3 ? 7 : 15>(magnitude) |
+                     (bit_cast<u32>(v) >> 24 & 0x80);
+#endif
+    return v == v ? code : 0x7f;
+  }
+
+  // E5M2 is the upper half of a float16. E4M3 is one too, once its exponent has a fifth bit.
+  static GQ_FN f32 decode(i32 code) {
+    if constexpr (kIsE4m3) {
+      const f32 value = widen(f16{u16((code & 0x80) << 8 | (code & 0x7f) << 7)}) * 256;
+      return (code & 0x7f) == 0x7f ? not_a_number() : value;
+    } else {
+      return widen(f16{u16(code << 8)});
+    }
+  }
+};
+
+using e4m3 = Float8<3>;
+using e5m2 = Float8<2>;
+
+struct e2m1 {
+  static constexpr int kMantissaBits = 1;
+  static constexpr f32 kHighest = 6;
+
+  static GQ_FN i32 encode(f32 v) {
+    const i32 magnitude = minimum(bit_cast<i32>(v) & 0x7fffffff, bit_cast<i32>(f32(kHighest)));
+    return v == v ? round_magnitude<1, 1>(magnitude) | (bit_cast<u32>(v) >> 28 & 8) : 0;
+  }
+
+  static GQ_FN f32 decode(i32 code) {
+    const u32 level = code & 7, magnitude = level < 2 ? level * 0x3f000000 : (level + 252) << 22;
+    return bit_cast<f32>(magnitude | u32(code & 8) << 28);
+  }
+};
+
+// Quantiles of the normal distribution: Dettmers et al., "QLoRA" (2023).
+struct nf4 {
+  static constexpr f32 kHighest = 1;
+
+  static constexpr GQ_FN f32 level(int code) {
+    constexpr f32 kLevels[] = {-1.0f,          -0.6961928010f, -0.5250730515f, -0.3949174881f,
+                               -0.2844413817f, -0.1847734302f, -0.0910500363f, 0.0f,
+                               0.0795802996f,  0.1609302014f,  0.2461123019f,  0.3379152417f,
+                               0.4407098293f,  0.5626170039f,  0.7229568362f,  1.0f};
+    return kLevels[code];
+  }
+
+  // Both unroll at compile time, so that no table has to lie in memory.
+  template <int kCode = 15> static GQ_FN i32 encode(f32 v) {
+    constexpr f32 kMidpoint = (level(kCode - 1) + level(kCode)) * 0.5f;
+    const i32 is_above = kMidpoint < 0 ? !(v <= kMidpoint) : v > kMidpoint;
+    if constexpr (kCode == 1) return is_above;
+    else return is_above + encode<kCode - 1>(v);
+  }
+
+  template <int kFirst = 0, int kBits = 4> static GQ_FN f32 decode(i32 code) {
+    constexpr f32 kLevel = level(kFirst);
+    if constexpr (kBits == 0) {
+      return kLevel;
+    } else {
+      // With a mask, because g++ would make branches of a selection.
+      const i32 low = bit_cast<i32>(decode<kFirst, kBits - 1>(code));
+      const i32 high = bit_cast<i32>(decode<kFirst + (1 << (kBits - 1)), kBits - 1>(code));
+      const i32 mask = i32(u32(code) << (32 - kBits)) >> 31;
+      return bit_cast<f32>((low & ~mask) | (high & mask));
+    }
+  }
+};
+
+template <class Code>
+constexpr bool kIsFloatCode =
+    kSame<Code, e4m3> || kSame<Code, e5m2> || kSame<Code, e2m1> || kSame<Code, nf4>;
+
+template <int kMantissaBits> struct Codes<Float8<kMantissaBits>> : Float8<kMantissaBits> {};
+template <> struct Codes<e2m1> : e2m1 {};
+template <> struct Codes<nf4> : nf4 {};
+
+}  // namespace gq
