@@ -1,4 +1,4 @@
-"""python -m bench.formats: the block formats from bfloat16, beside the libraries that define them."""
+"""python -m bench.formats: the block formats from bfloat16, beside their own libraries."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -20,12 +20,16 @@ _SHAPE = (2944, 4224)
 
 
 def _fp8(sides: list[int], x: Any) -> Any:
-    return quant_primitives._quantize_affine_float8(x, quant_primitives._choose_scale_float8(x, sides))
+    return quant_primitives._quantize_affine_float8(
+        x, quant_primitives._choose_scale_float8(x, sides)
+    )
 
 
 def _integers(bits: int, sides: list[int], x: Any) -> Any:
     limits = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
-    found = quant_primitives.choose_qparams_affine(x, quant_primitives.MappingType.SYMMETRIC, sides, torch.int8, *limits)
+    found = quant_primitives.choose_qparams_affine(
+        x, quant_primitives.MappingType.SYMMETRIC, sides, torch.int8, *limits
+    )
     return quant_primitives.quantize_affine(x, sides, *found, torch.int8, *limits)
 
 
@@ -51,7 +55,11 @@ def measure() -> Iterator[dict[str, Any]]:
     clock, x = HostClock(gq.get_num_threads()), torch.randn(_SHAPE).bfloat16()
     for (format, block), peer in _PEERS.items():
         ours = partial(gq.formats.quantize, x, format, block=block)
-        runs: dict[str, Run] = {"ours": ours, "dequantize": partial(gq.formats.dequantize, ours(), x.dtype), "peer": partial(peer, x)}
+        runs: dict[str, Run] = {
+            "ours": ours,
+            "dequantize": partial(gq.formats.dequantize, ours(), x.dtype),
+            "peer": partial(peer, x),
+        }
         if FORMATS[format].is_packed:
             runs["search"] = partial(ours, scale_rule="search")
         for run in runs.values():

@@ -164,6 +164,25 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
             pipeline="its resize, then quantize",
         )
     },
+    "formats": {
+        "formats": _columns(
+            "rows",
+            name="format, block",
+            ours="quantize",
+            peer="the peer's",
+            search="with a search",
+            dequantize="dequantize",
+        )
+    },
+    "checkpoint error": {
+        "checkpoint-error": _columns(
+            "rows",
+            name="format, block",
+            megabytes="MB",
+            ours="KL",
+            theirs="KL with compressed-tensors' rounding",
+        )
+    },
     "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
     "host time": {
         "static": _columns(

@@ -50,6 +50,7 @@ def workloads(size: int) -> list[Workload]:
         Workload("images", "NHWC", size),
         Workload("resize torchvision", "photographs", size),
         Workload("resize opencv", "photographs", size),
+        Workload("format fp8 tiles", "first axis", size, "bfloat16"),
         Workload("concat", "last axis", size),
         Workload("calibrate", "tensor", size),
         # Few tensors, or the host's time would hide the kernels'.

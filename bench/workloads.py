@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import gpuquant as gq
+from gpuquant.formats.quantized import as_bytes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SAMPLE_SIZE = 11 * 32 * 4096
@@ -114,6 +115,8 @@ class Operation:
     """How often the algorithm must read its data."""
     has_sample: bool = True
     """False where a result depends on the input's length, as a sum does."""
+    dtype: str = "float32"
+    """Of the variations."""
 
 
 def size_name(size: int) -> str:
@@ -212,6 +215,17 @@ def _resize(like: str) -> Operation:
     )
 
 
+def _format(name: str, block: Any = None) -> Operation:
+    def quantize(x: Any) -> tuple[Any, Any]:
+        q = gq.formats.quantize(x, name, block=block)
+        return as_bytes(q.codes), q.scales
+
+    traits: Any = {"reads": 1 + (name == "nvfp4"), "has_sample": not isinstance(block, tuple)}
+    return Operation(
+        _alone, lambda w: quantize, (), ("first axis",), False, dtype="bfloat16", **traits
+    )
+
+
 OPERATIONS = {
     "quantize MIN_COMBINED": _quantize("MIN_COMBINED", _AXES),
     "quantize MIN_FIRST": _quantize("MIN_FIRST", ("tensor",)),
@@ -298,6 +312,8 @@ OPERATIONS = {
     "affine dynamic uint8": Operation(
         _alone, _with_slicing(gq.affine.quantize_dynamic, gq.quint8, symmetric=False), reads=2
     ),
+    **{f"format {name}": _format(name) for name in ("mxfp8", "mxfp4", "nvfp4", "int4", "nf4")},
+    "format fp8 tiles": _format("fp8", (128, 128)),
     "calibrate": Operation(
         _alone, _calibrate, variations=("mostly zero",), reads=2, has_sample=False
     ),
@@ -324,7 +340,7 @@ def suite(sizes: list[int]) -> Iterator[tuple[Workload, bool]]:
                 yield Workload(name, form, size), True
             if size > 1 << 20:
                 for form in operation.variations:
-                    yield Workload(name, form, size), False
+                    yield Workload(name, form, size, operation.dtype), False
                 if operation.has_floats:
                     yield Workload(name, operation.forms[0], size, "bfloat16"), False
 
@@ -340,6 +356,8 @@ def headline(size: int) -> list[Workload]:
         Workload("images", "NCHW", size),
         Workload("quantize MIN_COMBINED", "tensor", 1 << 10),
         Workload("affine dynamic fp8", "first axis", size, "bfloat16"),
+        Workload("format mxfp8", "first axis", size, "bfloat16"),
+        Workload("format nvfp4", "first axis", size, "bfloat16"),
         Workload("affine dynamic", "blocks", size, "bfloat16"),
         Workload("affine quantize fp8", "tensor", size, "bfloat16"),
         Workload("images", "NHWC", size),

@@ -402,7 +402,7 @@ def test_bad_requests(capsys):
         ("quantize in.safetensors out.npy", "misleading name"),
         ("quantize in.safetensors no/out", "not a directory"),
         ("quantize in.safetensors .", "not a regular file"),
-        ("quantize . out", "not a regular file"),
+        ("quantize . out", "has no config.json"),
         ("quantize fifo out", "not a regular file"),
         ("quantize missing.npy out", "No such file"),
         ("quantize loop out", "symbolic links"),
@@ -417,7 +417,7 @@ def test_bad_requests(capsys):
 
 
 @pytest.mark.parametrize(
-    ("header", "cause"), [({"format": 2}, "newer gpuquant"), ({"format": 1}, "damaged")]
+    ("header", "cause"), [({"format": 3}, "newer gpuquant"), ({"format": 1}, "damaged")]
 )
 def test_a_header_that_this_release_cannot_read(header, cause, capsys):
     save_file({"w": ONES}, "in.safetensors", {"gpuquant": json.dumps(header)})

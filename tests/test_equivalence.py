@@ -12,6 +12,7 @@ SANITIZED = (
     "preprocessor/NCHW/uint8/3/int8",
     "resize/torchvision bicubic",
     "resize/opencv bilinear",
+    "block_format_layouts",
     "preprocessor/NHWC/uint8/3/int8",
     "calibration/float16",
     "quantize_batch/SCALED/float32",

@@ -34,14 +34,17 @@ def assert_same_bytes(ours, theirs):
 @pytest.mark.peer
 @pytest.mark.parametrize("rule", ["floor", "rceil", "even"])
 @pytest.mark.parametrize(
-    ("format", "dtype"), [("mxfp8", "float8_e4m3fn"), ("mxfp8_e5m2", "float8_e5m2"), ("mxfp4", "float4_e2m1fn_x2")]
+    ("format", "dtype"),
+    [("mxfp8", "float8_e4m3fn"), ("mxfp8_e5m2", "float8_e5m2"), ("mxfp4", "float4_e2m1fn_x2")],
 )
 def test_mx_is_torchaos(format, dtype, rule, x, torch):
     mx = pytest.importorskip("torchao.prototype.mx_formats.mx_tensor")
     x = torch.tensor(x)[:200, :224].contiguous()
     x[0, :32] = 0
     for swizzle in (False, True):
-        scales, codes = mx.to_mx(x, getattr(torch, dtype), 32, mx.ScaleCalculationMode[rule.upper()], swizzle)
+        scales, codes = mx.to_mx(
+            x, getattr(torch, dtype), 32, mx.ScaleCalculationMode[rule.upper()], swizzle
+        )
         q = formats.quantize(x, format, scale_rule=rule, swizzle=swizzle)
         assert (q.codes.dtype, q.scales.dtype) == (getattr(torch, dtype), torch.float8_e8m0fnu)
         assert_same_bytes((q.codes, q.scales), (codes, scales))
@@ -62,7 +65,8 @@ def test_nvfp4_is_torchaos(x, torch, backend):
 
 @pytest.mark.peer
 @pytest.mark.parametrize(
-    ("block", "sides"), [(128, [1, 128]), ("row", [1, 256]), ("tensor", [256, 256]), ((128, 128), [128, 128])]
+    ("block", "sides"),
+    [(128, [1, 128]), ("row", [1, 256]), ("tensor", [256, 256]), ((128, 128), [128, 128])],
 )
 def test_fp8_is_torchaos(block, sides, x, torch, backend):
     primitives = pytest.importorskip("torchao.quantization.quant_primitives")
@@ -79,7 +83,9 @@ def test_integers_are_compressed_tensors(format, block, x, torch):
     library = pytest.importorskip("compressed_tensors.quantization")
     x[0], x[1] = 0, abs(x[1])
     cut = {"strategy": "channel"} if block == "row" else {"strategy": "group", "group_size": block}
-    arguments = library.QuantizationArgs(num_bits=int(format[-1]), symmetric=format != "uint4", **cut)
+    arguments = library.QuantizationArgs(
+        num_bits=int(format[-1]), symmetric=format != "uint4", **cut
+    )
     extremes = torch.tensor(x).reshape(256, -1, 256 if block == "row" else block).aminmax(dim=-1)
     scales, zero_points = library.utils.calculate_qparams(*extremes, arguments)
     values = library.fake_quantize(torch.tensor(x), scales, zero_points, arguments)
@@ -128,18 +134,30 @@ def block_errors(x, q):
 
 @pytest.mark.parametrize("format", FOUR_BITS)
 def test_a_search_makes_no_block_worse(format, x):
-    standard, searched = (block_errors(x, formats.quantize(x, format, scale_rule=rule)) for rule in (None, "search"))
+    standard, searched = (
+        block_errors(x, formats.quantize(x, format, scale_rule=rule)) for rule in (None, "search")
+    )
     assert (searched <= standard).all() and (searched < standard).mean() > 0.1
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize(("format", "block", "gain"), [("int4", 32, 0.15), ("int4", 128, 0.15), ("nvfp4", 16, 0.2)])
+@pytest.mark.parametrize(
+    ("format", "block", "gain"), [("int4", 32, 0.15), ("int4", 128, 0.15), ("nvfp4", 16, 0.2)]
+)
 def test_a_search_gains_on_real_weights(format, block, gain):
-    hub, safetensors = pytest.importorskip("huggingface_hub"), pytest.importorskip("safetensors.numpy")
-    weights = safetensors.load_file(hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors"))
+    hub, safetensors = (
+        pytest.importorskip("huggingface_hub"),
+        pytest.importorskip("safetensors.numpy"),
+    )
+    weights = safetensors.load_file(
+        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    )
     matrices = [w.reshape(-1, 128) for name, w in sorted(weights.items()) if "proj" in name][::5]
     standard, searched = (
-        sum(block_errors(w, formats.quantize(w, format, block=block, scale_rule=rule)).sum() for w in matrices)
+        sum(
+            block_errors(w, formats.quantize(w, format, block=block, scale_rule=rule)).sum()
+            for w in matrices
+        )
         for rule in (None, "search")
     )
     assert searched < (1 - gain) * standard
@@ -152,7 +170,10 @@ def test_symmetric_ranges_and_tiles_in_affine(x):
     codes, scales, _ = gq.affine.quantize_dynamic(x, "float8_e4m3fn", block_size=(128, 100))
     q = formats.quantize(x, "fp8", block=(128, 100))
     assert_same_bits((codes, scales), (q.codes, q.scales))
-    assert_same_bits(gq.affine.fake_quantize(x, scales, 0, codes.dtype, block_size=(128, 100)), formats.dequantize(q))
+    assert_same_bits(
+        gq.affine.fake_quantize(x, scales, 0, codes.dtype, block_size=(128, 100)),
+        formats.dequantize(q),
+    )
 
 
 @pytest.mark.peer

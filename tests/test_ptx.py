@@ -28,6 +28,8 @@ SAMPLE = (
     "preprocessor/NHWC/uint8/3/int8",
     "resize/torchvision bicubic",
     "resize/tensorflow bilinear",
+    "block_format/nvfp4/search/bfloat16",
+    "block_format_layouts",
 )
 # It divides by the constant 255, and then adds to a product.
 DEQUANTIZE = "dequantize/MIN_COMBINED/uint8/float32"

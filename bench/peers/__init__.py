@@ -26,6 +26,8 @@ class Setting(NamedTuple):
 
 def peers_for(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
     """Each peer gets its own kind of array ahead of the timing."""
+    if inputs.workload.operation.startswith("format"):  # bench.formats has their libraries.
+        return
     modules = ["array_ops", *(module for package, module in _MODULES.items() if find_spec(package))]
     for module in modules:
         try:

@@ -46,7 +46,9 @@ def _run(
     # Like a kernel, this sees an array as the memory that it fills.
     targets = [result.ravel("K") for result in results]
     first = len(targets) - len(scheme.reports)
-    targets[first:] = [t.view(dtype.base) for t, dtype in zip(targets[first:], scheme.reports, strict=True)]
+    targets[first:] = [
+        t.view(dtype.base) for t, dtype in zip(targets[first:], scheme.reports, strict=True)
+    ]
     if isinstance(geometry, Pieces):
         return _run_on_each(scheme, inputs[0], parameters, targets)
     if isinstance(geometry, Pictures):

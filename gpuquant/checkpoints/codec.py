@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from gpuquant.checkpoints import selection
-from gpuquant.checkpoints.header import Entry
+from gpuquant.checkpoints import blocks, selection
+from gpuquant.checkpoints.header import BlockEntry, Entry
 from gpuquant.checkpoints.settings import Settings
 from gpuquant.checkpoints.transfers import transfers
+from gpuquant.formats.presets import FORMATS
 from gpuquant.tf.quantize import least_width
 
 
 @dataclass(frozen=True)
 class Encoded:
     parts: tuple[NDArray[Any], ...]
-    """The codes, and the lower and upper bounds of their ranges."""
-    entry: Entry
+    """The codes, and then the bounds of their ranges, or their scales."""
+    entry: Entry | BlockEntry
     max_error: float
 
 
@@ -58,12 +59,55 @@ def encode(tensor: NDArray[Any], settings: Settings, backend: str, *, force: boo
     }
     parts = gq.quantize(x, low, high, settings.type, ensure_minimum_range=width, **options)
     values = download(gq.dequantize(*parts, dtype=_kernel_dtype(tensor.dtype), **options))
-    restored = _saturate(values, tensor.dtype)
+    restored = saturate(values, tensor.dtype)
     if not force and (reason := selection.reason_from_result(tensor, restored, least)):
         return reason
+    entry = Entry(tensor.dtype.name, axis)
+    return Encoded(tuple(map(download, parts)), entry, _max_error(tensor, restored))
+
+
+def encode_blocks(
+    tensor: NDArray[Any], settings: Settings, backend: str, *, force: bool
+) -> Encoded | str:
+    """The same for a block format. Blocks run through all the values of an index of axis 0."""
+    assert settings.format is not None
+    rows, preset = (
+        tensor.reshape(len(tensor) if tensor.ndim > 1 else 1, -1),
+        FORMATS[settings.format],
+    )
+    least, abs_max = float(rows.min()), float(abs(rows).max())
+    if not force and selection.is_mask(tensor, abs_max):
+        return "mask"
+    if reason := selection.reason_from_magnitude(tensor, abs_max, least_width(gq.qint8)):
+        return reason
+    if preset.is_packed and rows.shape[1] % 2:
+        return "odd rows"
+    if not force and (reason := selection.reason_from_rows(rows)):
+        return reason
+    q = blocks.quantize(
+        rows.astype(_kernel_dtype(rows.dtype), copy=False), settings.format, settings.block, backend
+    )
+    # FP8 is stored as its bytes, which every reader of safetensors can load.
+    arrays = (array for part in blocks.PARTS if (array := getattr(q, part)) is not None)
+    parts = tuple(a.view(np.uint8) if "float8" in a.dtype.name else a for a in arrays)
+    entry = BlockEntry(tensor.dtype.name, tensor.shape, q.format, q.block)
+    restored = decode_blocks(parts, entry)
+    if not force and (reason := selection.reason_from_result(tensor, restored, least)):
+        return reason
+    return Encoded(parts, entry, _max_error(tensor, restored))
+
+
+def decode_blocks(parts: tuple[NDArray[Any], ...], entry: BlockEntry) -> NDArray[Any]:
+    arrays: Any = dict.fromkeys(blocks.PARTS) | dict(
+        zip(("codes", *entry.parts), parts, strict=True)
+    )
+    q = gq.formats.Quantized(**arrays, format=entry.format, shape=entry.shape, block=entry.block)
+    return saturate(gq.formats.dequantize(q), np.dtype(entry.dtype)).reshape(entry.shape)
+
+
+def _max_error(tensor: NDArray[Any], restored: NDArray[Any]) -> float:
     difference = np.subtract(restored, tensor, dtype=np.promote_types(tensor.dtype, np.float32))
-    max_error = max(float(difference.max()), -float(difference.min()))
-    return Encoded(tuple(map(download, parts)), Entry(tensor.dtype.name, axis), max_error)
+    return max(float(difference.max()), -float(difference.min()))
 
 
 def decode(
@@ -80,14 +124,15 @@ def decode(
         narrow_range=narrow_range,
         dtype=_kernel_dtype(dtype),
     )
-    return _saturate(values, dtype)
+    return saturate(values, dtype)
 
 
 def _kernel_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype == np.float64 else dtype
 
 
-def _saturate(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def saturate(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     # The outermost code may stand for a little more than the type can hold. The original did not.
-    largest = np.nextafter(values.dtype.type(np.inf), values.dtype.type(0))
+    narrower = min(values.dtype, dtype, key=lambda one: one.itemsize).type
+    largest = values.dtype.type(np.nextafter(narrower(np.inf), narrower(0)))
     return np.asarray(np.clip(values, -largest, largest, out=values), dtype)

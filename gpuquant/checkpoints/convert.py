@@ -9,11 +9,18 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from gpuquant.checkpoints import selection
-from gpuquant.checkpoints.codec import Encoded, decode, encode
+from gpuquant.checkpoints import blocks, selection
+from gpuquant.checkpoints.codec import Encoded, decode, decode_blocks, encode, encode_blocks
 from gpuquant.checkpoints.file_types import output_type
 from gpuquant.checkpoints.foreign import refuse_foreign
-from gpuquant.checkpoints.header import Entry, Header, check_storable, range_names, read_header
+from gpuquant.checkpoints.header import (
+    BlockEntry,
+    Entry,
+    Header,
+    check_storable,
+    read_header,
+    stored_names,
+)
 from gpuquant.checkpoints.settings import Settings
 from gpuquant.checkpoints.tensor_files import Tensors, check_target, open_tensors, write_tensors
 
@@ -37,17 +44,17 @@ class TensorReport:
 def quantize_file(
     source: Path, target: Path, settings: Settings, backend: str, progress: Progress = iter
 ) -> list[TensorReport]:
-    """Writes `target` as safetensors in format 1, and returns what became of each tensor.
+    """Writes `target` as safetensors, and returns what became of each tensor.
 
     Raises ValueError or OSError for a file or a request that it refuses, and then writes nothing.
     """
     file_type = output_type(target, allow_numpy=False)
     check_target(source, target)
     stored: Tensors = {}
-    entries: dict[str, Entry] = {}
+    entries: dict[str, Entry | BlockEntry] = {}
     reports = []
     with gq.use_backend(backend), open_tensors(source) as file:
-        check_storable(file)
+        check_storable(file, blocks.PARTS if settings.format else ("min", "max"))
         refuse_foreign(file)
         kept = selection.matching("--keep", settings.keep, file.names)
         forced = selection.matching("--force", settings.force, file.names)
@@ -58,10 +65,12 @@ def quantize_file(
                     selection.reason_from_type(tensor)
                     or ("--keep" if name in kept else None)
                     or (None if force else selection.reason_from_role(name, tensor))
-                    or encode(tensor, settings, backend, force=force)
+                    or (encode_blocks if settings.format else encode)(
+                        tensor, settings, backend, force=force
+                    )
                 )
             if isinstance(outcome, Encoded):
-                stored.update(zip((name, *range_names(name)), outcome.parts, strict=True))
+                stored.update(zip(stored_names(name, outcome.entry), outcome.parts, strict=True))
                 entries[name] = outcome.entry
             else:
                 stored[name] = tensor
@@ -78,12 +87,16 @@ def dequantize_file(source: Path, target: Path, backend: str, progress: Progress
     restored: Tensors = {}
     with gq.use_backend(backend), open_tensors(source) as file:
         header = read_header(file)
-        ranges = {part for name in header.tensors for part in range_names(name)}
+        ranges = {part for item in header.tensors.items() for part in stored_names(*item)[1:]}
         for name in progress([name for name in file.names if name not in ranges]):
             if entry := header.tensors.get(name):
-                parts = tuple(map(file.read, (name, *range_names(name))))
+                parts = tuple(map(file.read, stored_names(name, entry)))
                 with _naming(name):
-                    restored[name] = decode(parts, entry, header.mode, header.narrow_range)
+                    restored[name] = (
+                        decode_blocks(parts, entry)
+                        if isinstance(entry, BlockEntry)
+                        else decode(parts, entry, header.mode, header.narrow_range)
+                    )
             else:
                 restored[name] = file.read(name)
     write_tensors(target, file_type, restored, header.metadata)
@@ -103,5 +116,8 @@ def _report(name: str, tensor: NDArray[Any], outcome: Encoded | str) -> TensorRe
         return TensorReport(*original, tensor.nbytes, kept_because=outcome)
     stored_bytes = sum(part.nbytes for part in outcome.parts)
     return TensorReport(
-        *original, stored_bytes, axis=outcome.entry.axis, max_error=outcome.max_error
+        *original,
+        stored_bytes,
+        axis=getattr(outcome.entry, "axis", None),
+        max_error=outcome.max_error,
     )

@@ -15,7 +15,7 @@ _UNREADABLE = {
     rb"\x89HDF": f"an HDF5 file; {_ACCEPTED}",
     rb"\x1f\x8b": "compressed with gzip; unpack it first",
     rb"version https://git-lfs": "a Git LFS pointer; fetch the file with git lfs pull",
-    rb'\s*\{\s*"': "JSON, such as a model's config or index; give each file of weights in turn",
+    rb'\s*\{\s*"': "JSON, such as a model's config; give its folder, or one file of weights",
 }
 _LARGEST_SAFETENSORS_HEADER = 100_000_000
 

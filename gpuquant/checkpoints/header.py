@@ -1,11 +1,14 @@
 """The file format: its metadata, and the names of ranges. docs/command-line.md specifies it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from gpuquant.checkpoints.tensor_files import Metadata, TensorFile
 
-FORMAT_VERSION = 1
+_VERSIONS = (1, 2)
+"""2 adds block formats. A file without them is written as 1, which every release reads."""
 FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
 _KEY = "gpuquant"
 
@@ -17,29 +20,49 @@ class Entry:
     dtype: str
     axis: int | None
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return "min", "max"
+
+
+@dataclass(frozen=True)
+class BlockEntry:
+    """The same for a block format."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    format: str
+    block: int | str
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return "scales", *{"nvfp4": ["global_scale"], "uint4": ["zero_points"]}.get(self.format, ())
+
 
 @dataclass(frozen=True)
 class Header:
     mode: str
     narrow_range: bool
-    tensors: dict[str, Entry]
+    tensors: dict[str, Entry | BlockEntry]
     metadata: Metadata
     """That of the original file."""
 
     def as_metadata(self) -> dict[str, str]:
+        version = 1 + any(isinstance(entry, BlockEntry) for entry in self.tensors.values())
         # Sorted, because safetensors reads metadata in an order that differs from run to run.
-        return {_KEY: json.dumps({"format": FORMAT_VERSION, **asdict(self)}, sort_keys=True)}
+        return {_KEY: json.dumps({"format": version, **asdict(self)}, sort_keys=True)}
 
 
-def range_names(name: str) -> tuple[str, str]:
-    return f"{name}:min", f"{name}:max"
+def stored_names(name: str, entry: Entry | BlockEntry) -> list[str]:
+    """Those of a tensor's codes and of its other parts."""
+    return [name, *(f"{name}:{part}" for part in entry.parts)]
 
 
-def check_storable(file: TensorFile) -> None:
+def check_storable(file: TensorFile, parts: Sequence[str] = ()) -> None:
     """Refuses a file that is in this format already, or that uses a name that it needs."""
     if _KEY in (file.metadata or {}):
         raise ValueError(f"{file.path} is already quantized; dequantize it first")
-    reserved = {"__metadata__", *(part for name in file.names for part in range_names(name))}
+    reserved = {"__metadata__", *(f"{name}:{part}" for name in file.names for part in parts)}
     if taken := sorted(reserved.intersection(file.names)):
         raise ValueError(
             f"name collision: the output format needs the name {taken[0]!r} for itself"
@@ -52,14 +75,20 @@ def read_header(file: TensorFile) -> Header:
     damaged = f"{file.path} has damaged gpuquant metadata, or lacks a tensor that it lists"
     try:
         fields = json.loads(metadata[_KEY])
-        if (version := fields["format"]) == FORMAT_VERSION:
-            entries = {name: Entry(e["dtype"], e["axis"]) for name, e in fields["tensors"].items()}
+        if (version := fields["format"]) in _VERSIONS:
+            entries = {name: _entry(e) for name, e in fields["tensors"].items()}
             header = Header(fields["mode"], fields["narrow_range"], entries, fields["metadata"])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(damaged) from error
-    if version != FORMAT_VERSION:
+    if version not in _VERSIONS:
         raise ValueError(f"{file.path} has format {version!r}, which needs a newer gpuquant")
-    listed = {part for name in entries for part in (name, *range_names(name))}
+    listed = {part for name, entry in entries.items() for part in stored_names(name, entry)}
     if not listed <= {*file.names} or any(e.dtype not in FLOAT_DTYPES for e in entries.values()):
         raise ValueError(damaged)
     return header
+
+
+def _entry(fields: dict[str, Any]) -> Entry | BlockEntry:
+    if "format" not in fields:
+        return Entry(fields["dtype"], fields["axis"])
+    return BlockEntry(fields["dtype"], tuple(fields["shape"]), fields["format"], fields["block"])

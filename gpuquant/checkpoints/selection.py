@@ -77,6 +77,10 @@ def reason_from_size(tensor: NDArray[Any], axis: int | None, settings: Settings)
     return "no smaller" if stored >= tensor.nbytes else None
 
 
+def reason_from_rows(rows: NDArray[Any]) -> str | None:
+    return "short rows" if rows.shape[1] < _FEWEST_VALUES_PER_RANGE else None
+
+
 def reason_from_magnitude(tensor: NDArray[Any], abs_max: float, least_width: float) -> str | None:
     """For values that float32 arithmetic would overflow, or flush to zero."""
     if abs_max > _LARGEST_VALUE:

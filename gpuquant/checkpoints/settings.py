@@ -15,6 +15,9 @@ class Settings:
     """fnmatch patterns of tensors to leave as they are. They win over `force`."""
     force: Sequence[str] = ()
     """Patterns of tensors to quantize even where that looks harmful or saves nothing."""
+    format: str | None = None
+    """One of `gq.formats`, in place of `type`, `mode` and `axis`."""
+    block: int | None = None
 
     @property
     def narrow_range(self) -> bool:

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import gpuquant as gq
 from gpuquant.checkpoints import Settings
-from gpuquant.cli import weights
+from gpuquant.checkpoints.model_folder import folder_named_by
+from gpuquant.cli import folders, weights
 from gpuquant.cli.inspect import inspect
 from gpuquant.cli.process import surviving_a_closed_pipe, unwinding_on_signals
 from gpuquant.cli.verify import verify
+from gpuquant.formats.presets import FORMATS
 
 _FASTEST_FIRST = ("cuda", "cpu", "reference")
 
@@ -38,8 +40,14 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(run=run)
         return added
 
-    quantize = command("quantize", _quantize, "quantize the matrices and kernels of a file")
-    dequantize = command("dequantize", _dequantize, "restore a file that quantize wrote")
+    quantize = command(
+        "quantize",
+        _quantize,
+        "quantize the matrices of a file, or the linear layers of a model's folder",
+    )
+    dequantize = command(
+        "dequantize", _dequantize, "restore a file or a folder that quantize wrote"
+    )
     for converter in (quantize, dequantize):
         converter.add_argument("source", metavar="IN", type=Path)
         converter.add_argument("target", metavar="OUT", type=Path)
@@ -47,9 +55,15 @@ def _parser() -> argparse.ArgumentParser:
             "--backend", choices=_FASTEST_FIRST, help="default: the first that runs"
         )
     types = ("qint8", "quint8", "qint16", "quint16", "qint32")
-    quantize.add_argument("--type", choices=types, default="qint8", help="default: qint8")
+    quantize.add_argument("--type", choices=types, help="default: qint8")
     modes = ("SCALED", "MIN_COMBINED", "MIN_FIRST")
-    quantize.add_argument("--mode", choices=modes, default="SCALED", help="default: SCALED")
+    quantize.add_argument("--mode", choices=modes, help="default: SCALED")
+    quantize.add_argument(
+        "--format", choices=FORMATS, help="a block format (default for a folder: int8)"
+    )
+    quantize.add_argument(
+        "--block", type=int, metavar="N", help="values for each scale of --format"
+    )
     ranges = quantize.add_mutually_exclusive_group()
     ranges.add_argument(
         "--axis",
@@ -94,16 +108,35 @@ def _announce_backend(chosen: str | None, candidates: Sequence[str] = _FASTEST_F
 
 
 def _quantize(arguments: argparse.Namespace) -> int:
-    settings = Settings(arguments.type, arguments.mode, keep=arguments.keep, force=arguments.force)
+    source, target, folder = arguments.source, arguments.target, folder_named_by(arguments.source)
+    format = arguments.format or ("int8" if folder else None)
+    others = (
+        ["type", "mode", "axis", "per_tensor", *["force"] * bool(folder)] if format else ["block"]
+    )
+    for name in others:
+        if (value := getattr(arguments, name)) or type(value) is int:
+            suits = "a folder" if folder else "--format" if format else "a file without --format"
+            raise ValueError(f"--{name.replace('_', '-')} does not go with {suits}")
+    if folder:
+        backend = _announce_backend(arguments.backend)
+        folders.quantize(folder, target, str(format), arguments.block, arguments.keep, backend)
+        return 0
+    given = {
+        name: getattr(arguments, name)
+        for name in ("type", "mode", "keep", "force", "format", "block")
+    }
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
     if arguments.per_tensor or arguments.axis is not None:
         settings = replace(settings, axis=arguments.axis)
-    backend = _announce_backend(arguments.backend)
-    weights.quantize(arguments.source, arguments.target, settings, backend)
+    weights.quantize(source, target, settings, _announce_backend(arguments.backend))
     return 0
 
 
 def _dequantize(arguments: argparse.Namespace) -> int:
-    weights.dequantize(arguments.source, arguments.target, _announce_backend(arguments.backend))
+    folder, backend = folder_named_by(arguments.source), _announce_backend(arguments.backend)
+    (folders if folder else weights).dequantize(
+        folder or arguments.source, arguments.target, backend
+    )
     return 0
 
 

@@ -45,7 +45,11 @@ def in_own_type(codes: Array, is_float4: bool) -> Array:
     torch = sys.modules.get("torch")
     if torch and isinstance(codes, torch.Tensor):
         # torch.jit.trace cannot record a view as another type.
-        return codes.view(torch.float4_e2m1fn_x2) if is_float4 and not torch.jit.is_tracing() else codes
+        return (
+            codes.view(torch.float4_e2m1fn_x2)
+            if is_float4 and not torch.jit.is_tracing()
+            else codes
+        )
     if "jax" in sys.modules:
         _register_with_jax()
     return codes

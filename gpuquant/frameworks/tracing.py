@@ -83,7 +83,9 @@ def run_into(
     written = min(len(plan.outputs), 1)
     results = operation.unpack(operation.run(operands, options, *targets[:written]))
     for target, result in zip(targets[written:], results[written:], strict=True):
-        arrays.signature(target)[0].assign(target, result.view(target.dtype) if target.dtype == quint8 else result)  # FP8 goes as bytes.
+        arrays.signature(target)[0].assign(
+            target, result.view(target.dtype) if target.dtype == quint8 else result
+        )  # FP8 goes as bytes.
 
 
 def run_aligned(

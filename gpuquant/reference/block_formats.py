@@ -97,7 +97,7 @@ def _choose(
     scale_type: DType,
 ) -> _Choice:
     peak, zero_point = np.maximum(below, above), np.zeros(below.shape, float32)
-    share = {0: 1, 1: 1.035}.get(candidate, np.float32(1.03) - np.float32(0.03) * candidate)
+    share: Any = {0: 1, 1: 1.035}.get(candidate, np.float32(1.03) - np.float32(0.03) * candidate)
     if scale_type.name == "float8_e8m0fnu":
         exponent = np.maximum(_exponent(peak, code, rule), 1) + candidate
         stored, scale = np.where(peak == 0, 0, exponent), _scale_of(exponent, scale_type)

@@ -1,0 +1,294 @@
+"""A quantized folder loads in transformers, and computes what our restored weights do."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import gpuquant as gq
+from gpuquant.checkpoints.architectures import ARCHITECTURES
+from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS
+from gpuquant.cli import main
+from gpuquant.testing import assert_same_bits
+from tests.test_real_models import SMOLLM, TEXT
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+LAYER = "model.layers.0.mlp.up_proj.weight"
+SMALL = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+}
+SMALL |= {"num_hidden_layers": 2, "head_dim": 32, "vocab_size": 99, "pad_token_id": 0}
+SMALL |= {"d_ff": 128, "d_kv": 32, "ffn_dim": 128, "hidden_dim": 128, "word_embed_proj_dim": 64}
+SMALL |= {"decoder_layers": 1, "num_decoder_layers": 1, "decoder_attention_heads": 2}
+SMALL |= {
+    "encoder_ffn_dim": 128,
+    "decoder_ffn_dim": 128,
+    "max_source_positions": 8,
+    "image_size": 32,
+}
+
+
+def run(*arguments):
+    return main([*map(str, arguments), "--backend", "cpu"])
+
+
+def load(folder, kind="AutoModel", **options):
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("compressed_tensors")
+    model, loading = getattr(transformers, kind).from_pretrained(
+        folder, output_loading_info=True, **options
+    )
+    assert not any(loading.values()), loading
+    return model.eval()
+
+
+def outputs(torch, model, ids=((5, 9, 3, 7),)):
+    ids, shape = (
+        torch.tensor(ids),
+        {"pixel_values": (1, 3, 32, 32), "input_features": (1, 80, 16)}.get(model.main_input_name),
+    )
+    given = (
+        ids
+        if shape is None
+        else torch.linspace(-1, 1, np.prod(shape), dtype=model.dtype).reshape(shape)
+    )
+    more = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+    with torch.no_grad():
+        return model(given, **more)[0].float()
+
+
+def check_round_trip(torch, source, folder, *options, kind="AutoModel", ids=((5, 9, 3, 7),)):
+    """Returns the outputs of the quantized model."""
+    assert run("quantize", source, folder / "small", *options) == 0
+    assert run("dequantize", folder / "small", folder / "restored") == 0
+    small = load(folder / "small", kind)
+    result = outputs(torch, small, ids)
+    assert torch.equal(
+        result, outputs(torch, load(folder / "restored", kind, dtype=small.dtype), ids)
+    )
+    return result
+
+
+def tiny_model(torch, folder, model_type="llama", dtype="float32", **saving):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(
+        transformers.AutoConfig.for_model(model_type, **SMALL)
+    )
+    model.to(getattr(torch, dtype)).eval().save_pretrained(folder / "float", **saving)
+    return model
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_every_architecture(model_type, torch, tmp_path):
+    model = tiny_model(torch, tmp_path, model_type)
+    result = check_round_trip(torch, tmp_path / "float", tmp_path)
+    assert 0 < (result - outputs(torch, model)).norm() < 0.03 * result.norm()
+    linear = [n for n, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+    stored = safetensors.numpy.load_file(tmp_path / "small" / "model.safetensors")
+    expected = [name for name in linear if not name.endswith(("pooler.dense", ".wo"))]
+    assert sum(name.endswith("weight_scale") for name in stored) == len(expected)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    "options", [*FOLDER_FORMATS, "int8 --block 32", "fp8 --block 64", "int4 --block 128"]
+)
+def test_every_format_in_shards(options, dtype, torch, tmp_path):
+    tiny_model(torch, tmp_path, "llama", dtype, max_shard_size="20KB")
+    index = tmp_path / "float" / "model.safetensors.index.json"
+    check_round_trip(
+        torch, index, tmp_path, "--format", *options.split(), "--keep", "layers.1.*k_proj*"
+    )
+    for name in (index.name, "config.json"):
+        original, restored = (
+            json.loads((tmp_path / f / name).read_text()) for f in ("float", "restored")
+        )
+        assert restored.get("weight_map", restored) == original.get("weight_map", original)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(("format", "most"), [("int8", 0.005), ("int4", 0.3), ("nvfp4", 0.25)])
+def test_smollm(format, most, torch, tmp_path):
+    source = Path(
+        pytest.importorskip("huggingface_hub").snapshot_download(
+            SMOLLM, allow_patterns=["*.json", "model.safetensors"]
+        )
+    )
+    ids = [pytest.importorskip("transformers").AutoTokenizer.from_pretrained(source).encode(TEXT)]
+    check_round_trip(
+        torch, source, tmp_path, "--format", format, kind="AutoModelForCausalLM", ids=[ids[0][:16]]
+    )
+    assert (tmp_path / "small" / "tokenizer.json").read_bytes() == (
+        source / "tokenizer.json"
+    ).read_bytes()
+    before, after = (
+        outputs(torch, load(folder, "AutoModelForCausalLM", dtype=torch.float32), ids).log_softmax(
+            -1
+        )
+        for folder in (source, tmp_path / "restored")
+    )
+    assert (before.exp() * (before - after)).sum(-1).mean() < most
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("format", FOLDER_FORMATS)
+def test_t5_translates_at_its_first_call(format, torch, tmp_path):
+    source = pytest.importorskip("huggingface_hub").snapshot_download(
+        "google-t5/t5-small",
+        allow_patterns=["*.json", "model.safetensors"],
+        ignore_patterns="onnx/*",
+    )
+    assert run("quantize", source, tmp_path / "small", "--format", format) == 0
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(
+        tmp_path / "small"
+    )
+    question = tokenizer("translate English to German: The house is small.", return_tensors="pt")
+    (answer,) = load(tmp_path / "small", "AutoModelForSeq2SeqLM").generate(
+        **question, max_new_tokens=9
+    )
+    assert tokenizer.decode(answer, skip_special_tokens=True) == "Das Haus ist klein."
+
+
+@pytest.fixture
+def folder(tmp_path, rng):
+    """A model that needs no transformers."""
+    (source := tmp_path / "float").mkdir()
+    (source / "config.json").write_text('{"model_type": "llama"}')
+    names = (LAYER, LAYER.replace("up_", "gate_"), "lm_head.weight")
+    weights = {name: np.float32(rng.normal(0, n + 1, (8, 64))) for n, name in enumerate(names)}
+    weights[LAYER.replace("up_", "down_")] = np.ones((64, 8), np.float32)
+    safetensors.numpy.save_file(weights, source / "model.safetensors")
+    return source
+
+
+def test_the_report_and_what_comes_along(folder, tmp_path, capsys):
+    (folder / "1_Pooling").mkdir()
+    for name in ("1_Pooling/config.json", "pytorch_model.bin", ".env"):
+        (folder / name).write_text("{}")
+    assert run("quantize", folder, tmp_path / "small", "--format", "nvfp4") == 0
+    printed = capsys.readouterr().out
+    assert (
+        "down_proj.weight: its shape [64, 8] is no whole" in printed and "2 of 3 linear" in printed
+    )
+    files = {
+        str(path.relative_to(tmp_path / "small")) for path in (tmp_path / "small").rglob("*.*")
+    }
+    assert files == {"config.json", "model.safetensors", "1_Pooling/config.json"}
+    with safetensors.safe_open(tmp_path / "small" / "model.safetensors", "numpy") as stored:
+        up, gate = (
+            stored.get_tensor(f"{name}_global_scale")
+            for name in (LAYER, LAYER.replace("up_", "gate_"))
+        )
+    assert up == gate
+
+
+@pytest.mark.parametrize("format", FOLDER_FORMATS)
+def test_every_backend_writes_the_same_bytes(format, folder, tmp_path, emulator):
+    for backend in ("cuda", "reference"):
+        assert (
+            main(
+                [
+                    "quantize",
+                    str(folder),
+                    str(tmp_path / backend),
+                    "--format",
+                    format,
+                    "--backend",
+                    backend,
+                ]
+            )
+            == 0
+        )
+    assert (
+        len({(tmp_path / b / "model.safetensors").read_bytes() for b in ("cuda", "reference")}) == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"config.json": '{"model_type": "gpt2"}'}, "", "transposed"),
+        ({"config.json": '{"model_type": "mixtral"}'}, "", "does not know"),
+        ({"config.json": '{"model_type": "bert"}'}, "", "none was found"),
+        ({"config.json": '{"quantization_config": {"a": 1}}'}, "", "already quantized"),
+        ({"config.json": "{"}, "", "not valid JSON"),
+        ({"config.json": None}, "", "has no config.json"),
+        ({"model.safetensors": None}, "", "has no model.safetensors"),
+        ({"model.safetensors": "version https://git-lfs"}, "", "Git LFS"),
+        (
+            {
+                "model.safetensors": None,
+                "model.safetensors.index.json": '{"weight_map": {"a": "../b"}}',
+            },
+            "",
+            "files beside it",
+        ),
+        ({"../small/notes.txt": "mine"}, "", "not an empty folder"),
+        ({}, "--format nf4", "a folder takes"),
+        ({}, "--format mxfp4 --block 64", "has blocks of 32"),
+        ({}, "--block 48", "no whole number of blocks"),
+        ({}, "--axis 0", "does not go with a folder"),
+        ({}, "--keep nothing", "matches no tensor"),
+    ],
+)
+def test_a_refusal_leaves_nothing(change, options, message, folder, tmp_path, capsys):
+    for name, text in change.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).unlink() if text is None else (folder / name).write_text(text)
+    before = sorted(tmp_path.rglob("*"))
+    assert run("quantize", folder, tmp_path / "small", *options.split()) == 1
+    assert message in capsys.readouterr().err and sorted(tmp_path.rglob("*")) == before
+
+
+def test_only_our_own_folders_are_restored(folder, tmp_path, capsys):
+    assert run("dequantize", folder, tmp_path / "restored") == 1
+    assert "not written by gpuquant" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4", "fp8", "int8", "uint4", "nf4"])
+def test_a_single_file_in_a_block_format(format, tmp_path, rng):
+    tensors = {
+        "kernel": rng.normal(size=(20, 8, 3, 3)).astype("bfloat16"),
+        "bias": np.ones(20, "f4"),
+    }
+    safetensors.numpy.save_file(tensors, tmp_path / "float.safetensors")
+    assert (
+        run(
+            "quantize",
+            tmp_path / "float.safetensors",
+            tmp_path / "small.safetensors",
+            "--format",
+            format,
+        )
+        == 0
+    )
+    assert run("dequantize", tmp_path / "small.safetensors", tmp_path / "restored.safetensors") == 0
+    restored = safetensors.numpy.load_file(tmp_path / "restored.safetensors")
+    rule = "search" if "4" in format else "rceil" if "mx" in format else None
+    expected = gq.formats.fake_quantize(tensors["kernel"].reshape(20, -1), format, scale_rule=rule)
+    assert_same_bits(
+        (restored["kernel"], restored["bias"]), (expected.reshape(20, 8, 3, 3), tensors["bias"])
+    )
+
+
+def test_a_stored_file_of_format_2_still_opens(tmp_path):
+    assert (
+        run(
+            "dequantize",
+            Path(__file__).parent / "data" / "format-2.safetensors",
+            tmp_path / "restored.npz",
+        )
+        == 0
+    )
+    levels = np.float32([-6, -4, -3, -2, -1.5, -1, -0.5, 0, 0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    assert_same_bits(
+        np.load(tmp_path / "restored.npz")["weight"], np.resize(levels * 448, (32, 32))
+    )
