@@ -45,9 +45,15 @@ struct e2m1 {
   static constexpr int kMantissaBits = 1;
   static constexpr f32 kHighest = 6;
 
+  // The steps are 0.5, then 1, then 2. Counted in each of them, the right code is the least.
   static GQ_FN i32 encode(f32 v) {
-    const i32 magnitude = minimum(bit_cast<i32>(v) & 0x7fffffff, bit_cast<i32>(f32(kHighest)));
-    return v == v ? round_magnitude<1, 1>(magnitude) | (bit_cast<u32>(v) >> 28 & 8) : 0;
+    const f32 magnitude = lesser_number(f32(kHighest), absolute(v));
+    // Floats beside the anchor are one step apart, so the sum rounds for us.
+    const auto steps = [=](f32 anchor) {
+      return bit_cast<i32>(magnitude + anchor) - bit_cast<i32>(anchor);
+    };
+    const i32 code = minimum(steps(0x1p22f), minimum(steps(0x1p23f) + 2, steps(0x1p24f) + 4));
+    return v == v ? code | (bit_cast<u32>(v) >> 28 & 8) : 0;
   }
 
   static GQ_FN f32 decode(i32 code) {
@@ -68,13 +74,35 @@ struct nf4 {
     return kLevels[code];
   }
 
-  // Both unroll at compile time, so that no table has to lie in memory.
+  // All of these unroll at compile time, so that no table has to lie in memory.
+#ifdef __CUDACC__
+  // A binary search, in which the earlier comparisons select the next midpoint.
+  template <int kCode, int kStep> static GQ_FN f32 midpoint() {
+    constexpr f32 kMidpoint = (level(kCode - 1) + level(kCode)) * 0.5f;
+    return kMidpoint;
+  }
+
+  template <int kCode, int kStep, class... Later>
+  static GQ_FN f32 midpoint(bool is_above, Later... later) {
+    const f32 low = midpoint<kCode - kStep, (kStep >> 1)>(later...);
+    const f32 high = midpoint<kCode + kStep, (kStep >> 1)>(later...);
+    return is_above ? high : low;
+  }
+
+  static GQ_FN i32 encode(f32 v) {
+    v = v == v ? v : 0;
+    const bool a = v > midpoint<8, 4>(), b = v > midpoint<8, 4>(a), c = v > midpoint<8, 4>(a, b);
+    return 8 * a + 4 * b + 2 * c + (v > midpoint<8, 4>(a, b, c));
+  }
+#else
+  // The host counts the midpoints below v, which vectorises.
   template <int kCode = 15> static GQ_FN i32 encode(f32 v) {
     constexpr f32 kMidpoint = (level(kCode - 1) + level(kCode)) * 0.5f;
     const i32 is_above = kMidpoint < 0 ? !(v <= kMidpoint) : v > kMidpoint;
     if constexpr (kCode == 1) return is_above;
     else return is_above + encode<kCode - 1>(v);
   }
+#endif
 
   template <int kFirst = 0, int kBits = 4> static GQ_FN f32 decode(i32 code) {
     constexpr f32 kLevel = level(kFirst);
