@@ -32,7 +32,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "--only", nargs="+", default=["*"], metavar="PATTERN", help="as 'quantize*/tensor/*'"
     )
     parser.add_argument(
-        "--headline", action="store_true", help="only the 15 workloads that matter most"
+        "--headline", action="store_true", help="only the workloads that matter most"
     )
     parser.add_argument(
         "--quick", action="store_true", help="1M elements, one round, no torch.compile"

@@ -1,6 +1,5 @@
 """python -m bench.checkpoint_error: what each format costs SmolLM2, beside plain rounding."""
 
-import argparse
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ import transformers
 from compressed_tensors import quantization
 from huggingface_hub import snapshot_download
 
-from bench import machine, report
+from bench import tables
 from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS, Layout
 from gpuquant.checkpoints.convert_folder import quantize_folder
 from gpuquant.checkpoints.model_folder import ModelFolder
@@ -55,10 +54,9 @@ def measure(folder: Path) -> Iterator[dict[str, Any]]:
         return round(float((original.exp() * (original - logs)).sum(-1).mean()), 4)
 
     for format in FOLDER_FORMATS:
-        layout, _ = quantize_folder(ModelFolder(source), folder / format, format, None, (), "cpu")
-        (model := _load(folder / format))(ids[:, :1])  # The first pass restores the weights.
+        layout, *_ = quantize_folder(ModelFolder(source), folder / format, format, None, (), "cpu")
         exact = _load(source, dtype=torch.float32)
-        exact.load_state_dict(model.state_dict(), strict=False)
+        exact.load_state_dict(_load(folder / format).state_dict())
         yield {
             "name": f"{format}, {layout.block}",
             "megabytes": round(ModelFolder(folder / format).size / 1e6),
@@ -67,15 +65,6 @@ def measure(folder: Path) -> Iterator[dict[str, Any]]:
         }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.checkpoint_error", description=__doc__)
-    default = Path(__file__).parent / "results" / "checkpoint-error.json"
-    parser.add_argument("--json", type=Path, default=default)
-    with tempfile.TemporaryDirectory() as folder:
-        path, rows = parser.parse_args().json, list(measure(Path(folder)))
-    print(report.markdown([*rows[0]], ([*row.values()] for row in rows)))
-    report.save(path, {"machine": machine.describe(False), "rows": rows})
-
-
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        tables.record("checkpoint-error", __doc__, lambda: measure(Path(scratch)))

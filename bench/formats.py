@@ -1,9 +1,7 @@
 """python -m bench.formats: the block formats from bfloat16, beside their own libraries."""
 
-import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +10,7 @@ from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
 from torchao.quantization import quant_primitives
 
 import gpuquant as gq
-from bench import machine, report
+from bench import tables
 from bench.timing import HostClock, Run, race
 from gpuquant.formats.presets import FORMATS
 
@@ -69,14 +67,5 @@ def measure() -> Iterator[dict[str, Any]]:
         yield {"name": f"{format}, {block}", "search": None} | rates
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.formats", description=__doc__)
-    default = Path(__file__).parent / "results" / "formats.json"
-    parser.add_argument("--json", type=Path, default=default)
-    path, rows = parser.parse_args().json, list(measure())
-    print(report.markdown([*rows[0]], ([*row.values()] for row in rows)))
-    report.save(path, {"machine": machine.describe(False), "rows": rows})
-
-
 if __name__ == "__main__":
-    main()
+    tables.record("formats", __doc__, measure)

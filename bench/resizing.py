@@ -1,10 +1,8 @@
 """python -m bench.resizing: photographs to int8 224 x 224 NCHW, beside each library itself."""
 
-import argparse
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -15,7 +13,7 @@ from PIL import Image
 from skimage import data
 
 import gpuquant as gq
-from bench import machine, report
+from bench import tables
 from bench.timing import HostClock, Run, race
 from bench.workloads import MEAN, STD
 
@@ -109,14 +107,5 @@ def measure() -> Iterator[dict[str, Any]]:
             yield {"name": f"{like} {filter}, {name}", "pil": None} | each
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.resizing", description=__doc__)
-    default = Path(__file__).parent / "results" / "resizing.json"
-    parser.add_argument("--json", type=Path, default=default)
-    path, rows = parser.parse_args().json, list(measure())
-    print(report.markdown([*rows[0]], ([*row.values()] for row in rows)))
-    report.save(path, {"machine": machine.describe(False), "rows": rows})
-
-
 if __name__ == "__main__":
-    main()
+    tables.record("resizing", __doc__, measure)

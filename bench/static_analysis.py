@@ -106,7 +106,8 @@ def main() -> None:
         {
             "machine": machine.describe(False),
             "calls": calls,
-            "rows": [*map(analyse, hot_workloads())],
+            # A resize has no packs to halve: its cost depends on the ratio.
+            "rows": [analyse(w) for w in hot_workloads() if w.form != "photographs"],
         },
     )
     print(f"wrote {path}")

@@ -1,9 +1,7 @@
 """python -m bench.training: fake quantization, forward and backward, inside each framework."""
 
-import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ import tensorflow as tf
 import torch
 
 import gpuquant as gq
-from bench import machine, report
+from bench import tables
 from bench.timing import HostClock, Run, race
 from bench.workloads import size_name
 
@@ -107,14 +105,5 @@ def measure() -> Iterator[dict[str, Any]]:
                 yield row | {"theirs": round(theirs), "speed": f"{theirs / ours:.2f}x"}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.training", description=__doc__)
-    default = Path(__file__).parent / "results" / "training.json"
-    parser.add_argument("--json", type=Path, default=default)
-    path, rows = parser.parse_args().json, list(measure())
-    print(report.markdown([*rows[0]], ([*row.values()] for row in rows)))
-    report.save(path, {"machine": machine.describe(False), "rows": rows})
-
-
 if __name__ == "__main__":
-    main()
+    tables.record("training", __doc__, measure)

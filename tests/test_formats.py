@@ -128,6 +128,17 @@ def test_zeros_specials_and_extremes_are_safe(format):
         assert np.isfinite(restored).all() and restored[0] > min(size / 2, 2**125)
 
 
+@pytest.mark.parametrize(("format", "rule"), [("int8", None), ("uint4", None), ("mxfp4", "rceil")])
+def test_float16_stays_finite(format, rule, backend):
+    x = backend.put([-65504, 65504], np.float16)
+    q = formats.quantize(x, format, scale_rule=rule)
+    for restored in (
+        formats.dequantize(q, "float16"),
+        formats.fake_quantize(x, format, scale_rule=rule),
+    ):
+        assert backend.get(restored)[0] == -65504
+
+
 def block_errors(x, q):
     return ((formats.dequantize(q) - np.float64(x)) ** 2).reshape(*q.scales.shape, -1).sum(-1)
 

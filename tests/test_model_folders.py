@@ -67,6 +67,7 @@ def check_round_trip(torch, source, folder, *options, kind="AutoModel", ids=((5,
     assert run("quantize", source, folder / "small", *options) == 0
     assert run("dequantize", folder / "small", folder / "restored") == 0
     small = load(folder / "small", kind)
+    outputs(torch, small.base_model, ids)  # A part of it can run first.
     result = outputs(torch, small, ids)
     assert torch.equal(
         result, outputs(torch, load(folder / "restored", kind, dtype=small.dtype), ids)
@@ -171,8 +172,16 @@ def folder(tmp_path, rng):
 
 def test_the_report_and_what_comes_along(folder, tmp_path, capsys):
     (folder / "1_Pooling").mkdir()
-    for name in ("1_Pooling/config.json", "pytorch_model.bin", ".env"):
+    for name in (
+        "1_Pooling/config.json",
+        "1_Pooling/model.safetensors",
+        "head.pt",
+        "pytorch_model.bin",
+        ".env",
+    ):
         (folder / name).write_text("{}")
+    (folder / "linked").symlink_to("1_Pooling")
+    assert run("quantize", folder, folder / "earlier") == 0
     assert run("quantize", folder, tmp_path / "small", "--format", "nvfp4") == 0
     printed = capsys.readouterr().out
     assert (
@@ -181,7 +190,12 @@ def test_the_report_and_what_comes_along(folder, tmp_path, capsys):
     files = {
         str(path.relative_to(tmp_path / "small")) for path in (tmp_path / "small").rglob("*.*")
     }
-    assert files == {"config.json", "model.safetensors", "1_Pooling/config.json"}
+    assert files == {"config.json", "model.safetensors", "head.pt"} | {
+        f"{inner}/{name}"
+        for inner in ("1_Pooling", "linked")
+        for name in ("config.json", "model.safetensors")
+    }
+    assert "other copies of the weights: earlier, pytorch_model.bin" in printed
     with safetensors.safe_open(tmp_path / "small" / "model.safetensors", "numpy") as stored:
         up, gate = (
             stored.get_tensor(f"{name}_global_scale")

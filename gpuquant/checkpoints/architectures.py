@@ -78,11 +78,6 @@ def architecture_of(config: dict[str, Any]) -> Architecture:
     return ARCHITECTURES[kind]
 
 
-def has_two_parts(config: dict[str, Any]) -> bool:
-    """Whether `generate` calls an encoder by itself."""
-    return config["model_type"] in ("bart", "mt5", "t5", "whisper")
-
-
 def fused_group(tensor: str) -> str:
     """The same for weights that inference engines multiply as one matrix."""
     return _FUSED.sub(lambda match: "gate_up" if match[1] else "qkv", tensor)

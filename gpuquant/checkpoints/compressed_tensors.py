@@ -44,12 +44,8 @@ class Layout:
         word = {"int8": 4, "int4": 8}.get(self.format, 1)
         return not (shape[0] % rows or shape[1] % word or (columns != "row" and shape[1] % columns))
 
-    def config(self, targets: list[str], restores_on_load: bool = False) -> dict[str, Any]:
-        """The model's quantization_config.
-
-        Unless it `restores_on_load`, transformers restores the weights at the first call of the
-        whole model, and no part of it can run before that.
-        """
+    def config(self, targets: list[str]) -> dict[str, Any]:
+        """The model's quantization_config."""
         weights: dict[str, Any] = {
             "num_bits": int(self.format[-1]),
             "type": "int" if self.format in _OFFSETS else "float",
@@ -80,7 +76,9 @@ class Layout:
             "format": group["format"],
             "ignore": ["lm_head"],
             "config_groups": {"group_0": group},
-            **({"dequantize": True} if restores_on_load else {}),
+            # transformers would otherwise restore the weights at the first call of the whole
+            # model, and no part of it, such as the encoder in `generate`, could run before that.
+            "dequantize": True,
         }
 
     def store(self, q: Quantized) -> Tensors:
@@ -123,10 +121,6 @@ class Layout:
             weights = group["weights"]
             block = tuple(weights.get("block_structure", ())) or weights.get("group_size", "row")
             layouts = (cls(format, block) for format in _FILE_FORMATS)
-            return next(
-                one
-                for one in layouts
-                if one.config(group["targets"], "dequantize" in config) == config
-            )
+            return next(one for one in layouts if one.config(group["targets"]) == config)
         except (AttributeError, KeyError, TypeError, ValueError, StopIteration):
             raise ValueError("its config.json was not written by gpuquant quantize") from None

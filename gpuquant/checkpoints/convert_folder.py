@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 import gpuquant as gq
 from gpuquant.checkpoints import blocks, selection
-from gpuquant.checkpoints.architectures import architecture_of, fused_group, has_two_parts
+from gpuquant.checkpoints.architectures import architecture_of, fused_group
 from gpuquant.checkpoints.codec import saturate
 from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS, SUFFIXES, Layout
 from gpuquant.checkpoints.foreign import refuse_foreign
 from gpuquant.checkpoints.header import check_storable
 from gpuquant.checkpoints.model_folder import ModelFolder, new_folder
 from gpuquant.checkpoints.tensor_files import TensorFile, Tensors, open_tensors, write_tensors
-from gpuquant.core.dtypes import FLOATS
+from gpuquant.core.dtypes import FLOATS, DType
 from gpuquant.formats.presets import FORMATS, cut
 
 Advance: TypeAlias = Callable[[int], object]
@@ -47,8 +47,8 @@ def quantize_folder(
     keep: Sequence[str],
     backend: str,
     advance: Advance = int,
-) -> tuple[Layout, list[LayerReport]]:
-    """Writes `target` for compressed-tensors. Returns what became of each linear layer."""
+) -> tuple[Layout, list[LayerReport], list[str]]:
+    """Returns the layout, what became of each linear layer, and the files left behind."""
     if format not in FOLDER_FORMATS:
         raise ValueError(f"--format is {format}; a folder takes {', '.join(FOLDER_FORMATS)}")
     if model.config.get("quantization_config"):
@@ -79,7 +79,9 @@ def quantize_folder(
                     reports.append(LayerReport(name, reason))
                 elif name in linear:
                     peak = peak_of(fused_group(name)) if format == "nvfp4" else None
-                    parts = _quantize_layer(stored.pop(name), layout, peak, backend)
+                    parts = _quantize_layer(
+                        stored.pop(name), layout, peak, _scale_type(model.config, weight), backend
+                    )
                     stored |= {name + suffix: part for suffix, part in parts.items()}
                     reports.append(
                         LayerReport(
@@ -108,13 +110,11 @@ def quantize_folder(
                 f"no linear layer of {model.path} can be quantized ({reasons or 'none was found'})"
             )
         targets = [architecture.target(str(layer)) for layer in layers]
-        config = model.config | {
-            "quantization_config": layout.config(targets, has_two_parts(model.config))
-        }
+        config = model.config | {"quantization_config": layout.config(targets)}
         if layout.needs_bfloat16:
             config |= {key: "bfloat16" for key in _DTYPE_KEYS if key == "dtype" or key in config}
-        model.write_the_rest(draft, config, places, size)
-    return layout, reports
+        left = model.write_the_rest(draft, config, places, size)
+    return layout, reports, left
 
 
 def dequantize_folder(
@@ -186,10 +186,17 @@ def _reason(weight: NDArray[Any], layout: Layout) -> str | None:
     return selection.reason_from_type(weight)
 
 
-def _quantize_layer(weight: NDArray[Any], layout: Layout, peak: Any, backend: str) -> Tensors:
+def _scale_type(config: dict[str, Any], weight: NDArray[Any]) -> DType:
+    """The loader casts scales to the model's type, so the codes must suit them as they are then."""
+    name = config.get("dtype") or config.get("torch_dtype")
+    return np.dtype(name) if name in ("float16", "bfloat16") else weight.dtype
+
+
+def _quantize_layer(
+    weight: NDArray[Any], layout: Layout, peak: Any, scale_type: DType, backend: str
+) -> Tensors:
     if peak is None:
-        # The loader casts scales to the model's type, so the codes must suit them as they are then.
-        scale_dtype = None if layout.needs_bfloat16 else weight.dtype
+        scale_dtype = None if layout.needs_bfloat16 else scale_type
         return layout.store(
             blocks.quantize(weight, layout.format, layout.block, backend, scale_dtype)
         )

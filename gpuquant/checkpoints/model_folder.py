@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,22 +11,12 @@ from pathlib import Path
 from typing import Any
 
 _CONFIG, _SINGLE, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-_OTHER_WEIGHTS = (
-    ".safetensors",
-    ".bin",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".h5",
-    ".msgpack",
-    ".ot",
-    ".onnx",
-    ".onnx_data",
-    ".gguf",
-    ".tflite",
-    ".index.json",
+_FLOAT_COPIES = re.compile(
+    r"(pytorch_model|tf_model|flax_model|rust_model|consolidated|model).*"
+    r"\.(bin|h5|msgpack|ot|pth?|safetensors|index\.json)|.*\.(onnx(_data)?|gguf|tflite)"
+    r"|original|onnx|openvino|coreml"
 )
-"""Copies of the float weights in other formats, which are left behind."""
+"""Names at the top of a folder that hold the same weights in another format."""
 
 
 def folder_named_by(path: Path) -> Path | None:
@@ -64,18 +55,40 @@ class ModelFolder:
 
     def write_the_rest(
         self, draft: Path, config: dict[str, Any], places: dict[str, str], size: int
-    ) -> None:
-        """All but the shards. `places` gives each tensor's shard, and `size` all their bytes."""
-        for folder, subfolders, files in os.walk(self.path):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            for name in files:
-                if not name.startswith(".") and not name.endswith(_OTHER_WEIGHTS):
-                    copy = draft / Path(folder, name).relative_to(self.path)
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(Path(folder, name), copy)
+    ) -> list[str]:
+        """All but the shards. `places` gives each tensor's shard, and `size` all their bytes.
+
+        Returns the names of what it left behind, hidden files apart.
+        """
+        written = {_CONFIG, *[_INDEX] * self._is_sharded, *(shard.name for shard in self.shards)}
+        others = {p.name for p in self.path.iterdir() if p.name[0] != "."} - written
+        left = {n for n in others if _FLOAT_COPIES.fullmatch(n) or _is_quantized(self.path / n)}
+        for name in others - left:
+            _copy(self.path / name, draft / name, {self.path.resolve()})
         _write_object(draft / _CONFIG, config)
         if self._is_sharded:
             _write_object(draft / _INDEX, {"metadata": {"total_size": size}, "weight_map": places})
+        return sorted(left)
+
+
+def _is_quantized(folder: Path) -> bool:
+    """Such as the output of an earlier run."""
+    return (folder / _CONFIG).is_file() and b"quantization_config" in (
+        folder / _CONFIG
+    ).read_bytes()
+
+
+def _copy(source: Path, target: Path, above: set[Path]) -> None:
+    """Follows links, as a snapshot from the hub consists of them. Hidden files stay behind."""
+    if not source.is_dir():
+        shutil.copyfile(source, target)
+        return
+    if any(folder.is_relative_to(source.resolve()) for folder in above):
+        raise ValueError(f"{source} is a link to a folder that holds it")
+    target.mkdir()
+    for path in source.iterdir():
+        if not path.name.startswith("."):
+            _copy(path, target / path.name, above | {source.resolve()})
 
 
 @contextmanager

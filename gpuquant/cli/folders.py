@@ -18,10 +18,14 @@ def quantize(
 ) -> None:
     model = ModelFolder(source)
     with _progress(model) as bar:
-        layout, reports = quantize_folder(model, target, format, block, keep, backend, bar.update)
+        layout, reports, left = quantize_folder(
+            model, target, format, block, keep, backend, bar.update
+        )
     for report in reports:
         if report.kept_because:
             print(f"kept {printable(report.name)}: {report.kept_because}")
+    if left:
+        print(f"not copied, as other copies of the weights: {printable(', '.join(left))}")
     done = [report for report in reports if not report.kept_because]
     scales = "a scale for each row" if layout.block == "row" else f"blocks of {layout.block}"
     print(f"quantized {len(done)} of {len(reports)} linear layers to {format}, with {scales}")

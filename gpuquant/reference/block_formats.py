@@ -1,5 +1,6 @@
 """Block formats: kernels/schemes/block_formats.cuh."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -79,6 +80,10 @@ def dequantize(
     if code not in ("e2m1", "nf4"):
         return affine.dequantize(codes, scale, zero_point, dtype=np.dtype(code))
     return (multiply(_decode(codes, code), np.where(np.isfinite(scale), scale, np.nan)),)
+
+
+def within_float16(restore: Callable[..., tuple[Values]], *arguments: Values) -> tuple[Values]:
+    return (restore(*arguments)[0].clip(-65504, 65504),)
 
 
 def global_scale(x: Values) -> tuple[Values]:

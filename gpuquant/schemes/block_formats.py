@@ -1,10 +1,11 @@
 """kernels/schemes/block_formats.cuh."""
 
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from gpuquant.core.dtypes import DType, float32, qint8, qint32, quint8
+from gpuquant.core.dtypes import DType, float16, float32, qint8, qint32, quint8
 from gpuquant.core.scheme import Scheme
 from gpuquant.reference import block_formats as reference
 from gpuquant.schemes import nibbles
@@ -27,12 +28,13 @@ def quantize(
     """Takes a range, or else the global scale and a search's units and margin."""
     searches = rule == "search"
     options = {"code": code, "rule": rule, "scale_type": scale_type, "searches": searches}
+    formula = partial(reference.quantize, **options, restores=restores)  # type: ignore[arg-type]
     reports = (bits_of(scale_type), quint8)[: 0 if restores else 2 if code == "uint4" else 1]
     scheme = Scheme(
         _HEADER,
         "BlockQuantize",
-        (_spelled(code), _rule(code, rule, scale_type), searches, restores),
-        partial(reference.quantize, **options, restores=restores),  # type: ignore[arg-type]
+        (_spelled(code), _rule(code, rule, scale_type), searches, input if restores else "Nothing"),
+        _kept_finite(formula, input) if restores else formula,
         input,
         input if restores else _storage(code),
         RANGE if takes_range else (float32, float32, qint32),
@@ -44,9 +46,9 @@ def quantize(
 @cache
 def dequantize(code: str, scale_type: DType, output: DType) -> Scheme:
     """Takes the bits of a scale, a zero point, and the global scale."""
-    formula = partial(reference.dequantize, code=code, scale_type=scale_type)
+    formula = _kept_finite(partial(reference.dequantize, code=code, scale_type=scale_type), output)
     types = (_storage(code), output, (bits_of(scale_type), quint8, float32))
-    arguments = (_spelled(code), scale_type)
+    arguments = (_spelled(code), scale_type, output)
     return _packed(
         Scheme(_HEADER, "BlockDequantize", arguments, formula, *types, shared_parameters=1), code
     )
@@ -58,6 +60,10 @@ def global_scale(input: DType) -> Scheme:
     return Scheme(
         _HEADER, "FindGlobalScale", (), reference.global_scale, *types, accumulator_bytes=4
     )
+
+
+def _kept_finite(formula: Any, restored: DType) -> Any:
+    return partial(reference.within_float16, formula) if restored == float16 else formula
 
 
 def _rule(code: str, rule: str, scale_type: DType) -> str:

@@ -135,8 +135,14 @@ struct FindGlobalScale {
   }
 };
 
-// Gives codes, or with kRestores the values that they stand for.
-template <class Code, class Rule, bool kSearches, bool kRestores> struct BlockQuantize {
+// The outermost code may stand for a little more than float16 holds, though its input did not.
+template <class Float> GQ_FN f32 kept_finite(f32 value) {
+  return kSame<Float, f16> ? clamp(value, -65504.0f, 65504.0f) : value;
+}
+
+// Gives codes, or if `Restored` is a float type, the values that they stand for.
+template <class Code, class Rule, bool kSearches, class Restored> struct BlockQuantize {
+  static constexpr bool kRestores = !kSame<Restored, Nothing>;
   using BlockStats = typename Rule::Stats;
   decltype(Rule::template choose<Code>({}, 0, 0)) scaling;
   f32 error_unit;
@@ -177,7 +183,7 @@ template <class Code, class Rule, bool kSearches, bool kRestores> struct BlockQu
   }
 
   GQ_FN auto operator()(f32 x) const {
-    if constexpr (kRestores) return restore(x);
+    if constexpr (kRestores) return kept_finite<Restored>(restore(x));
     else return encode(x);
   }
 
@@ -195,17 +201,22 @@ template <class Code, class Rule, bool kSearches, bool kRestores> struct BlockQu
   }
 };
 
-template <class Code, class Rule, bool kRestores>
-constexpr int kCandidates<BlockQuantize<Code, Rule, true, kRestores>> = Rule::kCandidates;
+template <class Code, class Rule, class Restored>
+constexpr int kCandidates<BlockQuantize<Code, Rule, true, Restored>> = Rule::kCandidates;
 
-template <class Code, class Scale> struct BlockDequantize : AffineDequantize<Code> {
+template <class Code, class Scale, class Restored> struct BlockDequantize : AffineDequantize<Code> {
   BlockDequantize() = default;
   GQ_FN BlockDequantize(u32 stored, i32 zero_point, f32 global)
       : AffineDequantize<Code>(global * StoredScale<Scale>::decode(stored), zero_point) {}
+
+  GQ_FN f32 operator()(i32 code) const {
+    return kept_finite<Restored>(AffineDequantize<Code>::operator()(code));
+  }
 };
 
-template <class Scale> constexpr bool kStartsHigh<BlockDequantize<nf4, Scale>> = true;
+template <class Scale, class Restored>
+constexpr bool kStartsHigh<BlockDequantize<nf4, Scale, Restored>> = true;
 template <class Rule, bool kSearches>
-constexpr bool kStartsHigh<BlockQuantize<nf4, Rule, kSearches, false>> = true;
+constexpr bool kStartsHigh<BlockQuantize<nf4, Rule, kSearches, Nothing>> = true;
 
 }  // namespace gq
