@@ -74,10 +74,17 @@ struct Parameter {
   template <class T> GQ_FN T at(i64, Shared<T>) const { return at(0, T{}); }
 
   template <class T> GQ_FN T at(i64 slice, T) const {
-    return flush(per_slice ? static_cast<const T*>(per_slice)[slice] : convert(uniform, T{}));
+    return flush(per_slice ? load<T>(slice) : convert(uniform, T{}));
   }
 
  private:
+  template <class T> GQ_FN T load(i64 slice) const {
+#ifdef __CUDACC__
+    __builtin_assume(__isGlobal(per_slice));  // From sm_100 on, NVRTC can lose track of that.
+#endif
+    return static_cast<const T*>(per_slice)[slice];
+  }
+
   template <class T> static GQ_FN T convert(f64 value, T) { return T(value); }
   template <class T> static GQ_FN Pair<T> convert(f64 value, Pair<T>) {
     return {T(value), T(value)};
