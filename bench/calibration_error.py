@@ -21,8 +21,9 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from bench import machine, report
 from bench.peers.onnx_ops import collect
+from gpuquant import machine
+from gpuquant.benchmark import report
 
 _MODEL = "Xenova/all-MiniLM-L6-v2"
 _BATCHES, _BATCH_SIZE, _TOKENS = 16, 4, 64

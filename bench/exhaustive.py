@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import gpuquant as gq
-from bench import machine, report
+from gpuquant import machine
+from gpuquant.benchmark import report
 from gpuquant.schemes.quantize import MODES
 from gpuquant.verify.exhaustive import RANGE, every_float32
 

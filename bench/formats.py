@@ -11,7 +11,7 @@ from torchao.quantization import quant_primitives
 
 import gpuquant as gq
 from bench import tables
-from bench.timing import HostClock, Run, race
+from gpuquant.benchmark.timing import Run, clock_for, race
 from gpuquant.formats.presets import FORMATS
 
 _SHAPE = (2944, 4224)
@@ -50,7 +50,7 @@ _PEERS: dict[tuple[str, Any], Callable[[Any], Any]] = {
 
 def measure() -> Iterator[dict[str, Any]]:
     torch.set_num_threads(gq.get_num_threads())
-    clock, x = HostClock(gq.get_num_threads()), torch.randn(_SHAPE).bfloat16()
+    clock, x = clock_for(False), torch.randn(_SHAPE).bfloat16()
     for (format, block), peer in _PEERS.items():
         ours = partial(gq.formats.quantize, x, format, block=block)
         runs: dict[str, Run] = {

@@ -19,7 +19,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpuquant as gq
-from bench import machine, outcomes, report
+from bench import outcomes
+from bench.markdown import rows_table, steps_table
+from gpuquant import machine
+from gpuquant.benchmark import report
 
 ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 465
@@ -150,8 +153,8 @@ def run(plan: Sequence[Step], directory: Path, about: dict[str, Any], start: flo
     # Once more, for a reader who sees only the end.
     _tell("\n## Summary\n", directory)
     if any(step.name == "headline" for step in plan) and (run := report.load(directory / HEADLINE)):
-        _tell(report.headline_table(run["rows"]) + "\n", directory)
-    _tell(report.steps_table(rows), directory)
+        _tell(rows_table(run["rows"], "torch.compile") + "\n", directory)
+    _tell(steps_table(rows), directory)
     for row in rows:
         causes = row.get("failures", [])[:3] or row.get("output", [])[-1:]
         for line in (*row.get("sanitizer", [])[:3], *causes):

@@ -5,16 +5,18 @@ It replaces what stands between <!-- begin NAME --> and <!-- end --> in those pa
 
 import argparse
 import re
-import statistics
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-from bench import report
-from bench.report import Row, markdown
-from bench.workloads import parse_size
+from bench import summary
+from bench.markdown import markdown, rows_table, steps_table
+from gpuquant.benchmark import report
+from gpuquant.benchmark.report import Row, share_of_copy, speedup
 
 ROOT = Path(__file__).resolve().parents[1]
 _SECTION = re.compile(r"(<!-- begin (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -23,29 +25,6 @@ _NO_GPU_RUN = "Unmeasured: no GPU run is recorded."
 
 def _load(name: str) -> dict[str, Any] | None:
     return report.load(ROOT / "bench" / "results" / f"{name}.json")
-
-
-def _by_size(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    sizes = sorted({report.size_of(row) for row in rows}, key=parse_size)
-    return {size: [row for row in rows if report.size_of(row) == size] for size in sizes}
-
-
-def summary(rows: Sequence[Row]) -> str:
-    """For each peer, the geometric mean of our speed over its own, and how often we lose."""
-    groups = {**_by_size(rows), "all": list(rows)}
-
-    def cell(group: list[Row], peer: str | None) -> str:
-        met = [row for row in group if (peer in row["peers"] if peer else row["peers"])]
-        behind = sum(report.speedup(row, peer) < 0.95 for row in met)
-        return (
-            f"{report.mean_speedup(met, peer):.1f}x ({behind} of {len(met)} behind)" if met else ""
-        )
-
-    peers = [*sorted({peer for row in rows for peer in row["peers"]}), None]
-    lines = [
-        [peer or "the fastest of them", *(cell(g, peer) for g in groups.values())] for peer in peers
-    ]
-    return markdown(["speed over", *groups], lines)
 
 
 def _machine(run: dict[str, Any]) -> str:
@@ -60,39 +39,70 @@ def _machine(run: dict[str, Any]) -> str:
 
 
 def _large(rows: Sequence[Row]) -> list[Row]:
-    return [*_by_size([row for row in rows if row["peers"]]).values()][-1]
+    return [*summary.by_size([row for row in rows if row["peers"]]).values()][-1]
+
+
+def _usual(rows: Sequence[Row]) -> list[Row]:
+    """The first form of each workload, at the largest size."""
+    firsts: dict[str, Row] = {}
+    for row in _large(rows):
+        firsts.setdefault(row["name"].partition("/")[0], row)
+    return [*firsts.values()]
 
 
 def _headline(run: dict[str, Any]) -> str:
     rows = run["rows"]
-    if not any(row["peers"] for row in rows):
+    if not summary.contested(rows):
         return "No workload was measured beside a peer."
-    shares = [report.share_of_copy(row) for row in _large(rows)]
-    bandwidth = (
-        f"At {report.size_of(_large(rows)[0])} elements the median workload runs at "
-        f"{statistics.median(shares):.0%} of a copy's bandwidth, and "
-        f"{sum(share >= 0.8 for share in shares)} of {len(shares)} reach 80%."
-    )
-    return f"{summary(rows)}\n\n{bandwidth}"
+    sizes = summary.by_size(rows)
 
+    def line(name: str, chosen: Callable[[Row], bool], peer: str | None = None) -> list[str]:
+        means = (summary.mean_speedup(filter(chosen, group), peer) for group in sizes.values())
+        return [name, *(f"{mean:.1f}x" if mean else "" for mean in means)]
 
-def _full(run: dict[str, Any]) -> str:
-    tables = [
-        f"### {size} elements\n\n{report.table(rows)}"
-        for size, rows in _by_size(run["rows"]).items()
+    peers = sorted({peer for row in rows for peer in row["peers"]}, key=str.lower)
+    lines = [
+        line("**the fastest peer**", bool),
+        line("... per tensor", summary.is_per_tensor),
+        line("... per axis, block or channel", lambda row: not summary.is_per_tensor(row)),
+        *(line(peer, bool, peer) for peer in peers if summary.contested(rows, peer)),
     ]
+    shares = [*map(share_of_copy, large := _large(rows))]
+    behind = {row["name"] for row, _ in summary.losses(rows)}
+    return (
+        f"{markdown(['speed over', *sizes], lines)}\n\n"
+        f"At {summary.size_of(large[0])} elements the median workload runs at "
+        f"{median(shares):.0%} of the speed of a copy, and "
+        f"{sum(share >= 0.8 for share in shares)} of {len(shares)} reach 80%. "
+        f"Some peer is ahead in {len(behind)} of all {len(rows)} workloads."
+    )
+
+
+def _rows(run: dict[str, Any]) -> str:
     failures = [f"Failed: {name}: {cause}" for name, cause in run["failures"].items()]
-    return "\n\n".join([_machine(run), _headline(run), *failures, *tables])
+    has_peers = any(row["peers"] for row in run["rows"])
+    table = rows_table(_usual(run["rows"]) if has_peers else run["rows"])
+    return "\n\n".join([table, *failures, _machine(run)])
+
+
+def _losses(run: dict[str, Any]) -> str:
+    lines = []
+    for size, rows in summary.by_size(run["rows"]).items():
+        by_peer = defaultdict(list)
+        for row, peer in sorted(summary.losses(rows), key=lambda loss: speedup(*loss)):
+            name = row["name"].rpartition("/")[0].removesuffix("/float32").removesuffix("/tensor")
+            by_peer[peer].append(f"{name} {speedup(row, peer):.2f}x")
+        lines += [(size, peer, "; ".join(names)) for peer, names in sorted(by_peer.items())]
+    return markdown(("size", "behind", "in"), lines) if lines else "There is none."
 
 
 def _gpu_headline(run: dict[str, Any]) -> str:
     failures = [f"Failed: {name}." for name in run["failures"]]
-    where = run["machine"]["backend"]["detail"]
-    return "\n\n".join([report.headline_table(run["rows"]), f"{where}.", *failures])
+    return "\n\n".join([rows_table(run["rows"], "torch.compile"), *failures, _machine(run)])
 
 
 def _gpu_check(run: dict[str, Any]) -> str:
-    return f"{_machine(run)}\n\n{report.steps_table(run['rows'])}"
+    return steps_table(run["rows"])
 
 
 def _columns(key: str, **columns: str) -> Callable[[dict[str, Any]], str]:
@@ -135,11 +145,10 @@ def _static(run: dict[str, Any]) -> str:
 
 _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
     "cpu headline": {"cpu": _headline},
-    "cpu": {"cpu": _full},
-    "cpu compile": {"cpu-compile": lambda run: report.table(run["rows"])},
+    "cpu rows": {"cpu": _rows},
+    "cpu losses": {"cpu": _losses},
     "gpu headline": {"gpu-headline": _gpu_headline},
-    "gpu": {"gpu-check": _gpu_check, "gpu-bench": _full},
-    "gpu compile": {"gpu-headline": _full},
+    "gpu": {"gpu-check": _gpu_check, "gpu-bench": _rows},
     "small calls": {
         "small-calls": _columns("rows", name="call", NumPy="NumPy, µs", torch="torch, µs")
     },
@@ -256,10 +265,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             sys.exit(str(error))
     for path, text in pages().items():
         path.write_text(text)
-    for name, picture in (("cpu", "cpu"), ("gpu-bench", "gpu")):
-        if (run := _load(name)) and run["rows"]:
-            title = _machine(run).partition(";")[0]
-            report.plot(run["rows"], title, ROOT / "docs" / f"throughput-{picture}.png")
+    if run := _load("cpu"):
+        from gpuquant.benchmark.plot import plot_rows
+
+        title = _machine(run).partition(";")[0]
+        plot_rows(_usual(run["rows"]), title, ROOT / "docs" / "throughput-cpu.png")
 
 
 if __name__ == "__main__":

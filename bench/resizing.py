@@ -14,8 +14,8 @@ from skimage import data
 
 import gpuquant as gq
 from bench import tables
-from bench.timing import HostClock, Run, race
-from bench.workloads import MEAN, STD
+from gpuquant.benchmark.timing import Run, clock_for, race
+from gpuquant.benchmark.workloads import MEAN, STD
 
 _SIZE = (224, 224)
 _SAMPLERS = (
@@ -91,7 +91,7 @@ def measure() -> Iterator[dict[str, Any]]:
     threads = gq.get_num_threads()
     torch.set_num_threads(threads)
     tf.config.threading.set_intra_op_parallelism_threads(threads)
-    clock = HostClock(threads)
+    clock = clock_for(False)
     sets = {"500 x 400": _photographs(32, 400, 500, 60), "1080p": _photographs(8, 1080, 1920, 0)}
     for name, images in sets.items():
         for like, filter in _SAMPLERS:

@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import machine, report
+from gpuquant import machine
+from gpuquant.benchmark import report
 
 _SCRIPT = """
 import time

@@ -11,9 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import dry_run, machine, machine_code, report
-from bench.timing import Run
-from bench.workloads import OPERATIONS, Tensor, Workload, suite
+from bench import dry_run, machine_code
+from bench.suite import suite
+from gpuquant import machine
+from gpuquant.benchmark import report
+from gpuquant.benchmark.timing import Run
+from gpuquant.benchmark.workloads import OPERATIONS, Tensor, Workload
 
 _LARGE = 1 << 26
 # An H100 at 3.0 TB/s, with 132 SMs at 1.755 GHz that each issue 128 instructions a cycle and
@@ -26,9 +29,7 @@ _TILE = re.compile(r"Tile<(\d+), (\d+), (\d+),(?=[^\n]*\n$)")
 
 def hot_workloads() -> list[Workload]:
     """Those whose kernels differ, at a size that fills the card."""
-    return [
-        w for w, _ in suite([_LARGE]) if w.form not in ("odd", "mostly zero", "100000 channels")
-    ]
+    return [w for w in suite([_LARGE]) if w.form not in ("odd", "mostly zero", "100000 channels")]
 
 
 def dry_call(workload: Workload) -> Run:

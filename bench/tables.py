@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from bench import machine, report
+from bench.markdown import markdown
+from gpuquant import machine
+from gpuquant.benchmark import report
 
 
 def record(
@@ -17,5 +19,5 @@ def record(
         "--json", type=Path, default=Path(__file__).parent / "results" / f"{name}.json"
     )
     path, rows = parser.parse_args().json, list(measure())
-    print(report.markdown([*rows[0]], ([*row.values()] for row in rows)))
+    print(markdown([*rows[0]], ([*row.values()] for row in rows)))
     report.save(path, {"machine": machine.describe(False), "rows": rows})

@@ -10,8 +10,7 @@ import torch
 
 import gpuquant as gq
 from bench import tables
-from bench.timing import HostClock, Run, race
-from bench.workloads import size_name
+from gpuquant.benchmark.timing import Run, clock_for, race
 
 _SHAPES = ((1000, 1100), (4000, 4200))
 _Pair = tuple[Callable[..., Any], Callable[..., Any]]
@@ -92,7 +91,7 @@ def measure() -> Iterator[dict[str, Any]]:
     threads = gq.get_num_threads()
     torch.set_num_threads(threads)
     tf.config.threading.set_intra_op_parallelism_threads(threads)
-    clock = HostClock(threads)
+    clock = clock_for(False)
     for shape in _SHAPES:
         values = np.random.default_rng(0).standard_normal(shape, np.float32)
         for steps in (_torch_steps, _tensorflow_steps):
@@ -101,7 +100,7 @@ def measure() -> Iterator[dict[str, Any]]:
                     run()
                 times = race({str(n): (clock, run) for n, run in enumerate(runs)}, 0.1, 4)
                 ours, theirs = (time["call"] for time in times.values())
-                row = {"name": name, "size": size_name(values.size), "ours": round(ours)}
+                row = {"name": name, "size": f"{values.size / 1e6:.0f}M", "ours": round(ours)}
                 yield row | {"theirs": round(theirs), "speed": f"{theirs / ours:.2f}x"}
 
 

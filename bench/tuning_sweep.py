@@ -11,15 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import gpuquant as gq
-from bench import machine, report
-from bench.checks import Expected
-from bench.data import Inputs, native_library
-from bench.timing import GpuClock, Run, race
-from bench.workloads import Workload, parse_size
-from gpuquant import backends
+from bench.markdown import markdown, markdown_line
+from gpuquant import backends, machine
 from gpuquant.arrays import devices
 from gpuquant.backends.cuda import CudaBackend
 from gpuquant.backends.cuda.tuning import Tuning
+from gpuquant.benchmark import report
+from gpuquant.benchmark.checks import Expected
+from gpuquant.benchmark.data import Inputs, native_library
+from gpuquant.benchmark.shapes import parse_size
+from gpuquant.benchmark.timing import GpuClock, Run, race
+from gpuquant.benchmark.workloads import Workload
 
 CHANGES: tuple[dict[str, Any], ...] = (
     {},
@@ -50,7 +52,7 @@ def workloads(size: int) -> list[Workload]:
         Workload("images", "NHWC", size),
         Workload("resize torchvision", "photographs", size),
         Workload("resize opencv", "photographs", size),
-        Workload("format fp8 tiles", "first axis", size, "bfloat16"),
+        Workload("format fp8 tiles", "blocks", size, "bfloat16"),
         Workload("concat", "last axis", size),
         Workload("calibrate", "tensor", size),
         # Few tensors, or the host's time would hide the kernels'.
@@ -74,7 +76,7 @@ def _measure(
 ) -> tuple[dict[str, float], dict[str, str]]:
     """The kernel time of each candidate that gives the right bits, and the others' errors."""
     inputs, library = Inputs(workload), native_library(True)
-    expected = Expected(inputs, library)
+    expected = Expected(inputs, True)
     runs: dict[str, Run] = {
         name: partial(run_on, backend, workload.call(), *inputs.on(library))
         for name, backend in tuned.items()
@@ -116,7 +118,7 @@ def sweep(
     """Prints and saves each workload's kernel times as they come, and returns all that it saved."""
     tuned, rows, failures = candidates(changes), list[report.Row](), dict[str, str]()
     content = {"machine": machine.describe(True), "table": asdict(Tuning())}
-    print(report.markdown(("workload", "kernel µs", "best change", "gain"), []))
+    print(markdown(("workload", "kernel µs", "best change", "gain"), []))
     for workload in chosen:
         times, errors = _measure(clock, workload, tuned)
         for name, cause in errors.items():
@@ -125,7 +127,7 @@ def sweep(
         if usual := times.get(_TABLE_AS_IT_IS):
             rows.append({"name": workload.name, "kernel": times})
             best = min(times, key=times.__getitem__)
-            print(report.markdown_line((workload.name, usual, best, f"{usual / times[best]:.2f}x")))
+            print(markdown_line((workload.name, usual, best, f"{usual / times[best]:.2f}x")))
         content |= {"failures": failures, "gains": _gains(rows)}
         report.save(path, content | {"rows": rows})
         clock.free_memory()
@@ -142,7 +144,7 @@ def main() -> int:
     import cupy
 
     content = sweep(GpuClock(cupy), workloads(options.size), options.json)
-    print("", report.markdown(("change", "mean gain"), content["gains"].items()), sep="\n")
+    print("", markdown(("change", "mean gain"), content["gains"].items()), sep="\n")
     return 1 if content["failures"] else 0
 
 

@@ -1,6 +1,6 @@
 """TensorFlow's quantization operations, bit for bit, at the speed of memory."""
 
-from gpuquant import affine, calibrate, formats, litert, raw_ops
+from gpuquant import affine, calibrate, formats, litert, raw_ops, testing
 from gpuquant import pickles as pickles
 from gpuquant.backends import backend_status, use_backend
 from gpuquant.backends.cpu.threads import get_num_threads, set_num_threads
@@ -62,5 +62,6 @@ __all__ = [
     "requantization_range",
     "requantize",
     "set_num_threads",
+    "testing",
     "use_backend",
 ]

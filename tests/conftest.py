@@ -1,13 +1,19 @@
 import os
+import sys
+import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gpuquant as gq
 from bench.outcomes import Recorder
+from gpuquant import machine
 from gpuquant.arrays import cupy_arrays
+from gpuquant.benchmark.timing import GpuClock
 from gpuquant.testing import as_arrays
 from tests.emulator import emulated_gpu
 
@@ -105,3 +111,52 @@ def tf():
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def gpu_clock(emulator, monkeypatch):
+    """The emulator with wall-clock events. It exercises the code; its times mean nothing."""
+
+    def event(**options):
+        stamp = SimpleNamespace(synchronize=lambda: None)
+        stamp.record = lambda: setattr(stamp, "time", time.perf_counter())
+        return stamp
+
+    def memory(shape, dtype):
+        pointer = SimpleNamespace(copy_from_device_async=lambda source, size: None)
+        return SimpleNamespace(fill=lambda value: None, data=pointer)
+
+    cuda = SimpleNamespace(
+        Event=event,
+        get_elapsed_time=lambda start, end: 1e3 * (end.time - start.time) + 1e-3,
+        runtime=SimpleNamespace(deviceSynchronize=lambda: None, memGetInfo=lambda: (80 << 30,) * 2),
+    )
+    # CuPy compares on the device, which the emulator's arrays cannot.
+    array_type = type(emulator.ndarray((1,), np.uint8))
+    monkeypatch.setattr(array_type, "__ne__", lambda a, b: a.get() != b.get(), raising=False)
+    monkeypatch.setattr(machine, "current_card", lambda: {"error": "emulated"})
+    pool = partial(SimpleNamespace, free_all_blocks=lambda: None)
+    return GpuClock(SimpleNamespace(cuda=cuda, ndarray=memory, get_default_memory_pool=pool))
+
+
+@pytest.fixture
+def as_cold_as_before(monkeypatch):
+    """A benchmark would change malloc's settings for all later tests."""
+    monkeypatch.setattr("gpuquant.benchmark.timing.warm_allocators", lambda: None)
+
+
+@pytest.fixture
+def kernels(tmp_path, monkeypatch):
+    """A user's module, in the directory that a command runs in."""
+    (tmp_path / "my_kernels.py").write_text("""
+import numpy as np
+def wraps(x, scale, zero_point): return (np.rint(x / scale) + zero_point).astype(np.int8)
+def good(x, scale, zero_point):
+    return np.clip(np.rint(x / scale) + zero_point, -128, 127).astype(np.int8)
+def shouts(x, scale, zero_point): raise ValueError("\\x1b[2J\\0")
+def with_torch(x, scale, zero_point): return (x / scale + zero_point).round().clamp(0, 255).byte()
+""")
+    (tmp_path / "broken.py").write_text("1 / 0")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    return tmp_path

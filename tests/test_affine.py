@@ -22,11 +22,13 @@ def test_saturation_nan_and_32_bit_biases(backend):
     ("rounding", "codes"),
     [
         ("divide_away", [2, 3, 4, 0]),
+        ("reciprocal_away", [2, 3, 4, 0]),
+        ("fused_even", [2, 2, 4, 0]),
         ("divide_even", [1, 3, 3, 1]),
         ("reciprocal_even", [1, 3, 3, 1]),
     ],
 )
-def test_the_zero_point_goes_on_after_rounding(rounding, codes, backend):
+def test_ties_beside_an_odd_zero_point(rounding, codes, backend):
     assert affine.quantize([0.5, 1.5, 2.5, -0.5], 1, 1, "int8", rounding=rounding).tolist() == codes
 
 
@@ -133,7 +135,7 @@ X = np.ones((2, 6), np.float32)
         (
             lambda: affine.quantize(X, 1, 0, "float8_e5m2", rounding="divide_away"),
             ValueError,
-            "ties to even",
+            "has only 'divide_even' or",
         ),
         (lambda: affine.quantize(X, 1, 0, "int8", block_size=2), ValueError, "axis is None"),
         (

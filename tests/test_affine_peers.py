@@ -137,6 +137,17 @@ def test_a_models_tensor_rounds_as_the_default_interpreter_does(dtype, count, rn
     assert_same_bits(output.quantize(x), litert_models.interpret(model, x))
 
 
+@pytest.mark.filterwarnings("ignore:.*quantize_per_tensor")
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_torchs_quantize_per_tensor_on_ties(dtype, backend, torch, rng):
+    kind = getattr(torch, f"q{np.dtype(dtype)}")
+    for scale, zero_point, x in tie_probes(rng, dtype):
+        theirs = torch.quantize_per_tensor(torch.tensor(x), float(scale), zero_point, kind)
+        options = {"dtype": dtype, "rounding": "fused_even"}
+        assert_same_bits(affine.quantize(x, scale, zero_point, **options), theirs.int_repr())
+        assert_same_bits(affine.fake_quantize(x, scale, zero_point, **options), theirs.dequantize())
+
+
 def test_torchs_fake_quantize_on_ties(backend, torch, rng):
     for scale, zero_point, x in tie_probes(rng, np.int8):
         theirs = torch.fake_quantize_per_tensor_affine(

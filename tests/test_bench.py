@@ -1,85 +1,140 @@
-"""The benchmark's and the GPU check's own logic. No test here judges a time."""
+"""`gpuquant bench`, and the method of our own figures. No test here judges a time."""
 
-import copy
+import ctypes
 import json
-import re
-import shutil
+import subprocess
 import sys
-import time
-from collections import defaultdict
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from bench import __main__ as command
-from bench import (
-    dry_run,
-    gpu_check,
-    machine,
-    measure,
-    publish,
-    report,
-    static_analysis,
-    tuning_sweep,
-)
-from bench.checks import Expected, check_peer
-from bench.data import Inputs, native_library, torch_library
-from bench.peers import Peer, Setting, peers_for
-from bench.timing import GpuClock
-from bench.workloads import SAMPLE_SIZE, Workload, headline, suite
+from bench import pipelines, summary
+from bench.markdown import rows_table
+from bench.peers import Setting, peers_for
+from bench.suite import headline, suite
+from gpuquant.backends.job import pack_words
+from gpuquant.benchmark import host_copy, report
+from gpuquant.benchmark.checks import Expected, check_peer
+from gpuquant.benchmark.data import Inputs, native_library
+from gpuquant.benchmark.measure import Bench, Peer
+from gpuquant.benchmark.workloads import SAMPLE_SIZE, Workload, workloads_for
+from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
-from tests.traversals import every_traversal, traversal_of
 
+pytestmark = pytest.mark.usefixtures("as_cold_as_before")
 HOST = native_library(False)
-SMALL = ["--backend", "cpu", "--quick", "--sizes", "1K", "--only"]
 
 
-@pytest.fixture
-def no_peers(monkeypatch):
-    monkeypatch.setattr("bench.peers._MODULES", {})
+def bench(*options):
+    return main(["bench", "--backend", "cpu", *map(str, options)])
 
 
-def test_a_run_saves_rows_and_compares_them(tmp_path, capsys, no_peers):
-    path = tmp_path / "run.json"
-    assert command.main([*SMALL, "shrink/*", "--json", str(path)]) == 0
-    saved = json.loads(path.read_text())
-    (row,) = saved["rows"]
-    assert (row["name"], row["bytes"]) == ("shrink/tensor/float32/1K", 9 * 1024 + 8)
-    assert saved["machine"]["kernel_hash"] == machine.kernel_hash()
-    assert "x NumPy" in capsys.readouterr().out
+def test_a_run_saves_the_bytes_that_each_algorithm_must_move(tmp_path, capsys):
+    path = tmp_path / "new" / "run.json"
+    only = ["--only", "shrink", "affine dynamic/first axis"]
+    assert bench(*only, "--shape", "30x50", "--dtype", "bfloat16", "--json", path) == 0
+    assert {row["name"]: row["bytes"] for row in report.load(path)["rows"]} == {
+        "shrink/tensor/float32/30x50": 1500 * (2 * 4 + 1) + 2 * 4,
+        "affine dynamic/first axis/bfloat16/30x50": 1500 * (2 + 1) + 30 * (4 + 1),
+    }
+    assert "of copy" in capsys.readouterr().out
+
+
+def test_the_command_imports_no_peer():
+    script = """
+import sys
+from gpuquant.cli import main
+assert main("bench --backend cpu --only min_max/tensor --shape 9".split()) == 0
+assert not {"bench", "torch", "tensorflow", "onnxruntime", "matplotlib"} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("old", "status"), [(1e-3, 1), (1e9, 0)])
+def test_a_run_is_compared_with_one_that_release_0_1_saved(old, status, tmp_path, capsys):
+    times = {"NumPy": {"call": old, "call_spread": 0.1}}
+    rows = [{"name": "min_max/tensor/float32/1K", "ours": times, "peers": {"torch": times}}]
+    (path := tmp_path / "old.json").write_text(json.dumps({"rows": rows}), "utf-8-sig")
+    assert bench("--only", "min_max/tensor", "--shape", "1K", "--compare", path) == status
+    assert ("REGRESSION min_max" in capsys.readouterr().out) == status
 
 
 def test_only_a_slowdown_beyond_the_noise_is_a_regression():
-    old = [{"name": "a", "ours": {"NumPy": {"call": 100, "call_spread": 0.1}}}]
-    new = copy.deepcopy(old)
-    new[0]["ours"]["NumPy"]["call"] = 119
-    assert report.regressions(old, new) == []
-    new[0]["ours"]["NumPy"]["call"] = 121
-    assert report.regressions(old, new) == ["a on NumPy: call 100 -> 121 µs"]
-    assert report.regressions(old, [{"name": "b"}]) == ["the two runs have no workload in common"]
+    def run(call):
+        return [{"name": "a", "ours": {"NumPy": {"call": call, "call_spread": 0.1}}}]
+
+    assert report.regressions(run(100), run(119)) == []
+    assert report.regressions(run(100), run(121)) == ["a on NumPy: call 100 -> 121 µs"]
+    assert report.regressions(run(100), [{"name": "b"}]) == [
+        "the two runs have no workload in common"
+    ]
 
 
-def test_a_wrong_result_is_not_timed(monkeypatch, capsys, no_peers):
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--shape", "8x"], "expected one like 8192x4096"),
+        (["--shape", "0x4"], "expected one like"),
+        (["--shape", "9999999x9999999"], "too large for this memory"),
+        (["--only", "min_max", "quantise"], "no workload matches 'quantise'"),
+        (["--compare", __file__], "is no result of a benchmark"),
+        (["--json", "."], "is a directory"),
+        (["--type", "uint8"], "--type needs --function"),
+    ],
+)
+def test_a_bad_option_is_refused_before_any_work(options, cause, capsys):
+    assert bench(*options) == 1
+    printed = capsys.readouterr()
+    assert cause in printed.err and "call µs" not in printed.out
+
+
+def test_a_users_function_is_timed_only_if_it_does_the_job(kernels, capsys):
+    assert bench("--function", "my_kernels:good", "--shape", "50x70", "--json", "run.json") == 0
+    (row,) = json.loads((kernels / "run.json").read_text())["rows"]
+    assert [*row["peers"]] == ["my_kernels:good"] and "x as fast" in capsys.readouterr().out
+    assert bench("--function", "my_kernels:good", "--shape", "50x70", "--type", "uint8") == 1
+    assert "of its int8 results are off our uint8" in capsys.readouterr().out
+
+
+@pytest.mark.peer
+def test_a_function_on_torch_tensors_meets_ours_on_torch_tensors(kernels, torch):
+    pytest.importorskip("matplotlib")
+    own = [
+        "--function",
+        "my_kernels:with_torch",
+        "--to-array",
+        "torch:from_numpy",
+        "--type",
+        "uint8",
+    ]
+    assert bench(*own, "--shape", 99, "--json", "run.json", "--plot", "run.png") == 0
+    (row,) = report.load(kernels / "run.json")["rows"]
+    assert report.like(row, "my_kernels:with_torch") is row["ours"]["torch"]
+    assert (kernels / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_wrong_result_is_not_timed(monkeypatch, capsys):
     answers = iter(range(9))
     monkeypatch.setattr(Workload, "call", lambda self: lambda x: np.float32(next(answers)))
-    assert command.main([*SMALL, "min_max/tensor/*"]) == 1
+    assert bench("--only", "min_max/tensor", "--shape", "1K") == 1
     assert "FAILED min_max/tensor/float32/1K: AssertionError" in capsys.readouterr().out
 
 
-def test_each_large_workload_repeats_the_results_of_its_sample():
-    size = 1 << 21
-    sampled = {w for w in (*dict(suite([size])), *headline(size)) if w.sample != w}
-    assert len(sampled) > 70
-    for workload in sampled:
+@pytest.mark.parametrize(
+    "size", [1 << 21, (1056, 1408), (801, 3, 601), (13, 201, 199, 3), (7,)], ids=str
+)
+def test_every_workload_passes_its_check_on_any_shape(size):
+    workloads = [w for w in workloads_for(size, "float32") if w.sample != w or size == (7,)]
+    assert len(workloads) > 20
+    for workload in workloads:
         inputs = Inputs(workload)
-        Expected(inputs, HOST).check(workload.call()(*inputs.on(HOST)))
+        Expected(inputs, False).check(workload.call()(*inputs.on(HOST)))
 
 
 def test_the_check_sees_one_wrong_element_or_a_short_result_beyond_the_sample():
     inputs = Inputs(Workload("affine dynamic", "first axis", 1 << 22))
-    expected, result = Expected(inputs, HOST), inputs.workload.call()(*inputs.on(HOST))
+    expected, result = Expected(inputs, False), inputs.workload.call()(*inputs.on(HOST))
     with pytest.raises(AssertionError, match=r"result 1 is float32\[1023\]"):
         expected.check(result._replace(scale=result.scale[:-1]))
     result.codes[-1, -1] ^= 1
@@ -87,79 +142,105 @@ def test_the_check_sees_one_wrong_element_or_a_short_result_beyond_the_sample():
         expected.check(result)
 
 
+@pytest.mark.parametrize(("reads", "writes"), [(4, 1), (1, 2)])
+@pytest.mark.parametrize("streams", [False, True])
+def test_the_copy_reads_and_writes_every_line(reads, writes, streams):
+    steps = 37
+    for line in range(steps * reads):
+        source, target = host_copy._lines(steps * reads), host_copy._lines(steps * writes)
+        source[:], source[64 * line] = 0, 7
+        fields = pack_words(source.ctypes.data, target.ctypes.data, 0, 1, steps, 5)
+        host_copy._loop(reads, writes, streams)(fields)
+        written = target[: 64 * steps * writes].reshape(steps, -1)
+        assert np.flatnonzero(written.any(axis=1)).tolist() == [line // reads]
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallopt"), reason="needs glibc")
+def test_a_warm_allocator_touches_no_fresh_page():
+    script = """
+import sys, numpy
+from gpuquant.benchmark.timing import HostClock, race, warm_allocators
+def faults():
+    return race({"": (HostClock(), lambda: numpy.ones(1 << 23))}, 0, 3)[""].get("page_faults")
+assert faults()
+warm_allocators()
+assert not faults()"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def row(name, ours, **peers):
+    """Ours takes ten times as long on torch tensors. A peer named eager is not fused."""
+    own = {"NumPy": {"call": ours}, "torch": {"call": 10 * ours}}
+    theirs = {
+        peer: {
+            "call": call,
+            "on": "torch" if peer == "torch" else "NumPy",
+            "fused": peer != "eager",
+        }
+        for peer, call in peers.items()
+    }
+    return {"name": f"{name}/float32/1M", "ours": own, "peers": theirs}
+
+
+def test_the_mean_is_like_for_like_and_cannot_be_padded():
+    rows = [row("quantize SCALED/tensor", 1, onnx=8), row("affine quantize/tensor", 1, torch=5)]
+    assert summary.mean_speedup(rows) == pytest.approx(2)  # Of 8 and 0.5.
+    more_forms = [row(f"quantize MIN_FIRST/{form}", 1, onnx=8) for form in ("first axis", "odd")]
+    weak_peer = row("shrink/tensor", 1, eager=1000)
+    assert summary.mean_speedup([*rows, *more_forms, weak_peer]) == pytest.approx(2)
+    assert [*map(summary.is_per_tensor, more_forms)] == [False, True]
+    beaten = row("shrink/tensor", 1, eager=0.5, onnx=9)
+    assert summary.mean_speedup([beaten]) == pytest.approx(0.5)
+    assert summary.losses([*rows, beaten]) == [(rows[1], "torch"), (beaten, "eager")]
+
+
 @pytest.mark.peer
 def test_every_peer_does_the_same_job_as_we_do(tf, torch):
     pytest.importorskip("onnxruntime")
-    names = set()
-    for workload in (*dict(suite([1024])), *headline(1 << 20)):
+    names, formats = set(), [w for w in suite([(384, 4096)]) if w.operation.startswith("format")]
+    for workload in (*suite([1024]), *headline(1 << 20), *formats):
         inputs = Inputs(workload)
-        ours = workload.call()(*inputs.on(library := torch_library(False)))
-        Expected(inputs, library).check(ours)
-        for peer in peers_for(inputs, Setting(False, 1, False)):
+        expected = Expected(inputs, False)
+        for peer in peers_for(Setting(False, 1, False), inputs):
+            expected.check(ours := workload.call()(*peer.arguments))
             check_peer(workload, peer.run(), ours)
             names.add(peer.name)
     assert names == {"NumPy", "torch", "torch eager", "TensorFlow", "ONNX Runtime"}
 
 
-def test_a_peer_that_cannot_be_imported_costs_no_other(monkeypatch):
+def test_a_peer_that_cannot_be_imported_costs_no_other(monkeypatch, tmp_path):
     monkeypatch.setattr("bench.peers._MODULES", {"json": "missing_ops"})
-    bench, _ = command.make_bench(False, False, 1)
-    row = bench.measure(Workload("min_max", "tensor", 1024), False)
+    options = ["--backend", "cpu", "--quick", "--sizes", "1K", "--only", "min_max/tensor/*"]
+    assert command.main([*options, "--json", str(tmp_path / "run.json")]) == 0
+    (row,) = report.load(tmp_path / "run.json")["rows"]
     assert list(row["peers"]) == ["NumPy"]
     assert row["failed_peers"]["missing"].startswith("ModuleNotFoundError")
 
 
-@pytest.fixture
-def gpu_clock(emulator, monkeypatch):
-    """The emulator with wall-clock events. It exercises the code; its times mean nothing."""
+def test_gpu_rows_label_cpu_peers_and_survive_a_broken_one(gpu_clock):
+    def find_peers(inputs):
+        yield Peer("NumPy", inputs.on(HOST)[0].min, "NumPy", inputs.on(HOST))
+        yield Peer("wrong", lambda: np.float32(99), "CuPy", ())
 
-    def event(**options):
-        stamp = SimpleNamespace(synchronize=lambda: None)
-        stamp.record = lambda: setattr(stamp, "time", time.perf_counter())
-        return stamp
-
-    def memory(shape, dtype):
-        pointer = SimpleNamespace(copy_from_device_async=lambda source, size: None)
-        return SimpleNamespace(fill=lambda value: None, data=pointer)
-
-    cuda = SimpleNamespace(
-        Event=event,
-        get_elapsed_time=lambda start, end: 1e3 * (end.time - start.time) + 1e-3,
-        runtime=SimpleNamespace(deviceSynchronize=lambda: None),
-    )
-    # CuPy compares on the device, which the emulator's arrays cannot.
-    array_type = type(emulator.ndarray((1,), np.uint8))
-    monkeypatch.setattr(array_type, "__ne__", lambda a, b: a.get() != b.get(), raising=False)
-    monkeypatch.setattr(machine, "card", dict)
-    pool = partial(SimpleNamespace, free_all_blocks=lambda: None)
-    return GpuClock(SimpleNamespace(cuda=cuda, ndarray=memory, get_default_memory_pool=pool))
-
-
-def test_gpu_rows_label_cpu_peers_and_survive_a_broken_one(gpu_clock, tmp_path):
-    def find_peers(inputs, setting):
-        yield Peer("NumPy", inputs.on(HOST)[0].min)
-        yield Peer("wrong", lambda: np.float32(99), on_gpu=True)
-
-    bench = measure.Bench(gpu_clock, Setting(True, 1, False), 0.001, 1, find_peers)
+    timer = Bench(gpu_clock, find_peers, 1, 0.001)
     rows = [
-        bench.measure(Workload("min_max", "misaligned", 1024), False),
-        bench.measure_stream(1024, 4),
+        timer.measure(Workload("min_max", "misaligned", 1024)),
+        pipelines.measure_stream(timer, 1024, 4),
     ]
-    assert {"call", "kernel", "host"} <= rows[0]["ours"]["CuPy"].keys()
+    assert [*rows[0]["ours"]] == ["CuPy"] and {"kernel", "host"} < rows[0]["ours"]["CuPy"].keys()
     assert (list(rows[0]["peers"]), list(rows[0]["failed_peers"])) == (["NumPy (CPU)"], ["wrong"])
-    assert "kernel µs" in report.table(rows) and "x NumPy (CPU)" in report.table(rows)
-    assert "NumPy (CPU)" in publish.summary(rows)
+    assert "| NumPy (CPU) |" in rows_table(rows)
+    assert all(row["name"] in report.Table(9, True).line(row) for row in rows)
 
 
 @pytest.mark.parametrize("operation", ["affine dynamic fp8", "affine quantize int4"])
 def test_codes_that_cupy_has_no_type_for_are_checked_as_bytes(operation, gpu_clock):
     workload = Workload(operation, "blocks", 1024, "bfloat16")
 
-    def find_peers(inputs, setting):
-        yield Peer("host", partial(workload.call(), *inputs.on(HOST)))
+    def find_peers(inputs):
+        yield Peer("host", partial(workload.call(), *inputs.on(HOST)), "NumPy", inputs.on(HOST))
 
-    bench = measure.Bench(gpu_clock, Setting(True, 1, False), 0.001, 1, find_peers)
-    assert list(bench.measure(workload, False)["peers"]) == ["host (CPU)"]
+    assert list(Bench(gpu_clock, find_peers, 1, 0.001).measure(workload)["peers"]) == ["host (CPU)"]
 
 
 def test_a_large_input_is_made_on_the_device(emulator, monkeypatch):
@@ -172,168 +253,3 @@ def test_a_large_input_is_made_on_the_device(emulator, monkeypatch):
     on_device = inputs.on(library)
     assert max(uploaded) == SAMPLE_SIZE and emulator.host_waits == 0
     assert_same_bits(tuple(on_device), tuple(inputs.on(HOST)))
-
-
-def test_the_tuning_sweep_ranks_its_candidates_and_drops_a_broken_one(gpu_clock, tmp_path, capsys):
-    changes = [{}, {"threads": 128, "pack_bytes": 32, "streaming": True}, {"pack_bytes": 1}]
-    workloads = [Workload(name, "tensor", 20_000) for name in ("quantize SCALED", "calibrate")]
-    tuning_sweep.sweep(gpu_clock, workloads, tmp_path / "sweep.json", changes)
-    saved = report.load(tmp_path / "sweep.json")
-    assert list(saved["gains"]) == [*map(str, changes[:2])] and saved["gains"]["{}"] == 1
-    assert list(saved["failures"]) == [f"{w.name} with {changes[2]}" for w in workloads]
-    assert f"| {workloads[1].name} |" in capsys.readouterr().out
-
-
-def test_the_tuning_sweep_tries_every_traversal_in_more_than_one_way():
-    with dry_run.no_gpu():
-        candidates = tuning_sweep.candidates(tuning_sweep.CHANGES).values()
-    ways = defaultdict(set)
-    for workload in tuning_sweep.workloads(1 << 26):
-        for backend in candidates:
-            call = partial(tuning_sweep.run_on, backend, static_analysis.dry_call(workload))
-            for launch in dry_run.launches_of(call):
-                ways[workload, launch.name].add(
-                    (traversal_of(launch), launch.source, launch.blocks)
-                )
-    tuned = {way[0] for tried in ways.values() if len(tried) > 1 for way in tried}
-    assert tuned == every_traversal()
-
-
-def python(name, code, seconds=60, saves=None):
-    return gpu_check.Step(name, [sys.executable, "-S", "-c", code], seconds, saves)
-
-
-def run_check(plan, folder):
-    is_good = gpu_check.run(plan, folder, {}, time.monotonic())
-    return is_good, report.load(folder / "gpu-check.json")["rows"]
-
-
-def test_a_failing_step_of_the_gpu_check_stops_no_other(tmp_path, capsys):
-    unfinished, stale = tmp_path / "unfinished.json", tmp_path / "stale.json"
-    report.save(stale, {"failures": {}, "rows": [1]})
-    saves_and_hangs = f"""
-import time
-open({str(report.draft_of(unfinished))!r}, "w")
-print('{{"failures": {{}}, "rows": [1, 2]}}', file=open({str(unfinished)!r}, "w"), flush=True)
-print("a row")
-time.sleep(99)"""
-    plan = [
-        python("hangs", "import time; time.sleep(99)", 0.1, stale),
-        python("saves", saves_and_hangs, 3, unfinished),
-        gpu_check.Step("missing", ["/no/such/tool"], 0),
-        python("fails", "print('========= Invalid read'); raise SystemExit('why')"),
-        python("passes", f"assert 'fails' in open({str(tmp_path / 'gpu-check.json')!r}).read()"),
-    ]
-    is_good, rows = run_check(plan, tmp_path)
-    assert not is_good
-    assert [row["status"] for row in rows] == [
-        "timed out",
-        "cut short",
-        "failed",
-        "failed",
-        "passed",
-    ]
-    assert rows[1]["counts"] == {"measured": 2, "failed": 0}
-    printed = capsys.readouterr().out
-    assert printed.splitlines()[-2:] == ["fails: ========= Invalid read", "fails: why"]
-    assert "a row" in printed and printed == (tmp_path / "gpu-check.log").read_text()
-    assert {path.stem for path in tmp_path.iterdir()} == {"gpu-check", "unfinished"}
-
-
-def test_the_gpu_check_counts_skipped_tests_and_those_that_a_crash_left_out(tmp_path):
-    (tmp_path / "test_absent.py").write_text(
-        "import pytest; pytest.skip('no Dask', allow_module_level=True)"
-    )
-    (tmp_path / "test_some.py").write_text("""
-import os, cupy, pytest
-def test_no_pool(): assert cupy.cuda.get_allocator() != cupy.get_default_memory_pool().malloc
-def test_skips(): pytest.skip("no TensorFlow")
-def test_fails(): raise ValueError("why")
-def test_crashes(): os._exit(3)
-def test_is_too_late(): pass
-""")
-    pytest_command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "--no-pool", tmp_path]
-    _, (row,) = run_check([gpu_check.Step("tests", pytest_command, 300, is_pytest=True)], tmp_path)
-    assert row["counts"] == {"passed": 1, "failed": 1, "skipped": 2, "not run": 2}
-    assert row["skipped"] == {"no Dask": 1, "no TensorFlow": 1}
-    assert row["failures"][0].endswith("test_fails: ValueError: why")
-    assert "1 passed, 1 failed, 2 skipped, 2 not run | no " in report.steps_table([row])
-
-
-def test_the_gpu_check_keeps_to_its_order_time_and_files(tmp_path):
-    steps = {step.name: step for step in gpu_check.steps(tmp_path)}
-    assert [*steps][:2] == ["smoke", "headline"] and steps["smoke"].seconds <= 60
-    assert sum(step.seconds for step in steps.values()) == gpu_check.TOTAL_SECONDS < 480
-    saved = [step.saves.name for step in steps.values() if step.saves]
-    names = {gpu_check.LOG, gpu_check.SUMMARY, *saved}
-    assert len(names) <= 6 and all(re.fullmatch(r"[a-z0-9.-]+", name) for name in names)
-    assert all("--no-pool" in steps[tool].command for tool in ("memcheck", "racecheck"))
-    first, rest = (command.parse(steps[name].command[3:]) for name in ("headline", "benchmark"))
-    assert (first.headline, first.compile, rest.headline, rest.compile) == (
-        True,
-        None,
-        False,
-        False,
-    )
-
-
-@pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    """A copy of what publishing reads and writes, with no GPU run."""
-    root = tmp_path / "checkout"
-    for folder in ("docs", "bench/results"):
-        shutil.copytree(
-            publish.ROOT / folder, root / folder, ignore=shutil.ignore_patterns("gpu-*")
-        )
-    shutil.copy(publish.ROOT / "README.md", root)
-    monkeypatch.setattr(publish, "ROOT", root)
-    monkeypatch.setattr(report, "plot", lambda rows, title, path: None)
-    return root
-
-
-def test_publish_takes_the_gpu_checks_folder(checkout, gpu_clock, tmp_path, monkeypatch):
-    def find_peers(inputs, setting):
-        call = partial(inputs.workload.call(), *inputs.on(native_library(True)))
-        yield Peer("torch.compile", call, on_gpu=True)
-
-    bench = measure.Bench(gpu_clock, Setting(True, 1, True), 0.001, 1, find_peers)
-    monkeypatch.setattr(command, "make_bench", lambda *options: (bench, 1 << 30))
-    monkeypatch.setattr(measure, "find_spec", lambda name: None)
-    out, about = tmp_path / "out", machine.describe(True)
-    options = ["--backend", "cuda", "--headline", "--only", "*/1K"]
-    assert command.main([*options, "--json", str(out / gpu_check.HEADLINE)]) == 0
-    report.save(out / "gpu-bench.json", {"machine": about, "failures": {"a": "why"}, "rows": []})
-    for step in ("smoke", "memcheck"):  # As two runs with --only.
-        gpu_check.run([python(step, "pass")], out, about, time.monotonic())
-        publish.main([str(out)])
-
-    results = {path.name for path in checkout.glob("bench/results/gpu-*")}
-    assert results == {"gpu-check.json", "gpu-headline.json", "gpu-bench.json"}
-    readme, page = ((checkout / name).read_text() for name in ("README.md", "docs/performance.md"))
-    assert "| quantize MIN_COMBINED/tensor/float32/1K |" in readme and "not a GPU" in readme
-    assert all(
-        text in page for text in ("| smoke | passed", "| memcheck | passed", "Failed: a: why")
-    )
-
-
-def test_publish_refuses_a_folder_without_a_gpu_run(checkout, tmp_path):
-    with pytest.raises(SystemExit, match=r"has no gpu-check\.json"):
-        publish.main([str(tmp_path)])
-    for content in ("{", "[1]", (checkout / "bench/results/cpu.json").read_text()):
-        (tmp_path / "gpu-check.json").write_text(content)
-        with pytest.raises(SystemExit, match="is not the result of a run on a GPU"):
-            publish.main([str(tmp_path)])
-    assert not [*checkout.glob("bench/results/gpu-*")]
-
-
-def test_the_docs_hold_the_recorded_figures():
-    for path, text in publish.pages().items():
-        assert path.read_text() == text, f"run python -m bench.publish to update {path.name}"
-
-
-@pytest.mark.peer
-def test_the_plot(tmp_path):
-    pytest.importorskip("matplotlib")
-    rows = json.loads((gpu_check.ROOT / "bench/results/cpu.json").read_text())["rows"]
-    report.plot(rows[:3] + rows[-3:], "title", tmp_path / "plot.png")
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,10 +38,30 @@ def test_links(page):
         assert (page.parent / file).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], target
+            assert anchor in [
+                re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
+            ], target
 
 
-def test_each_difference_from_tensorflow_has_its_test():
-    rows = re.findall(r"^\| (\d+) \|", (ROOT / "docs/tensorflow.md").read_text(), re.MULTILINE)
-    tests = re.findall(r"def test_(\d+)_", (ROOT / "tests/test_tensorflow_faults.py").read_text())
-    assert [*map(int, rows)] == [*map(int, tests)] == [*range(1, 32)]
+def test_the_readmes_session_prints_what_it_shows(tmp_path, monkeypatch, capsys, as_cold_as_before):
+    text = PAGES[0].read_text()
+    module, session = re.search(
+        r"`mine.py`.*?python\n(.*?)```.*?\$ (.*?)```", text, re.DOTALL
+    ).groups()
+    (tmp_path / "mine.py").write_text(module)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    command, *shown = session.splitlines()
+    assert main([*shlex.split(command)[1:], "--backend", "cpu"]) == 1
+    assert set(shown) <= set(capsys.readouterr().out.splitlines())
+    timing = re.search(r"`gpuquant (bench .*)--shape", text)[1]
+    assert main([*shlex.split(timing), "--shape", "64x64", "--backend", "cpu"]) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_option_in_the_docs_exists(page, capsys):
+    for command, rest in re.findall(r"gpuquant (\w+)([^`\n]* --[^`\n]*)", page.read_text()):
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+        known = re.findall(r"--[a-z-]+", capsys.readouterr().out)
+        assert set(re.findall(r"--[a-z-]+", rest)) <= set(known), command

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
+from docs import make_api
 
 PUBLIC = {
     f"{module.__name__}.{name}": value
-    for module in (gq, gq.affine, gq.calibrate)
+    for module in (gq, gq.affine, gq.calibrate, gq.formats, gq.testing)
     for name in module.__all__
     if inspect.isfunction(value := getattr(module, name))
 }
@@ -35,3 +36,7 @@ def test_a_function_describes_each_parameter_and_has_an_example(function):
 
 def test_the_examples_of_classes_and_raw_operations():
     assert sum(map(run_examples, [*CLASSES, gq.raw_ops])) > 10
+
+
+def test_the_api_reference_is_current():
+    assert make_api.PAGE.read_text() == make_api.page(), "run python -m docs.make_api"

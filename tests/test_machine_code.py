@@ -11,12 +11,12 @@ import pytest
 
 import gpuquant as gq
 from bench import dry_run, machine_code, static_analysis
-from bench.workloads import Workload
 from gpuquant import backends
 from gpuquant.arrays import devices
 from gpuquant.backends.cuda import CudaBackend
 from gpuquant.backends.cuda.tuning import Tuning
 from gpuquant.backends.source import KERNELS
+from gpuquant.benchmark.workloads import Workload
 
 
 @cache

@@ -68,6 +68,13 @@ def test_a_fused_multiply_add_is_caught(sabotage):
     assert verify("--only", "dequantize/MIN_COMBINED/uint8/float32") == 1
 
 
+def test_a_listed_case_can_be_run_by_its_name(capsys):
+    assert verify("--list", "--only", "min_max*") == 0
+    first, *_ = names = capsys.readouterr().out.splitlines()
+    assert all(name.startswith("min_max") for name in names) and verify("--only", first) == 0
+    assert "1 passed" in capsys.readouterr().out
+
+
 def test_comparing_nothing_never_passes(capsys):
     assert verify("--only", "no such case") == 1
     assert run_case(Case("empty", lambda rng: iter(())), "cpu", 0).failure == "nothing was compared"

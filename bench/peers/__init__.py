@@ -1,20 +1,15 @@
 """Other libraries' ways to do each workload. A peer that is not installed is left out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from bench.data import Inputs
+from gpuquant.benchmark.data import Inputs
+from gpuquant.benchmark.measure import Peer
 
 _MODULES = {"tensorflow": "tensorflow_ops", "torch": "torch_ops", "onnxruntime": "onnx_ops"}
-
-
-class Peer(NamedTuple):
-    name: str
-    run: Callable[[], Any]
-    on_gpu: bool = False
 
 
 class Setting(NamedTuple):
@@ -24,16 +19,14 @@ class Setting(NamedTuple):
     """Whether to include torch.compile, which takes seconds for each workload."""
 
 
-def peers_for(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
+def peers_for(setting: Setting, inputs: Inputs) -> Iterator[Peer]:
     """Each peer gets its own kind of array ahead of the timing."""
-    if inputs.workload.operation.startswith("format"):  # bench.formats has their libraries.
-        return
     modules = ["array_ops", *(module for package, module in _MODULES.items() if find_spec(package))]
     for module in modules:
         try:
             yield from import_module(f"bench.peers.{module}").peers(inputs, setting)
         except Exception as error:  # It is reported like a failure of the peer's call.
-            yield Peer(module.removesuffix("_ops"), partial(_fail, error))
+            yield Peer(module.removesuffix("_ops"), partial(_fail, error), "", ())
 
 
 def _fail(error: Exception) -> None:

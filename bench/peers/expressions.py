@@ -7,7 +7,7 @@ within a step.
 from collections.abc import Callable
 from typing import Any
 
-from bench.workloads import MEAN, STD, Workload
+from gpuquant.benchmark.workloads import MEAN, STD, Workload
 
 
 def expression(

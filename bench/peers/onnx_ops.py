@@ -3,13 +3,15 @@
 import contextlib
 import io
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from bench.data import Inputs, native_library
-from bench.peers import Peer, Setting
+from bench.peers import Setting
+from gpuquant.benchmark.data import Inputs, native_library
+from gpuquant.benchmark.measure import Peer
 
 
 def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
@@ -23,20 +25,19 @@ def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
 
     arguments = inputs.on(native_library(False))
     x, threads = arguments[0], setting.threads
+    peer = partial(Peer, "ONNX Runtime", interface="NumPy", arguments=arguments)
     if w.operation == "calibrate":
-        yield Peer("ONNX Runtime", lambda: collect([x], "percentile"))
+        yield peer(lambda: collect([x], "percentile"), is_fused=False)
     elif w.operation == "affine dynamic uint8":
-        yield Peer("ONNX Runtime", session_for("DynamicQuantizeLinear", [x], 3, threads))
+        yield peer(session_for("DynamicQuantizeLinear", [x], 3, threads))
     elif w.operation.startswith(("affine quantize", "affine dequantize")):
         scale = np.asarray(arguments[1], np.float32)
         options = {} if w.axis is None else {"axis": w.axis, "block_size": w.block_size or 0}
         if w.operation == "affine dequantize":
-            yield Peer(
-                "ONNX Runtime", session_for("DequantizeLinear", [x, scale], 1, threads, **options)
-            )
+            yield peer(session_for("DequantizeLinear", [x, scale], 1, threads, **options))
         elif w.operation == "affine quantize":
             feed = [x, scale, np.zeros(scale.shape, np.int8)]
-            yield Peer("ONNX Runtime", session_for("QuantizeLinear", feed, 1, threads, **options))
+            yield peer(session_for("QuantizeLinear", feed, 1, threads, **options))
 
 
 def collect(batches: Sequence[Any], method: str, percentile: float = 99.99) -> Any:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bench.data import Inputs, native_library
-from bench.peers import Peer, Setting
-from bench.workloads import Workload
+from bench.peers import Setting
+from gpuquant.benchmark.data import Inputs, native_library
+from gpuquant.benchmark.measure import Peer
+from gpuquant.benchmark.workloads import Workload
 
 
 def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
@@ -19,8 +20,12 @@ def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
         tf.config.threading.set_intra_op_parallelism_threads(setting.threads)
     if w.dtype != "float32":
         return
-    if run := _operation(w, [*map(_tensor, inputs.on(native_library(False)))]):
-        yield Peer("TensorFlow", run)
+    arguments = inputs.on(native_library(False))
+    tensors = [*map(_tensor, arguments)]
+    if run := _operation(w, tensors):
+        # Each side takes its numbers in the form that is quickest for it.
+        ours = [a if isinstance(a, float) else t for a, t in zip(arguments, tensors, strict=True)]
+        yield Peer("TensorFlow", run, "TensorFlow", ours)
 
 
 def _tensor(value: Any) -> Any:

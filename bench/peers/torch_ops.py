@@ -7,10 +7,18 @@ from typing import Any
 
 import torch
 
-from bench.data import Inputs, torch_library
-from bench.peers import Peer, Setting
+from bench.peers import Setting
+from bench.peers.block_formats import block_format
 from bench.peers.expressions import expression
-from bench.workloads import Workload
+from gpuquant.arrays import Library
+from gpuquant.benchmark.data import Inputs
+from gpuquant.benchmark.measure import Peer
+from gpuquant.benchmark.workloads import Workload
+from gpuquant.frameworks import locate
+
+
+def torch_library(on_gpu: bool) -> Library:
+    return locate("x", torch.empty(0, device="cuda" if on_gpu else "cpu"))[0].library  # type: ignore[no-any-return]
 
 
 def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
@@ -18,25 +26,31 @@ def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
     device = "cuda" if setting.on_gpu else "cpu"
     torch.set_num_threads(setting.threads)
     tensors = inputs.on(torch_library(setting.on_gpu))
+    peer = partial(Peer, interface="torch", arguments=tensors)
     warnings.filterwarnings("ignore", ".*quantize_per_tensor")  # They are deprecated.
     if native := _native(w, tensors):
-        yield Peer("torch", native, setting.on_gpu)
+        yield peer("torch", native)
     if w.operation == "calibrate":
         return
-    function = expression(
-        w, torch, lambda x, dtype: x.to(getattr(torch, dtype)), partial(torch.tensor, device=device)
-    )
-    yield Peer("torch eager", partial(function, *tensors), setting.on_gpu)
+    if w.operation.startswith("format"):
+        function = block_format(w.operation.removeprefix("format "))
+    else:
+        constant = partial(torch.tensor, device=device)
+        function = expression(w, torch, lambda x, dtype: x.to(getattr(torch, dtype)), constant)
+    yield peer("torch eager", partial(function, *tensors), is_fused=False)
     # A thousand shapes in one graph take minutes to compile.
-    if setting.compiles and w.operation != "ragged batch":
+    if setting.compiles and len(tensors) <= 8:
         torch.compiler.reset()
         compiled = torch.compile(function, dynamic=False, fullgraph=True)
-        yield Peer("torch.compile", partial(compiled, *tensors), setting.on_gpu)
+        yield peer("torch.compile", partial(compiled, *tensors))
 
 
 def _native(w: Workload, tensors: list[Any]) -> Callable[[], Any] | None:
     x, axis = tensors[0], w.axis
-    if w.block_size or len(w.shape) > 2 or w.dtype != "float32":
+    if w.block_size or (axis is not None and len(w.shape) > 2):
+        return None
+    # The others take only float32.
+    if w.dtype != "float32" and not w.operation.startswith(("min_max", "fake_quant")):
         return None
     zeros = None if axis is None else torch.zeros(w.shape[axis], dtype=torch.int32, device=x.device)
     match w.operation:

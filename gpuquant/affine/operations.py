@@ -59,8 +59,9 @@ def quantize(
         The axis along which the scale varies.
     block_size : int, optional
         So many elements along `axis` share a scale. The last block may be short.
-    rounding : {"divide_even", "reciprocal_even", "divide_away"}
-        That of ONNX, of LiteRT's default interpreter, or of LiteRT's reference kernels.
+    rounding : {"divide_even", "reciprocal_even", "divide_away", "reciprocal_away", "fused_even"}
+        That of ONNX, of LiteRT's default interpreter, of LiteRT's reference kernels, of C's
+        `roundf(x * (1 / scale))`, or of `torch.quantize_per_tensor`.
     out : array, optional
         Takes the codes.
 

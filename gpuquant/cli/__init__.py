@@ -1,4 +1,4 @@
-"""The gpuquant command."""
+"""The gpuquant command. A subcommand's own modules are imported only when it runs."""
 
 import argparse
 import sys
@@ -12,10 +12,9 @@ from gpuquant.checkpoints.model_folder import folder_named_by
 from gpuquant.cli import folders, weights
 from gpuquant.cli.inspect import inspect
 from gpuquant.cli.process import surviving_a_closed_pipe, unwinding_on_signals
-from gpuquant.cli.verify import verify
+from gpuquant.cli.terminal import FASTEST_FIRST, announce_backend
+from gpuquant.core.codes import CODES
 from gpuquant.formats.presets import FORMATS
-
-_FASTEST_FIRST = ("cuda", "cpu", "reference")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         converter.add_argument("source", metavar="IN", type=Path)
         converter.add_argument("target", metavar="OUT", type=Path)
         converter.add_argument(
-            "--backend", choices=_FASTEST_FIRST, help="default: the first that runs"
+            "--backend", choices=FASTEST_FIRST, help="default: the first that runs"
         )
     types = ("qint8", "quint8", "qint16", "quint16", "qint32")
     quantize.add_argument("--type", choices=types, help="default: qint8")
@@ -87,24 +86,49 @@ def _parser() -> argparse.ArgumentParser:
     describe.add_argument("model", metavar="MODEL.tflite", type=Path)
     describe.add_argument("--json", action="store_true")
 
-    check = command("verify", _verify, "compare a backend with the reference, bit for bit")
-    check.add_argument("--backend", choices=("cuda", "cpu"), help="default: the first that runs")
-    check.add_argument("--exhaustive", action="store_true", help="also sweep all 2^32 floats")
-    check.add_argument(
-        "--only", default="*", metavar="PATTERN", help="cases to run, as 'quantize/*'"
+    check = command(
+        "verify", _verify, "compare a backend, or your own quantizer, with the reference"
     )
+    check.add_argument("--list", action="store_true", help="name the cases, and run none")
+    check.add_argument("--only", metavar="PATTERN", help="cases to run, as 'quantize/*'")
+    check.add_argument("--exhaustive", action="store_true", help="also sweep all 2^32 floats")
     check.add_argument("--seed", type=int, default=0)
-    check.add_argument("--json", type=Path, metavar="FILE")
     check.add_argument("--junit", type=Path, metavar="FILE")
+
+    time = command("bench", _bench, "time operations, and your own quantizer, beside a copy")
+    time.add_argument("--list", action="store_true", help="name the workloads, and run none")
+    time.add_argument(
+        "--only",
+        action="extend",
+        nargs="+",
+        metavar="PATTERN",
+        help="workloads to run, as 'affine*' (default: the usual form of each operation)",
+    )
+    time.add_argument(
+        "--shape", action="extend", nargs="+", help="as 8192x4096 (default: 4096x4096)"
+    )
+    time.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    time.add_argument("--plot", type=Path, metavar="FILE.png", help="needs matplotlib")
+    time.add_argument("--compare", type=Path, metavar="OLD.json", help="fail on a regression")
+
+    for runner in (check, time):
+        runner.add_argument("--backend", choices=("cuda", "cpu"), help="default: cuda if it runs")
+        runner.add_argument("--json", type=Path, metavar="FILE")
+        own = runner.add_argument_group("your own quantizer")
+        own.add_argument(
+            "--function", metavar="MODULE:NAME", help="a function(x, scale, zero_point)"
+        )
+        own.add_argument("--type", choices=[*map(str, CODES)], help="of its codes (default: int8)")
+        own.add_argument(
+            "--to-array",
+            metavar="MODULE:NAME",
+            help="turns a NumPy array into its input, as torch:from_numpy (default: it gets "
+            "NumPy arrays, or CuPy arrays on the cuda backend)",
+        )
+    check.add_argument(
+        "--symmetric", action="store_true", help="pass --function no zero point but 0"
+    )
     return parser
-
-
-def _announce_backend(chosen: str | None, candidates: Sequence[str] = _FASTEST_FIRST) -> str:
-    available = (name for name in candidates if gq.backend_status(name).available)
-    status = gq.backend_status(chosen or next(available, candidates[-1]))
-    if status.available:
-        print(f"backend: {status.name} ({status.detail})")
-    return status.name
 
 
 def _quantize(arguments: argparse.Namespace) -> int:
@@ -118,7 +142,7 @@ def _quantize(arguments: argparse.Namespace) -> int:
             suits = "a folder" if folder else "--format" if format else "a file without --format"
             raise ValueError(f"--{name.replace('_', '-')} does not go with {suits}")
     if folder:
-        backend = _announce_backend(arguments.backend)
+        backend = announce_backend(arguments.backend)
         folders.quantize(folder, target, str(format), arguments.block, arguments.keep, backend)
         return 0
     given = {
@@ -128,12 +152,12 @@ def _quantize(arguments: argparse.Namespace) -> int:
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     if arguments.per_tensor or arguments.axis is not None:
         settings = replace(settings, axis=arguments.axis)
-    weights.quantize(source, target, settings, _announce_backend(arguments.backend))
+    weights.quantize(source, target, settings, announce_backend(arguments.backend))
     return 0
 
 
 def _dequantize(arguments: argparse.Namespace) -> int:
-    folder, backend = folder_named_by(arguments.source), _announce_backend(arguments.backend)
+    folder, backend = folder_named_by(arguments.source), announce_backend(arguments.backend)
     (folders if folder else weights).dequantize(
         folder or arguments.source, arguments.target, backend
     )
@@ -141,10 +165,13 @@ def _dequantize(arguments: argparse.Namespace) -> int:
 
 
 def _info(arguments: argparse.Namespace) -> int:
+    from gpuquant import machine
+
     print(f"gpuquant {gq.__version__}")
-    for status in map(gq.backend_status, _FASTEST_FIRST):
+    for status in map(gq.backend_status, FASTEST_FIRST):
         state = "available" if status.available else "unavailable"
         print(f"{status.name:<10} {state}: {status.detail}")
+    print(*map(machine.card_line, machine.cards()), sep="\n")
     return 0
 
 
@@ -154,8 +181,12 @@ def _inspect(arguments: argparse.Namespace) -> int:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    if arguments.seed < 0:
-        raise ValueError(f"--seed is {arguments.seed}; expected 0 or more")
-    backend = _announce_backend(arguments.backend, ("cuda", "cpu"))
-    options = (arguments.exhaustive, arguments.only, arguments.json, arguments.junit)
-    return 0 if verify(backend, arguments.seed, *options) else 1
+    from gpuquant.cli.verify import verify
+
+    return verify(arguments)
+
+
+def _bench(arguments: argparse.Namespace) -> int:
+    from gpuquant.cli.bench import bench
+
+    return bench(arguments)

@@ -1,60 +1,121 @@
-"""The verify command: runs the cases and reports on them."""
+"""The verify command: runs our cases, or checks a user's function, and reports."""
 
 import json
 import shlex
+from argparse import Namespace
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from tqdm import tqdm
 
 import gpuquant as gq
-from gpuquant.verify import CASES, EXHAUSTIVE_CASES, Outcome, run_case
+from gpuquant import machine
+from gpuquant.arrays import cupy_arrays
+from gpuquant.cli.functions import load_function
+from gpuquant.cli.terminal import announce_backend, printable_lines
+from gpuquant.verify import CASES, EXHAUSTIVE_CASES, Case, Outcome, run_case
+
+_Findings = tuple[list[Outcome], dict[str, Any]]
+"""And what else goes into the JSON report."""
 
 
-def verify(
-    backend: str, seed: int, exhaustive: bool, only: str, json_path: Path | None, junit: Path | None
-) -> bool:
-    """Whether something was compared, and all of it agreed. Reports are written either way."""
-    status = gq.backend_status(backend)
-    cases = [c for c in CASES + EXHAUSTIVE_CASES * exhaustive if fnmatchcase(c.name, only)]
+def verify(options: Namespace) -> int:
+    """Passes if something was compared, and all of it agreed. Reports are written either way."""
+    _check_options(options)
+    if options.list:
+        print(*(case.name for case in _cases(options)), sep="\n")
+        return 0
+    status = gq.backend_status(announce_backend(options.backend, ("cuda", "cpu")))
+    card = machine.current_card() if status.name == "cuda" and status.available else None
+    if card:
+        print(machine.card_line(card))
+    try:
+        # A user's function on the host needs no compiler of ours.
+        if not status.available and (status.name == "cuda" or not options.function):
+            raise ValueError(status.detail)
+        outcomes, details = (_check_function if options.function else _run)(options, status.name)
+    except ValueError as error:
+        outcomes, details = [Outcome("setup", 0, 0.0, printable_lines(str(error)))], {}
+        print(f"FAILED: {outcomes[0].failure}")
+
+    failed = sum(outcome.failure is not None for outcome in outcomes)
+    if options.json:
+        report = {
+            "version": gq.__version__,
+            "backend": status._asdict(),
+            "card": card,
+            "seed": options.seed,
+            "passed": not failed,
+            **details,
+            "cases": [asdict(outcome) for outcome in outcomes],
+        }
+        options.json.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+    if options.junit:
+        name = f"gpuquant.verify.{printable_lines(options.function or status.name)}"
+        _write_junit(options.junit, name, outcomes, failed)
+    return int(failed > 0)
+
+
+def _check_options(options: Namespace) -> None:
+    if options.seed < 0:
+        raise ValueError(f"--seed is {options.seed}; expected 0 or more")
+    for_cases, for_function = (
+        ("list", "exhaustive", "only", "seed"),
+        ("type", "to_array", "symmetric"),
+    )
+    for name in for_cases if options.function else for_function:
+        if getattr(options, name):
+            verb = "does not go with" if options.function else "needs"
+            raise ValueError(f"--{name.replace('_', '-')} {verb} --function")
+
+
+def _cases(options: Namespace) -> list[Case]:
+    cases = CASES + EXHAUSTIVE_CASES * options.exhaustive
+    if not (chosen := [case for case in cases if fnmatchcase(case.name, options.only or "*")]):
+        raise ValueError(f"no case matches {options.only!r}; --list names them")
+    return chosen
+
+
+def _run(options: Namespace, backend: str) -> _Findings:
     outcomes = []
-    if not status.available or not cases:
-        cause = f"no case matches {only!r}" if status.available else status.detail
-        outcomes.append(Outcome("setup", 0, 0.0, cause))
-        print(f"FAILED: {cause}")
-        cases = []
-    for case in tqdm(cases, unit="case", leave=False, disable=None):
-        outcome = run_case(case, backend, seed)
+    for case in tqdm(_cases(options), unit="case", leave=False, disable=None):
+        outcome = run_case(case, backend, options.seed)
         if outcome.failure:
-            command = ["gpuquant", "verify", "--backend", backend, "--seed", str(seed)]
-            command += ["--exhaustive"] * exhaustive + ["--only", case.name]
+            command = ["gpuquant", "verify", "--backend", backend, "--seed", str(options.seed)]
+            command += ["--exhaustive"] * options.exhaustive + ["--only", case.name]
             outcome = replace(
                 outcome, failure=f"{outcome.failure}\nreproduce: {shlex.join(command)}"
             )
             tqdm.write(f"FAILED {case.name}: {outcome.failure}")
         outcomes.append(outcome)
-
     failed = sum(outcome.failure is not None for outcome in outcomes)
     compared = sum(outcome.compared for outcome in outcomes)
     print(f"{len(outcomes) - failed} passed, {failed} failed; {compared:,} values agree")
-    if json_path:
-        report = {
-            "version": gq.__version__,
-            "backend": status._asdict(),
-            "seed": seed,
-            "passed": not failed,
-            "cases": [asdict(outcome) for outcome in outcomes],
-        }
-        json_path.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
-    if junit:
-        _write_junit(junit, backend, outcomes, failed)
-    return not failed
+    return outcomes, {}
 
 
-def _write_junit(path: Path, backend: str, outcomes: list[Outcome], failed: int) -> None:
-    name = f"gpuquant.verify.{backend}"
+def _check_function(options: Namespace, backend: str) -> _Findings:
+    function = load_function("--function", options.function)
+    to_array = cupy_arrays.library().from_numpy if backend == "cuda" else None
+    if options.to_array:
+        to_array = load_function("--to-array", options.to_array)
+    report = gq.testing.check_quantizer(
+        function, options.type or "int8", to_array=to_array, symmetric=options.symmetric
+    )
+    print(printable_lines(str(report)))
+    outcomes = []
+    for check, compared in report.compared.items():
+        faults = "\n".join(str(fault) for fault in report.faults if fault.check == check)
+        if faults or compared:
+            outcomes.append(Outcome(check, compared, 0.0, printable_lines(faults) or None))
+    details = {"function": options.function, "type": report.dtype, "rounding": report.rounding}
+    return outcomes, details | {"nan": report.nan, "not_tried": report.not_tried}
+
+
+def _write_junit(path: Path, name: str, outcomes: list[Outcome], failed: int) -> None:
     suite = ElementTree.Element(
         "testsuite", name=name, tests=str(len(outcomes)), failures=str(failed)
     )

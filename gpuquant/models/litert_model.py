@@ -50,6 +50,8 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Operator:
+    """One kind of operator in a model. `problem` says why the stock runtime cannot run it."""
+
     name: str
     kind: str
     """"builtin", "select_tf", "custom", or "unknown" for a built-in newer than the runtime."""
@@ -72,6 +74,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class Model:
+    """What `read` finds. The inputs and outputs are those of the first subgraph."""
+
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     """Both of the first subgraph, in the interpreter's order."""

@@ -8,6 +8,7 @@ from gpuquant.reference.arithmetic import (
     Values,
     divide,
     multiply,
+    multiply_add,
     nan_unless,
     round_away,
     round_even,
@@ -25,7 +26,7 @@ def quantize(
     if _is_float8(dtype):
         codes = np.clip(steps, lowest, highest).astype(dtype).view(np.uint8)
         return (np.where(np.isnan(steps), 0x7F, codes),)
-    whole = _round(steps, rounding)
+    whole = _whole_steps(x, scale, zero_point, rounding)
     whole = np.where(np.isnan(whole), 0, whole).astype(np.float64)
     return (np.clip(whole + zero_point, lowest, highest).astype(np.int64),)
 
@@ -45,7 +46,8 @@ def fake_quantize_gradients(
     scale, zero_point = _checked(nan_unless(scale != 0, scale), zero_point, dtype)
     (rounded,) = dequantize(_stored(codes, dtype), np.ones_like(scale), zero_point, dtype=dtype)
     steps, (lowest, highest) = _steps(x, scale, rounding), _limits(dtype)
-    unsaturated = steps if _is_float8(dtype) else _round(steps, rounding) + zero_point
+    whole = _whole_steps(x, scale, zero_point, rounding)
+    unsaturated = steps if _is_float8(dtype) else whole + zero_point
     inside = (lowest <= unsaturated) & (unsaturated <= np.float32(highest))
     counts = inside & (abs(steps) >= 2.0**-64)
     terms = multiply(upstream, subtract(rounded, np.where(counts, steps, 0)))
@@ -107,11 +109,15 @@ def from_range(low: Values, high: Values, *, dtype: DType, source: str) -> tuple
 
 
 def _steps(x: Values, scale: Values, rounding: str) -> Values:
-    return multiply(x, divide(1, scale)) if rounding == "reciprocal_even" else divide(x, scale)
+    return divide(x, scale) if rounding.startswith("divide") else multiply(x, divide(1, scale))
 
 
-def _round(steps: Values, rounding: str) -> Values:
-    return round_away(steps) if rounding == "divide_away" else round_even(steps)
+def _whole_steps(x: Values, scale: Values, zero_point: Values, rounding: str) -> Values:
+    if rounding == "fused_even":
+        zero_point = to_float32(zero_point)
+        return round_even(multiply_add(x, divide(1, scale), zero_point)) - zero_point
+    steps = _steps(x, scale, rounding)
+    return round_away(steps) if rounding.endswith("away") else round_even(steps)
 
 
 def _stored(codes: Values, dtype: DType) -> Values:

@@ -37,6 +37,18 @@ def multiply(p: Operand, q: Operand) -> Values:
     return flush(np.multiply(p, q))
 
 
+def multiply_add(p: Values, q: Values, r: Values) -> Values:
+    """p * q + r in float32, rounded once."""
+    product = p.astype(np.float64) * q  # Exact.
+    total = product + r
+    # Rounding an inexact sum to an odd last bit keeps the second rounding from seeing a false tie.
+    from_r = total - product
+    lost = (product - (total - from_r)) + (r - from_r)
+    is_even = total.view(np.int64) % 2 == 0
+    odd = np.nextafter(total, np.copysign(np.inf, lost))
+    return to_float32(np.where(is_even & (np.abs(lost) > 0), odd, total))
+
+
 def divide(p: Operand, q: Operand) -> Values:
     return flush(np.divide(p, q))
 

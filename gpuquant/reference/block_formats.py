@@ -11,7 +11,7 @@ from gpuquant.reference import affine
 from gpuquant.reference.arithmetic import Values, add, divide, flush, multiply, subtract
 from gpuquant.reference.min_max import min_max
 
-_NF4 = np.array(
+NF4_LEVELS = np.array(
     [
         *(-1, -0.6961928010, -0.5250730515, -0.3949174881, -0.2844413817, -0.1847734302),
         *(-0.0910500363, 0, 0.0795802996, 0.1609302014, 0.2461123019, 0.3379152417),
@@ -153,7 +153,7 @@ def _scale_of(stored: Values, scale_type: DType) -> Values:
 def _encode(steps: Values, code: str) -> Values:
     numbers = np.where(np.isnan(steps), 0, steps)
     if code == "nf4":
-        return np.searchsorted((_NF4[1:] + _NF4[:-1]) / 2, numbers)
+        return np.searchsorted((NF4_LEVELS[1:] + NF4_LEVELS[:-1]) / 2, numbers)
     if code == "e2m1":
         return numbers.clip(-6, 6).astype(_E2M1).view(np.uint8)
     one, zero = np.ones(1, float32), np.zeros(1, int)
@@ -162,7 +162,7 @@ def _encode(steps: Values, code: str) -> Values:
 
 def _decode(codes: Values, code: str) -> Values:
     if code == "nf4":
-        return _NF4.take(codes)
+        return NF4_LEVELS.take(codes)
     if "int" in code:
         return codes.astype(float32)
     return codes.astype(np.uint8).view(_E2M1 if code == "e2m1" else code).astype(float32)

@@ -15,6 +15,8 @@ _ROUNDINGS = {
     "divide_even": ("DivideBy", "Ties::kEven"),
     "reciprocal_even": ("TimesReciprocal", "Ties::kEven"),
     "divide_away": ("DivideBy", "Ties::kAway"),
+    "reciprocal_away": ("TimesReciprocal", "Ties::kAway"),
+    "fused_even": ("FusedReciprocal", "Ties::kEven"),
 }
 _SOURCES = {
     "calibration": "FromCalibration",
@@ -23,11 +25,17 @@ _SOURCES = {
 }
 
 
+def roundings_of(code: Code) -> tuple[str, ...]:
+    """FP8 rounds ties to even, and has no zero point to fuse."""
+    return ("divide_even", "reciprocal_even") if code.is_float8 else tuple(_ROUNDINGS)
+
+
 @cache
 def quantize(input: DType, code: Code, rounding: str) -> Scheme:
     check_choice("rounding", rounding, _ROUNDINGS)
-    if code.is_float8 and rounding == "divide_away":
-        raise ValueError(f"rounding is 'divide_away', but {code.dtype} rounds ties to even")
+    if rounding not in roundings_of(code):
+        accepted = " or ".join(map(repr, roundings_of(code)))
+        raise ValueError(f"rounding is {rounding!r}, but {code.dtype} has only {accepted}")
     formula = partial(reference.quantize, dtype=code.dtype, rounding=rounding)
     arguments, parameters = (code.dtype, *_ROUNDINGS[rounding]), (float32, code.zero_point_dtype)
     return Scheme("affine", "AffineQuantize", arguments, formula, input, code.storage, parameters)

@@ -11,6 +11,7 @@ import numpy as np
 from gpuquant import testing
 from gpuquant.arrays import cupy_arrays
 from gpuquant.backends import use_backend
+from gpuquant.testing.compare import as_arrays, show
 from gpuquant.verify import (  # noqa: F401 (they register)
     affine_cases,
     batch_cases,
@@ -54,7 +55,7 @@ def run_case(case: Case, backend: str, seed: int) -> Outcome:
                 if mismatch := testing.find_mismatch(actual, expected):
                     failure = _explain(trial, mismatch, expected)
                     break
-                compared += sum(array.size for array in testing.as_arrays(expected))
+                compared += sum(array.size for array in as_arrays(expected))
     except Exception as error:  # One broken operation must not hide the verdict on the others.
         failure = f"{type(error).__name__}: {error}"
     if failure is None and not compared:
@@ -80,7 +81,7 @@ def _call(trial: Trial, upload: Callable[[Any], Any]) -> Any:
 
 
 def _explain(trial: Trial, mismatch: testing.Mismatch, expected: Any) -> str:
-    shape = testing.as_arrays(expected)[mismatch.field].shape
+    shape = as_arrays(expected)[mismatch.field].shape
 
     def describe(argument: Any) -> str:
         if isinstance(argument, list):
@@ -90,7 +91,7 @@ def _explain(trial: Trial, mismatch: testing.Mismatch, expected: Any) -> str:
         summary = f"{argument.dtype}{list(argument.shape)}"
         if mismatch.index is None or argument.shape != shape:
             return summary
-        return f"{summary} holding {testing.show(argument[mismatch.index])} there"
+        return f"{summary} holding {show(argument[mismatch.index])} there"
 
     arguments = [describe(value) for value in _place(list(trial.args), np.asarray)]
     arguments += [f"{k}={describe(_place(v, np.asarray))}" for k, v in trial.keywords.items()]

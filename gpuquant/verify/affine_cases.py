@@ -25,6 +25,7 @@ from gpuquant.verify.case import (
 )
 
 _TYPES = tuple(dtype.name for dtype in CODES)
+_OTHER_ROUNDINGS = ("reciprocal_even", "divide_away", "reciprocal_away", "fused_even")
 _SCALES = (1.0, 0.1, 2 / 255, 1.2e-38, 3e38, 1.9999999, -0.1)
 _BLOCKS = (
     ((70, 128), -1, 32),
@@ -66,7 +67,7 @@ def _hard_floats(rng: Rng, code: Code, scale: float, zero_point: int, dtype: DTy
 
 
 @cases(code_type=_TYPES, rounding=("divide_even",), dtype=(float32,))
-@cases(code_type=("int8", "uint16"), rounding=("reciprocal_even", "divide_away"), dtype=(float32,))
+@cases(code_type=("int8", "uint16"), rounding=_OTHER_ROUNDINGS, dtype=(float32,))
 @cases(
     code_type=("int8", "int4", "float8_e4m3fn"),
     rounding=("divide_even",),
@@ -128,7 +129,9 @@ def _gradients(options: tuple[Any, ...], for_scale: bool, upstream: Any, *operan
 
 
 @cases(code_type=_TYPES, rounding=("divide_even",), dtype=(float32,))
-@cases(code_type=("int8",), rounding=("reciprocal_even", "divide_away"), dtype=(float32,))
+@cases(
+    code_type=("int8",), rounding=("reciprocal_even", "divide_away", "fused_even"), dtype=(float32,)
+)
 @cases(code_type=("int4",), rounding=("divide_even",), dtype=(bfloat16,))
 def affine_fake_quantize(rng: Rng, code_type: str, rounding: str, dtype: DType) -> Iterator[Trial]:
     code = resolve_code("dtype", code_type)

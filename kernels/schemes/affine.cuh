@@ -27,6 +27,11 @@ struct TimesReciprocal {
   GQ_FN f32 operator()(f32 x) const { return x * reciprocal; }
 };
 
+// torch.quantize_per_tensor's way: the zero point joins the product in a fused multiply-add.
+struct FusedReciprocal : TimesReciprocal {
+  using TimesReciprocal::TimesReciprocal;
+};
+
 // NaN becomes the zero point, except in FP8, which keeps it.
 template <class Code, class Division, Ties kTies> struct AffineQuantize {
   Division by_scale;
@@ -43,8 +48,17 @@ template <class Code, class Division, Ties kTies> struct AffineQuantize {
     }
   }
 
+  // What is rounded to give the code's distance from the zero point.
+  GQ_FN f32 steps_of(f32 x) const {
+    if constexpr (kSame<Division, FusedReciprocal>) {
+      return round_even(GQ_MATH(fmaf)(x, by_scale.reciprocal, f32(zero_point))) - f32(zero_point);
+    } else {
+      return by_scale(x);
+    }
+  }
+
   GQ_FN i32 operator()(f32 x) const {
-    const f32 steps = by_scale(x);
+    const f32 steps = steps_of(x);
     if constexpr (kIsFloatCode<Code>) {
       return Code::encode(steps);
     } else if constexpr (kSame<Code, i32>) {
@@ -103,7 +117,7 @@ template <class Code, class Division, Ties kTies> struct AffineFakeQuantizeGradi
   GQ_FN AffineFakeQuantizeGradient(f32 scale, i32 zero) : forward(scale, zero) {}
 
   GQ_FN bool is_inside(f32 x) const {
-    const f32 steps = forward.quantize.by_scale(x);
+    const f32 steps = forward.quantize.steps_of(x);
     const f32 whole = kTies == Ties::kEven ? round_even(steps) : round_away(steps);
     if constexpr (kIsFloatCode<Code>) return absolute(steps) <= Code::kHighest;
     else return forward.rounded(x) == whole;

@@ -52,6 +52,7 @@ class CupyStandIn(ABC):
         }
         runtime = SimpleNamespace(
             getDeviceProperties=lambda device: properties,
+            deviceGetPCIBusId="0000:{:02x}:00.0".format,
             deviceSynchronize=self._synchronize,
             pointerGetAttributes=self._pointer_attributes,
             CUDARuntimeError=OSError,

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -21,12 +21,18 @@ _pack_workers = struct.Struct("=3Q").pack
 """A traversal's scratch pointer, and its Workers in kernels/cpu/tasks.h."""
 
 
+def load_thread_pool(compiler: Compiler) -> int:
+    """The address of `share` in kernels/cpu/pool.cpp."""
+    pool = compiler.load(join_sources("cpu/pool.cpp"))
+    return ctypes.cast(pool.share, ctypes.c_void_p).value or 0
+
+
 class CpuBackend(Backend):
     def __init__(self, compiler: Compiler) -> None:
         compiler.check(join_sources("cpu/tasks.h"))
         self._compiler = compiler
         self._loop = cache(self._compile)
-        self._thread_pool = cache(self._load_thread_pool)
+        self._thread_pool = cache(partial(load_thread_pool, compiler))
 
     def describe(self) -> str:
         return f"{' '.join(self._compiler.command)}, up to {get_num_threads()} threads"
@@ -52,10 +58,6 @@ class CpuBackend(Backend):
             return run_in_threads
         fixed = extension + _pack_workers(0, 0, 1) + own
         return lambda job: loop(job + fixed)
-
-    def _load_thread_pool(self) -> int:
-        pool = self._compiler.load(join_sources("cpu/pool.cpp"))
-        return ctypes.cast(pool.share, ctypes.c_void_p).value or 0
 
     def _compile(self, variant: Variant) -> Callable[[bytes], None]:
         # ctypes releases the GIL around the call.

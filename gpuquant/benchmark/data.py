@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.workloads import Tensor, Workload
 from gpuquant.arrays import NUMPY, Library, cupy_arrays
+from gpuquant.benchmark.workloads import Tensor, Workload
 from gpuquant.core.spec import Array
-from gpuquant.frameworks import locate
 
 _LONGEST_PERIOD = 1_500_007
 """More than a sample holds. A prime, so that no two rows of a longer input are alike."""
@@ -48,12 +47,6 @@ class Inputs:
 def native_library(on_gpu: bool) -> Library:
     """CuPy's or NumPy's."""
     return cupy_arrays.library() if on_gpu else NUMPY
-
-
-def torch_library(on_gpu: bool) -> Library:
-    import torch
-
-    return locate("x", torch.empty(0, device="cuda" if on_gpu else "cpu"))[0].library  # type: ignore[no-any-return]
 
 
 def nbytes(arrays: Sequence[Array]) -> int:

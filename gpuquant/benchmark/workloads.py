@@ -8,12 +8,21 @@ from typing import Any
 import numpy as np
 
 import gpuquant as gq
+from gpuquant.benchmark.shapes import (
+    BLOCK_SIZES,
+    Size,
+    axis_of,
+    elements,
+    shape_of,
+    size_name,
+    suits,
+)
+from gpuquant.core.codes import resolve_code
 from gpuquant.formats.quantized import as_bytes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SAMPLE_SIZE = 11 * 32 * 4096
 """Whole blocks of whole rows. No power of two, so that an index that wraps finds other data."""
-_BLOCK_SIZES = {"blocks": 32, "blocks down": 32, "blocks of 128": 128}
 
 
 @dataclass(frozen=True)
@@ -34,50 +43,45 @@ class Tensor:
 class Workload:
     operation: str
     form: str
-    size: int
+    size: Size
     dtype: str = "float32"
+    """That of its floats, if it has any."""
+    code_type: str = "int8"
+    """Only "affine quantize" can have another."""
 
     @property
     def name(self) -> str:
-        return f"{self.operation}/{self.form}/{self.dtype}/{size_name(self.size)}"
+        codes = "" if self.code_type == "int8" else f" to {self.code_type}"
+        return f"{self.operation}{codes}/{self.form}/{self.dtype}/{size_name(self.size)}"
 
     @property
     def shape(self) -> tuple[int, ...]:
-        n = self.size
-        row = 32 if n < 1 << 20 else 4096
-        side = 16 if n < 1 << 20 else 224
-        return {
-            "odd": (n + 13,),
-            "first axis": (n // row, row),
-            "middle axis": (max(n // (64 * 49), 1), min(64, n // 49), 49),
-            "last axis": (n // row, row),
-            "3 channels": (n // 3, 3),
-            "100000 channels": (n // 100_000, 100_000),
-            "blocks": (n // row, row),
-            "blocks down": (n // row, row),
-            "blocks of 128": (n // row, row),
-            "NHWC": (n // (3 * side**2), side, side, 3),
-            "photographs": (max(n // (3 * 400 * 500), 1), 400, 500, 3),
-            "NCHW": (n // (3 * side**2), side, side, 3),
-        }.get(self.form, (n,))
+        return shape_of(self.form, self.size)
 
     @property
     def axis(self) -> int | None:
-        if self.form in ("first axis", "blocks down"):
-            return 0
-        return None if len(self.shape) in (1, 4) else 1
+        return axis_of(self.form, len(self.shape))
 
     @property
     def block_size(self) -> int | None:
-        return _BLOCK_SIZES.get(self.form)
+        return BLOCK_SIZES.get(self.form)
+
+    @property
+    def zero_point(self) -> int:
+        points = resolve_code("code_type", self.code_type).zero_points
+        return points[len(points) // 2]
 
     @property
     def sample(self) -> "Workload":
         """A shorter one, whose inputs and results this one repeats along their first axis."""
+        rows, *rest = self.shape
+        # Whole blocks down the first axis, and whole bytes of 4-bit codes.
+        unit = 32 if self.form == "blocks down" else 2
+        kept = SAMPLE_SIZE // math.prod(rest) // unit * unit
         joins_ends = self.operation == "concat" and self.axis is None
-        if joins_ends or not OPERATIONS[self.operation].has_sample:
+        if joins_ends or not OPERATIONS[self.operation].has_sample or not 0 < kept < rows:
             return self
-        return replace(self, size=min(self.size, SAMPLE_SIZE))
+        return replace(self, size=(kept, *rest))
 
     def data(self, dtype: str | None = None) -> Tensor:
         return Tensor(self.shape, dtype or self.dtype, form=self.form)
@@ -109,23 +113,17 @@ class Operation:
     call: Callable[[Workload], Callable[..., Any]]
     forms: tuple[str, ...] = ("tensor",)
     variations: tuple[str, ...] = ()
-    """Further forms, measured only through NumPy or CuPy, in float32, and on large inputs."""
+    """Further forms, which test a traversal more than they stand for a use."""
     has_floats: bool = True
     reads: int = 1
     """How often the algorithm must read its data."""
     has_sample: bool = True
     """False where a result depends on the input's length, as a sum does."""
-    dtype: str = "float32"
-    """Of the variations."""
+    suits: Callable[[Workload], bool] = lambda workload: True
 
-
-def size_name(size: int) -> str:
-    power = (size.bit_length() - 1) // 10
-    return f"{size >> 10 * power}{('', 'K', 'M', 'G')[power]}"
-
-
-def parse_size(name: str) -> int:
-    return int(name[:-1]) << 10 * ("KMG".index(name[-1].upper()) + 1)
+    @property
+    def every_form(self) -> tuple[str, ...]:
+        return self.forms + self.variations
 
 
 _AXES = ("tensor", "first axis", "last axis")
@@ -181,8 +179,8 @@ def _with_slicing(
 
 
 def _fake_quant(suffix: str) -> Callable[[Workload], Callable[..., Any]]:
-    kind = {None: "vars", 1: "vars_per_channel"}
-    return lambda w: getattr(gq, f"fake_quant_with_min_max_{kind[w.axis]}{suffix}")
+    name = "fake_quant_with_min_max_vars{}" + suffix
+    return lambda w: getattr(gq, name.format("" if w.axis is None else "_per_channel"))
 
 
 def _halves(w: Workload) -> tuple[Any, ...]:
@@ -191,9 +189,10 @@ def _halves(w: Workload) -> tuple[Any, ...]:
 
 
 def _ragged(w: Workload) -> tuple[Any, ...]:
-    count = 8 if w.form == "8 tensors" else min(1000, w.size // 128)
+    size = elements(w.size)
+    count = 8 if w.form == "8 tensors" else min(1000, size // 128)
     shares = np.random.default_rng(0).uniform(0.1, 1.9, count)
-    return tuple(Tensor((int(share * w.size / count),), w.dtype) for share in shares)
+    return tuple(Tensor((int(share * size / count),), w.dtype) for share in shares)
 
 
 def _calibrate(w: Workload) -> Callable[..., Any]:
@@ -221,9 +220,9 @@ def _format(name: str, block: Any = None) -> Operation:
         return as_bytes(q.codes), q.scales
 
     traits: Any = {"reads": 1 + (name == "nvfp4"), "has_sample": not isinstance(block, tuple)}
-    return Operation(
-        _alone, lambda w: quantize, (), ("first axis",), False, dtype="bfloat16", **traits
-    )
+    # In whole blocks, as a model's weights are.
+    traits["suits"] = lambda w: not any(n % 128 for n in w.shape[-1 - isinstance(block, tuple) :])
+    return Operation(_alone, lambda w: quantize, (), ("blocks",), **traits)
 
 
 OPERATIONS = {
@@ -279,12 +278,13 @@ OPERATIONS = {
         ),
         ("tensor", "last axis"),
         has_floats=False,
+        suits=lambda w: w.shape[-1] > 1,
     ),
     "affine quantize": Operation(
         _scaled,
-        _with_slicing(gq.affine.quantize, 0, gq.qint8),
+        lambda w: _with_slicing(gq.affine.quantize, w.zero_point, w.code_type)(w),
         (*_AXES, "blocks"),
-        ("blocks down", "mostly zero"),
+        ("middle axis", "blocks down", "misaligned", "mostly zero"),
     ),
     "affine quantize int4": Operation(
         _scaled, _with_slicing(gq.affine.quantize, 0, "int4"), ("blocks",)
@@ -301,7 +301,7 @@ OPERATIONS = {
         _alone,
         _with_slicing(gq.affine.quantize_dynamic, gq.qint8),
         ("first axis", "blocks"),
-        ("blocks down",),
+        ("last axis", "blocks down"),
     ),
     "affine dynamic fp8": Operation(
         _alone,
@@ -328,42 +328,18 @@ OPERATIONS = {
         variations=("8 tensors",),
         reads=2,
         has_sample=False,
+        suits=lambda w: elements(w.size) >= 1024,
     ),
 }
 
 
-def suite(sizes: list[int]) -> Iterator[tuple[Workload, bool]]:
-    """Each workload, and whether it is a main one, which also goes through torch tensors."""
-    for size in sizes:
-        for name, operation in OPERATIONS.items():
-            for form in operation.forms:
-                yield Workload(name, form, size), True
-            if size > 1 << 20:
-                for form in operation.variations:
-                    yield Workload(name, form, size, operation.dtype), False
-                if operation.has_floats:
-                    yield Workload(name, operation.forms[0], size, "bfloat16"), False
-
-
-def headline(size: int) -> list[Workload]:
-    """The workloads that matter most, in that order."""
-    return [
-        Workload("quantize MIN_COMBINED", "tensor", size),
-        Workload("dequantize MIN_COMBINED", "tensor", size),
-        Workload("shrink", "tensor", size),
-        Workload("affine dynamic", "first axis", size, "bfloat16"),
-        Workload("affine dynamic fp8", "blocks of 128", size, "bfloat16"),
-        Workload("images", "NCHW", size),
-        Workload("quantize MIN_COMBINED", "tensor", 1 << 10),
-        Workload("affine dynamic fp8", "first axis", size, "bfloat16"),
-        Workload("format mxfp8", "first axis", size, "bfloat16"),
-        Workload("format nvfp4", "first axis", size, "bfloat16"),
-        Workload("affine dynamic", "blocks", size, "bfloat16"),
-        Workload("affine quantize fp8", "tensor", size, "bfloat16"),
-        Workload("images", "NHWC", size),
-        Workload("resize torchvision", "photographs", size),
-        Workload("affine quantize int4", "blocks", size, "bfloat16"),
-        Workload("affine dequantize", "first axis", size, "bfloat16"),
-        Workload("quantize SCALED", "last axis", size, "bfloat16"),
-        Workload("min_max", "tensor", size),
-    ]
+def workloads_for(size: Size, dtype: str) -> Iterator[Workload]:
+    """Every operation, in each form that this size can take."""
+    for name, operation in OPERATIONS.items():
+        for form in operation.every_form:
+            workload = Workload(name, form, size, dtype if operation.has_floats else "float32")
+            shape = workload.shape
+            if isinstance(size, tuple) and not suits(form, shape):
+                continue
+            if min(shape) > 0 and operation.suits(workload):
+                yield workload

@@ -1,37 +1,72 @@
 """Clocks for the host and for a GPU. All times are in microseconds."""
 
+import ctypes
 import gc
+import os
+import resource
+import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from gpuquant.arrays import devices
+from gpuquant.backends.cpu.threads import get_num_threads
+from gpuquant.benchmark import host_copy
+from gpuquant.benchmark.host_copy import Traffic
+
 Run = Callable[[], Any]
 _BURST = 0.002
 """Seconds of back-to-back calls in one sample."""
+_BYTES_PER_ELEMENT = 64
+"""Enough for the inputs of two libraries, and the temporaries of an eager peer."""
+# For glibc's mallopt.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 @dataclass
 class Samples:
-    call: list[float]
+    call: list[float] = field(default_factory=list)
     """From the call until its result is complete, for calls made back to back."""
-    kernel: list[float]
+    kernel: list[float] = field(default_factory=list)
     """On a GPU: between two events, with a cold L2."""
-    host: list[float]
+    host: list[float] = field(default_factory=list)
     """On a GPU: until the call returns."""
+    faults: list[float] = field(default_factory=list)
+    """Page faults in each call. With a warm allocator there are none."""
 
     def summary(self) -> dict[str, Any]:
         """Each median, and the distance between the quartiles as a share of it."""
         result = {}
-        for name, values in vars(self).items():
-            if values:
+        for name in ("call", "kernel", "host"):
+            if values := getattr(self, name):
                 low, median, high = np.percentile(values, [25, 50, 75])
                 result[name] = round(float(median), 2)
                 result[f"{name}_spread"] = round(float((high - low) / median), 3)
-        return result
+        faults = round(float(np.median(self.faults)))
+        return result | ({"page_faults": faults} if faults else {})
+
+
+def warm_allocators() -> None:
+    """Makes malloc keep what is freed, for the rest of the process.
+
+    glibc otherwise hands large blocks back to the system, and the next call pays for fresh pages.
+    That can triple a peer's time, by chance, and says nothing about its kernel.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for setting in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+            mallopt(*setting)
+
+
+def clock_for(on_gpu: bool) -> "HostClock":
+    warm_allocators()
+    return GpuClock(devices.load().cupy) if on_gpu else HostClock()
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _wait_until_idle() -> None:
@@ -44,9 +79,11 @@ def _wait_until_idle() -> None:
 
 
 class HostClock:
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._pool = ThreadPoolExecutor(threads)
+    on_gpu = False
+
+    def most_elements(self) -> int:
+        # The reference, which checks the results, holds many temporaries.
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // _BYTES_PER_ELEMENT
 
     def wait(self) -> None:
         """For the work that calls have left running."""
@@ -63,7 +100,7 @@ class HostClock:
         gc.disable()
         try:
             while True:
-                start = time.perf_counter()
+                faults, start = _page_faults(), time.perf_counter()
                 for _ in range(repeats):
                     run()
                 returned = time.perf_counter()
@@ -72,6 +109,7 @@ class HostClock:
                 if end - start < _BURST / 2 and repeats < 256:
                     repeats *= 4
                     continue
+                samples.faults.append((_page_faults() - faults) / repeats)
                 self._record(
                     samples, (end - start) / repeats * 1e6, (returned - start) / repeats * 1e6
                 )
@@ -83,18 +121,15 @@ class HostClock:
     def _record(self, samples: Samples, call: float, host: float) -> None:
         samples.call.append(call)
 
-    def copy(self, traffic: int) -> Run:
-        """A copy that reads and writes `traffic` bytes in all."""
-        source = np.ones(max(traffic // 2, 1), np.uint8)
-        target = source.copy()
-        if traffic < 1 << 22:
-            return lambda: np.copyto(target, source)
-        parts = [np.array_split(array, self._threads) for array in (target, source)]
-        return lambda: list(self._pool.map(np.copyto, *parts))
+    def copies(self, traffic: Traffic) -> Iterable[Run]:
+        """Ways to move as many bytes. The fastest is the limit."""
+        return host_copy.copies(traffic, get_num_threads())
 
 
 class GpuClock(HostClock):
     """CuPy and torch both work on the default stream here."""
+
+    on_gpu = True
 
     def __init__(self, cupy: Any, flush_bytes: int = 1 << 29) -> None:
         self._cupy = cupy
@@ -105,7 +140,13 @@ class GpuClock(HostClock):
         self._cupy.cuda.runtime.deviceSynchronize()
 
     def free_memory(self) -> None:
+        """CuPy and torch each keep a pool that the other cannot use."""
         self._cupy.get_default_memory_pool().free_all_blocks()
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()
+
+    def most_elements(self) -> int:
+        return int(self._cupy.cuda.runtime.memGetInfo()[0]) // _BYTES_PER_ELEMENT
 
     def sample(self, run: Run, seconds: float, samples: Samples) -> None:
         self.wait()
@@ -126,22 +167,22 @@ class GpuClock(HostClock):
         samples.call.append(call)
         samples.host.append(host)
 
-    def copy(self, traffic: int) -> Run:
-        size = max(traffic // 2, 1)
+    def copies(self, traffic: Traffic) -> Iterable[Run]:
+        size = max(traffic.total // 2, 1)
         source, target = (self._cupy.ndarray((size,), np.uint8) for _ in range(2))
         source.fill(1)
-        return lambda: target.data.copy_from_device_async(source.data, size)
+        return [lambda: target.data.copy_from_device_async(source.data, size)]
 
 
 def race(
     contenders: dict[str, tuple[HostClock, Run]], seconds: float, rounds: int
 ) -> dict[str, Any]:
     """Times warm contenders in turn, round after round, so that drift hits them alike."""
-    samples = {name: Samples([], [], []) for name in contenders}
+    samples = {name: Samples() for name in contenders}
     for _ in range(rounds):
         for name, (clock, run) in contenders.items():
             best = min((min(s.call) for s in samples.values() if s.call), default=0)
-            # One look is enough at a slow contender that is far behind.
-            if not samples[name].call or min(samples[name].call) < max(8 * best, 1e5):
+            # Two looks are enough at a slow contender that is far behind.
+            if len(samples[name].call) < 2 or min(samples[name].call) < max(8 * best, 5e4):
                 clock.sample(run, seconds, samples[name])
     return {name: taken.summary() for name, taken in samples.items()}

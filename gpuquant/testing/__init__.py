@@ -1,0 +1,31 @@
+"""For equivalence tests: a check of any quantizer, hard inputs, and a bit-exact assertion."""
+
+from gpuquant.testing.compare import Mismatch, assert_same_bits, find_mismatch
+from gpuquant.testing.compare import as_arrays as as_arrays
+from gpuquant.testing.faults import Fault, Report
+from gpuquant.testing.inputs import (
+    AWKWARD_VIEWS,
+    BOUNDARY_SIZES,
+    every_value,
+    neighbours,
+    random_ranges,
+    special_values,
+    ties,
+)
+from gpuquant.testing.quantizer import check_quantizer
+
+__all__ = [
+    "AWKWARD_VIEWS",
+    "BOUNDARY_SIZES",
+    "Fault",
+    "Mismatch",
+    "Report",
+    "assert_same_bits",
+    "check_quantizer",
+    "every_value",
+    "find_mismatch",
+    "neighbours",
+    "random_ranges",
+    "special_values",
+    "ties",
+]

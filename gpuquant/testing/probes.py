@@ -1,0 +1,87 @@
+"""The inputs with which check_quantizer tries a function. Each kind exposes faults of its own."""
+
+from collections.abc import Callable, Iterator
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuquant.core.codes import Code
+from gpuquant.testing.inputs import BOUNDARY_SIZES, every_value, neighbours
+
+_SCALES = (1.0, 0.1, 2 / 255, 0.0187, 0.5, 3.0, 7.3, 1.9999999, 0.37, 1e-4, 0.0611, 41.0)
+_MOST_STEPS = 256
+
+
+class Layout(NamedTuple):
+    """A view of a flat array of `size` elements."""
+
+    name: str
+    size: int
+    view: Callable[[Any], Any] = lambda flat: flat
+
+
+SIZES = [Layout("sizes", n) for n in sorted({*range(34), *BOUNDARY_SIZES, 65_537, 2**20 + 3})]
+
+
+def strided(rows: int, columns: int) -> list[Layout]:
+    """In each, a kernel that reads on from the first element stays inside the array."""
+    size = rows * columns
+    return [
+        Layout("strided views", 2 * size, lambda flat: flat[::2]),
+        Layout("transposed views", size, lambda flat: flat.reshape(rows, columns).T),
+        Layout("sliced views", size + 3 * rows, lambda flat: flat.reshape(rows, -1)[:, :columns]),
+        Layout("reversed views", 2 * size, lambda flat: flat[size - 1 :: -1]),
+    ]
+
+
+def misaligned(size: int) -> list[Layout]:
+    return [Layout("misaligned views", size + n, itemgetter(slice(n, None))) for n in (1, 2, 3)]
+
+
+def limits(code: Code) -> tuple[int, int]:
+    ends = ml_dtypes.finfo(code.dtype) if code.is_float8 else ml_dtypes.iinfo(code.dtype)
+    return int(ends.min), int(ends.max)
+
+
+def parameters(code: Code, symmetric: bool) -> Iterator[tuple[float, int]]:
+    """Scales and zero points, the plainest first. An odd zero point can turn ties."""
+    points = range(1) if symmetric else code.zero_points
+    middle = (points[0] + points[-1] + 1) // 2
+    wanted = (middle, middle + 3, 0, points[0], points[-1], middle - 2, 1)
+    for index, scale in enumerate(_SCALES * 2):
+        zero_point = wanted[index % len(wanted)]
+        if index < len(_SCALES) or len(points) > 1:
+            yield float(np.float32(scale)), zero_point if zero_point in points else 0
+
+
+def values(code: Code, scale: float, zero_point: int) -> dict[str, NDArray[np.float32]]:
+    """Values clear of any tie, ties with their neighbours, and values past the last codes."""
+    lower, upper = _adjacent_steps(code, zero_point)
+    between = lower[:, None] + (upper - lower)[:, None] * [0, 0.25, 0.4, 0.6, 0.75, 1]
+    past = np.array([0.25, 0.5, 0.75, 1, 2, 3, 100, 300, 2**15, 2**16 + 1, 2**24, 3e9, 1e20])
+    lowest, highest = (end - zero_point for end in limits(code))
+    huge = np.array([np.finfo(np.float32).max, np.inf])
+    beyond = np.concatenate([(highest + past) * scale, (lowest - past) * scale, huge, -huge])
+    if code.dtype.itemsize == 4:  # So close to the ends, a float32 cannot tell in from out.
+        beyond = beyond[np.abs(beyond) > 2**31 * 1.001 * scale]
+    return {
+        "values": np.unique(between * scale).astype(np.float32),
+        "ties": neighbours(((lower + upper) / 2 * scale).astype(np.float32)),
+        "ends": beyond.astype(np.float32),
+    }
+
+
+def _adjacent_steps(code: Code, zero_point: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Pairs of neighbouring codes, as distances from the zero point."""
+    if code.is_float8:
+        levels = every_value(code.dtype).astype(np.float32)
+        levels = np.unique(levels[np.isfinite(levels)]).astype(np.float64)
+        return levels[:-1], levels[1:]
+    # Further out, a float32 has too few bits left to lie clear of a tie.
+    lowest, highest = (min(max(end - zero_point, -(2**16)), 2**16) for end in limits(code))
+    spread = np.linspace(lowest, highest - 1, _MOST_STEPS).round()
+    lower = np.unique(np.clip([*spread, *range(-32, 32)], lowest, highest - 1))
+    return lower, lower + 1
