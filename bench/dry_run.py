@@ -12,8 +12,7 @@ import cupy
 import numpy as np
 
 from gpuquant.arrays import cupy_arrays, devices
-from gpuquant.backends.source import Variant
-from gpuquant.core.scheme import Scheme
+from gpuquant.benchmark.workloads import Tensor, Workload
 
 _H100 = {
     "name": b"H100 (dry run)",
@@ -37,13 +36,6 @@ class Launch:
 
 
 _launches: list[Launch] | None = None
-_schemes: dict[str, Scheme] = {}
-_source_of = Variant.source
-
-
-def _noting_source(variant: Variant) -> str:
-    _schemes[source := _source_of(variant)] = variant.scheme
-    return source
 
 
 def empty(shape: tuple[int, ...], dtype: Any, misaligned: bool = False) -> Any:
@@ -83,7 +75,6 @@ def no_gpu() -> Iterator[None]:
     with (
         mock.patch.object(devices, "load", lambda: dry),
         mock.patch.object(cupy_arrays.CupyLibrary, "assign"),
-        mock.patch.object(Variant, "source", _noting_source),
     ):
         yield
 
@@ -100,5 +91,15 @@ def launches_of(call: Callable[[], Any]) -> list[Launch]:
     return recorded
 
 
-def scheme_of(launch: Launch) -> Scheme:
-    return _schemes[launch.source]
+def call_of(workload: Workload) -> Callable[[], Any]:
+    arguments = [
+        empty(a.shape, a.dtype, a.form == "misaligned") if isinstance(a, Tensor) else a
+        for a in workload.arguments
+    ]
+    return partial(workload.call(), *arguments)
+
+
+def main_launch(workload: Workload) -> Launch:
+    """The last of those that go through all the data."""
+    launches = launches_of(call_of(workload))
+    return [launch for launch in launches if not launch.name.startswith("Finish")][-1]

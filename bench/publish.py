@@ -194,8 +194,8 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
     },
     "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
     "host time": {
-        "static": _columns(
-            "calls", name="call on 1K elements", launches="launches", microseconds="µs"
+        "host-time": _columns(
+            "rows", name="call on 1K elements", launches="launches", microseconds="µs"
         ),
     },
     "machine code": {"static": _static},

@@ -42,3 +42,62 @@ def headline(size: Size) -> list[Workload]:
         Workload("quantize SCALED", "last axis", size, "bfloat16"),
         Workload("min_max", "tensor", size),
     ]
+
+
+def model_workloads() -> Iterator[Workload]:
+    """On the shapes and types that models have, and on some that are hard for a GPU."""
+    weights, wide, table, features = (
+        (8192, 4096),
+        (4096, 14336),
+        (1_000_000, 384),
+        (64, 256, 56, 56),
+    )
+    odd, points = (8191, 4099), (8_000_000, 3)
+    bfloat16: dict[str, list[tuple[str, Size]]] = {
+        "affine dynamic": [
+            *((form, weights) for form in ("first axis", "blocks", "blocks of 128", "blocks down")),
+            ("first axis", wide),
+            ("first axis", table),
+            ("first axis", odd),
+            ("first axis", points),
+            ("huge blocks", (4, 6_000_000)),
+        ],
+        "affine dynamic fp8": [("first axis", weights), ("blocks of 128", wide)],
+        "affine quantize": [
+            *((form, weights) for form in ("tensor", "first axis", "last axis", "blocks")),
+            ("blocks down", weights),
+            ("last axis", wide),
+            ("middle axis", features),
+            ("misaligned", weights),
+            ("first axis", odd),
+            ("last axis", odd),
+        ],
+        "affine quantize fp8": [("tensor", weights)],
+        "affine quantize int4": [("blocks", weights)],
+        "affine dequantize": [(form, weights) for form in ("first axis", "last axis", "blocks")],
+        "quantize SCALED": [("last axis", weights)],
+        "quantize MIN_FIRST": [("tensor", weights)],
+        "fake_quant vars": [("tensor", weights)],
+        "fake_quant vars gradient": [("tensor", weights)],
+        "min_max": [
+            *((form, weights) for form in ("tensor", "first axis", "last axis")),
+            ("middle axis", features),
+            ("first axis", points),
+        ],
+        "calibrate": [(form, weights) for form in ("tensor", "tiny", "masked")],
+        **{name: [("blocks", weights)] for name in OPERATIONS if name.startswith("format")},
+    }
+    others: dict[str, list[tuple[str, Size]]] = {
+        "quantize MIN_COMBINED": [("tensor", weights), ("misaligned", weights)],
+        "dequantize MIN_COMBINED": [("tensor", weights), ("middle axis", features)],
+        "affine dynamic": [("first axis", (1024, 32768))],
+        "min_max": [("tensor", weights)],
+        "shrink": [("tensor", weights)],
+        "concat": [("last axis", weights), ("last axis", odd)],
+        "images": [(form, (256, n, n, 3)) for form in ("NHWC", "NCHW") for n in (224, 299)],
+        "resize torchvision": [("photographs", (64, 400, 500, 3))],
+        "resize opencv": [("photographs", (64, 400, 500, 3))],
+    }
+    for dtype, operations in (("bfloat16", bfloat16), ("float32", others)):
+        for operation, forms in operations.items():
+            yield from (Workload(operation, form, shape, dtype) for form, shape in forms)

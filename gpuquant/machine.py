@@ -87,7 +87,7 @@ def _card(handle: Any) -> Card:
     cuda = pynvml.nvmlSystemGetCudaDriverVersion()
     bus_bits = ask(pynvml.nvmlDeviceGetMemoryBusWidth)
     top_mhz = ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_MEM)
-    reasons = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
+    reasons = ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
     return {
         "name": pynvml.nvmlDeviceGetName(handle),
         "driver": pynvml.nvmlSystemGetDriverVersion(),

@@ -153,8 +153,13 @@ import numpy as np
 def wraps(x, scale, zero_point): return (np.rint(x / scale) + zero_point).astype(np.int8)
 def good(x, scale, zero_point):
     return np.clip(np.rint(x / scale) + zero_point, -128, 127).astype(np.int8)
+def stops_early(x, scale, zero_point):
+    return np.where(np.arange(x.size) < 2**22, good(x, scale, zero_point), np.int8(-128))
+def in_place(x, scale, zero_point): return good(np.divide(x, scale, x), 1, zero_point)
+def exits(x, scale, zero_point): raise SystemExit(0)
 def shouts(x, scale, zero_point): raise ValueError("\\x1b[2J\\0")
-def with_torch(x, scale, zero_point): return (x / scale + zero_point).round().clamp(0, 255).byte()
+def with_torch(x, scale, zero_point):
+    return (x.float() / scale + zero_point).round().clamp(0, 255).byte()
 """)
     (tmp_path / "broken.py").write_text("1 / 0")
     monkeypatch.chdir(tmp_path)

@@ -65,7 +65,7 @@ def test_only_a_slowdown_beyond_the_noise_is_a_regression():
         return [{"name": "a", "ours": {"NumPy": {"call": call, "call_spread": 0.1}}}]
 
     assert report.regressions(run(100), run(119)) == []
-    assert report.regressions(run(100), run(121)) == ["a on NumPy: call 100 -> 121 µs"]
+    assert report.regressions(run(100), run(121)) == ["a, NumPy: call 100 -> 121 µs"]
     assert report.regressions(run(100), [{"name": "b"}]) == [
         "the two runs have no workload in common"
     ]
@@ -80,6 +80,7 @@ def test_only_a_slowdown_beyond_the_noise_is_a_regression():
         (["--only", "min_max", "quantise"], "no workload matches 'quantise'"),
         (["--compare", __file__], "is no result of a benchmark"),
         (["--json", "."], "is a directory"),
+        (["--plot", "run.xyz"], "expected a .png"),
         (["--type", "uint8"], "--type needs --function"),
     ],
 )
@@ -94,7 +95,27 @@ def test_a_users_function_is_timed_only_if_it_does_the_job(kernels, capsys):
     (row,) = json.loads((kernels / "run.json").read_text())["rows"]
     assert [*row["peers"]] == ["my_kernels:good"] and "x as fast" in capsys.readouterr().out
     assert bench("--function", "my_kernels:good", "--shape", "50x70", "--type", "uint8") == 1
-    assert "of its int8 results are off our uint8" in capsys.readouterr().out
+    assert "int8 results are more than a step from our uint8" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("stops_early", "9 of 4,194,313"), ("in_place", "changes its input"), ("exits", "SystemExit")],
+)
+def test_a_function_that_cheats_is_not_timed(name, cause, kernels, capsys):
+    assert bench("--function", f"my_kernels:{name}", "--shape", 2**22 + 9) == 1
+    assert cause in capsys.readouterr().out
+
+
+def test_a_slower_function_is_a_regression(kernels, capsys):
+    own = ["--function", "my_kernels:good", "--shape", "50x70"]
+    assert bench(*own, "--json", "old.json") == 0
+    old = report.load(kernels / "old.json")
+    old["rows"][0]["ours"]["NumPy"]["call"] = 1e9
+    old["rows"][0]["peers"]["my_kernels:good"]["call"] = 1e-3
+    report.save(kernels / "old.json", old)
+    assert bench(*own, "--compare", "old.json") == 1
+    assert "50x70, my_kernels:good: call 0.001 ->" in capsys.readouterr().out
 
 
 @pytest.mark.peer
@@ -108,7 +129,10 @@ def test_a_function_on_torch_tensors_meets_ours_on_torch_tensors(kernels, torch)
         "--type",
         "uint8",
     ]
-    assert bench(*own, "--shape", 99, "--json", "run.json", "--plot", "run.png") == 0
+    assert (
+        bench(*own, "--shape", 99, "--dtype", "bfloat16", "--json", "run.json", "--plot", "run.png")
+        == 0
+    )
     (row,) = report.load(kernels / "run.json")["rows"]
     assert report.like(row, "my_kernels:with_torch") is row["ours"]["torch"]
     assert (kernels / "run.png").read_bytes().startswith(b"\x89PNG")

@@ -72,6 +72,12 @@ def drops_the_tail(x, scale, zero_point):
     return codes
 
 
+def wraps_in_the_tail(x, scale, zero_point):
+    codes, body = sound(x, scale, zero_point).ravel(), x.size - x.size % 16
+    codes[body:] = (np.rint(x.ravel()[body:] / scale) + zero_point).astype(np.int8)
+    return codes
+
+
 def has_one_grid(x, scale, zero_point):
     codes = sound(x, scale, zero_point).ravel()
     codes[65536:] = 0
@@ -112,6 +118,8 @@ PLANTED = [
     (["wrong"], lambda x, s, z: sound(np.float32(np.float16(x)), s * 1.01, z)),
     (["wrong in the tail"], drops_the_tail),
     (["wrong in the tail"], has_one_grid),
+    (["wrong in the tail"], wraps_in_the_tail),
+    (["mixes up neighbours"], lambda *a: np.roll(sound(*a), 1)),
     (["ignores strides"], reads_on_in_memory),
     (["wrong when misaligned"], rounds_its_address_down),
     (["raises"], refuses(lambda x: np.isinf(x).any())),
@@ -140,7 +148,7 @@ def test_a_planted_bug_is_named_and_its_example_shows_it(expected, function):
             assert (actual[fault.index], right[fault.index]) == (fault.actual, fault.expected)
             assert 0 < abs(fault.actual - fault.expected) <= fault.largest_difference
             assert 0 < fault.count <= fault.compared
-        assert fault.input.size <= 4 or function is has_one_grid
+        assert fault.input.size <= 4 or function is has_one_grid or "mixes" in fault.kind
 
 
 def test_the_readable_form():
@@ -167,7 +175,20 @@ def test_a_function_without_a_zero_point_and_one_that_changes_its_input():
         return saturated(np.rint(x))
 
     report = check_quantizer(in_place, "int8", symmetric=True)
-    assert (report.rounding, report.faults) == ("divide_even", [])
+    assert (report.rounding, kinds(report)) == ("divide_even", ["changes its input"])
+
+
+def test_the_ways_to_store_4_bit_codes():
+    def nibbles(x, scale, zero_point):
+        return saturated(np.rint(x / scale) + zero_point, "int4").astype(np.int8).view("u1") & 15
+
+    def packed(shifts, *arguments):
+        codes = np.append(nibbles(*arguments), np.zeros(arguments[0].size % 2, "u1"))
+        return codes[::2] << shifts[0] | codes[1::2] << shifts[1]
+
+    assert kinds(check_quantizer(nibbles, "int4")) == []
+    assert kinds(check_quantizer(partial(packed, (0, 4)), "int4")) == []
+    assert kinds(check_quantizer(partial(packed, (4, 0)), "int4")) == ["mixes up neighbours"]
 
 
 def test_a_plain_cast_to_fp8_overflows():
@@ -260,6 +281,7 @@ def test_the_command_reports_on_a_users_function(kernels, capsys, tmp_path):
         ("absent:good", "No module named 'absent'"),
         ("broken:good", "ZeroDivisionError"),
         ("my_kernels", "module:name"),
+        ("my_kernels:exits", "SystemExit"),
         ("my_kernels:shouts", r"\x1b[2J\x00"),
     ],
 )

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from bench import __main__ as command
-from bench import dry_run, gpu_check, publish, static_analysis, tuning_sweep
+from bench import dry_run, gpu_check, publish, tuning_sweep
 from bench.markdown import steps_table
 from gpuquant import machine
 from gpuquant.benchmark import report
@@ -36,7 +36,7 @@ def test_the_tuning_sweep_tries_every_traversal_in_more_than_one_way():
     ways = defaultdict(set)
     for workload in tuning_sweep.workloads(1 << 26):
         for backend in candidates:
-            call = partial(tuning_sweep.run_on, backend, static_analysis.dry_call(workload))
+            call = partial(tuning_sweep.run_on, backend, dry_run.call_of(workload))
             for launch in dry_run.launches_of(call):
                 ways[workload, launch.name].add(
                     (traversal_of(launch), launch.source, launch.blocks)

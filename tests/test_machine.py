@@ -17,7 +17,7 @@ H100 = {
     "nvmlDeviceGetMemoryBusWidth": 5120,
     "nvmlDeviceGetMaxClockInfo": 2619,
     "nvmlDeviceGetClockInfo": 1980,
-    "nvmlDeviceGetCurrentClocksThrottleReasons": 0x5,
+    "nvmlDeviceGetCurrentClocksEventReasons": 0x5,
 }
 
 
@@ -47,7 +47,7 @@ def test_info_describes_a_card_even_if_it_answers_only_some_questions(driver, ca
     assert capsys.readouterr().out.splitlines()[-1] == (
         f"{card}memory peak 3,352 GB/s, SMs at 1,980 MHz, throttled by power cap"
     )
-    del driver["nvmlDeviceGetMemoryBusWidth"], driver["nvmlDeviceGetCurrentClocksThrottleReasons"]
+    del driver["nvmlDeviceGetMemoryBusWidth"], driver["nvmlDeviceGetCurrentClocksEventReasons"]
     assert main(["info"]) == 0
     assert capsys.readouterr().out.splitlines()[-1] == f"{card}SMs at 1,980 MHz"
 

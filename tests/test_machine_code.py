@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
-from bench import dry_run, machine_code, static_analysis
+from bench import dry_run, machine_code
+from bench.suite import suite
 from gpuquant import backends
 from gpuquant.arrays import devices
 from gpuquant.backends.cuda import CudaBackend
@@ -23,9 +24,9 @@ from gpuquant.benchmark.workloads import Workload
 def hot_launches():
     """The first launch of each pairing of a traversal and a scheme in the benchmark."""
     launches = {}
-    for workload in static_analysis.hot_workloads():
-        if workload.form != "misaligned":
-            for launch in dry_run.launches_of(static_analysis.dry_call(workload)):
+    for workload in suite([1 << 26]):
+        if workload.form not in ("misaligned", "odd", "100000 channels"):
+            for launch in dry_run.launches_of(dry_run.call_of(workload)):
                 launches.setdefault(launch.name, launch)
     return launches
 
@@ -89,11 +90,11 @@ def test_the_largest_tally_fits_shared_memory_under_the_sweeps_larger_tiles(chan
     with dry_run.no_gpu():
         backend = CudaBackend(devices.load(), replace(Tuning(), **change))
     with backends.forcing(backend):
-        assert machine_code.compile_kernel(static_analysis.main_launch(workload).source, 90)[1]
+        assert machine_code.compile_kernel(dry_run.main_launch(workload).source, 90)[1]
 
 
 def test_the_options_forbid_fusing_and_flush_subnormals():
-    launch = static_analysis.main_launch(Workload("dequantize MIN_COMBINED", "tensor", 1024))
+    launch = dry_run.main_launch(Workload("dequantize MIN_COMBINED", "tensor", 1024))
     ptx, _ = machine_code.compile_kernel(launch.source, 90)
     arithmetic = set(re.findall(r"\b(?:mul|add|fma)\.[\w.]*f32", ptx))
     assert arithmetic == {"mul.rn.ftz.f32", "add.rn.ftz.f32"}

@@ -190,7 +190,5 @@ def test_instructions_are_counted_for_each_launch(executor):
     for blocks in (1, 3):
         kernel((blocks,), (40,), (np.void(bytes(8)),))
     # Both warps run three instructions. Eight lanes of the first go on to the add and the ret.
-    assert [
-        (counts.warp_instructions, counts.costly_warp_instructions, counts.thread_instructions)
-        for counts in (launch.counts for launch in executor.launches)
-    ] == [(8, 6, 136), (3 * 8, 3 * 6, 3 * 136)]
+    executions = [[*launch.executions.values()] for launch in executor.launches]
+    assert executions == [[2, 2, 2, 1, 1], [6, 6, 6, 3, 3]]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import gpuquant as gq
 from gpuquant import testing
@@ -18,7 +17,7 @@ from gpuquant.core.spec import Array
 from gpuquant.frameworks import locate
 from gpuquant.testing.subject import unpack
 
-_COMPARED_WITH_PEERS = 1 << 20
+_COMPARED_WITH_PEERS = 1 << 19
 
 
 def flatten(result: Any) -> list[Array]:
@@ -63,28 +62,33 @@ class Expected:
                 testing.assert_same_bits(found, wanted)  # On the host, to say where they differ.
 
 
-def check_peer(workload: Workload, result: Any, ours: Any) -> None:
-    """A peer may round differently, but must do the same job. Raises ValueError if not."""
+def check_peer(workload: Workload, result: Any, ours: Any, is_strict: bool = False) -> None:
+    """A peer may round differently, but must do the same job. Raises ValueError if not.
+
+    Strictly, every element must be within a step. Otherwise 99% of those near both ends must.
+    """
     if workload.operation == "calibrate":  # Histograms with other bins cannot be compared.
         return
-    (size, found), (our_size, wanted) = (_start_of(flatten(r)[0]) for r in (result, ours))
-    if workload.code_type.endswith("int4") and size > our_size:  # One code to a byte.
-        code = resolve_code("code_type", workload.code_type)
-        our_size, wanted = elements(workload.size), unpack(wanted, code, found.size).astype(np.int8)
-    if size != our_size:
-        raise ValueError(f"its result has {size:,} elements, and ours {our_size:,}")
-    if wanted.itemsize == 1 and "float8" in wanted.dtype.name + found.dtype.name:
-        found, wanted = found.view(np.uint8), wanted.view(np.uint8)
-    tolerance = 1 if wanted.dtype.kind in "iu" else 0.05
-    agrees = np.mean(np.abs(found.astype(np.float64) - wanted.astype(np.float64)) <= tolerance)
-    if agrees < 0.99:
-        raise ValueError(
-            f"{1 - agrees:.0%} of its {found.dtype} results are off our {wanted.dtype}"
-        )
-
-
-def _start_of(array: Any) -> tuple[int, NDArray[Any]]:
-    """An array's size, and its first elements on the host."""
-    _, array = locate("result", array)
-    (start,) = testing.as_arrays(array.reshape(-1)[:_COMPARED_WITH_PEERS])
-    return math.prod(array.shape), np.asarray(start)
+    found, wanted = (locate("result", flatten(r)[0])[1].reshape(-1) for r in (result, ours))
+    is_unpacked = workload.code_type.endswith("int4") and len(found) > len(wanted)
+    if len(found) != (size := elements(workload.size) if is_unpacked else len(wanted)):
+        raise ValueError(f"its result has {len(found):,} elements, and ours {size:,}")
+    if not is_strict and size > 2 * _COMPARED_WITH_PEERS:
+        parts = [slice(_COMPARED_WITH_PEERS), slice(-_COMPARED_WITH_PEERS, None)]
+    else:
+        parts = [slice(None)]
+    for part in parts:
+        theirs, own = testing.as_arrays((found[part], wanted[part]))
+        if workload.code_type.endswith("int4"):
+            code, count = resolve_code("code_type", workload.code_type), elements(workload.size)
+            own = unpack(own, code, count).astype(np.int8)
+            theirs = theirs.astype(code.dtype) if is_unpacked else unpack(theirs, code, count)
+        if own.itemsize == theirs.itemsize == 1 and "float8" in own.dtype.name + theirs.dtype.name:
+            theirs, own = theirs.view(np.uint8), own.view(np.uint8)
+        tolerance = 1 if own.dtype.kind in "iu" else 0.05
+        is_near = np.abs(theirs.astype(np.float32) - own.astype(np.float32)) <= tolerance
+        if (wrong := own.size - np.count_nonzero(is_near)) > (0 if is_strict else own.size / 100):
+            raise ValueError(
+                f"{wrong:,} of {own.size:,} {theirs.dtype} results are more than a step "
+                f"from our {own.dtype} ones"
+            )

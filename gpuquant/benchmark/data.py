@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -83,7 +84,12 @@ def _period(rng: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
         values = rng.integers(-8, 9, count) / 8
     else:
         values = rng.standard_normal(count)
-        values *= rng.random(count) < (0.05 if tensor.form == "mostly zero" else 1)
+        if tensor.form == "mostly zero":
+            values *= rng.random(count) < 0.05
+        elif tensor.form == "tiny":  # As gradients can be.
+            values *= 1e-12
+        elif tensor.form == "masked":  # As attention scores are.
+            values[rng.random(count) < 0.5] = max(-1e9, float(ml_dtypes.finfo(tensor.dtype).min))
     return values.astype(tensor.dtype)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gpuquant import machine
+from gpuquant.arrays import NUMPY
 from gpuquant.benchmark.checks import Expected, check_peer, flatten
 from gpuquant.benchmark.data import Inputs, native_library, nbytes
 from gpuquant.benchmark.host_copy import Traffic
@@ -13,6 +14,8 @@ from gpuquant.benchmark.report import Row
 from gpuquant.benchmark.timing import HostClock, Run, race
 from gpuquant.benchmark.workloads import OPERATIONS, Tensor, Workload
 from gpuquant.frameworks import locate
+from gpuquant.testing import as_arrays
+from gpuquant.testing.subject import describe
 
 
 class Peer(NamedTuple):
@@ -26,6 +29,12 @@ class Peer(NamedTuple):
     """The workload's, as that kind."""
     is_fused: bool = True
     """False for an expression that makes a pass over memory for each operator."""
+    is_users: bool = False
+    """A user's own function is checked strictly, and `--compare` watches its time too."""
+
+
+def _bytes(array: Any) -> bytes:
+    return as_arrays(array)[0].tobytes()
 
 
 @dataclass(frozen=True)
@@ -47,9 +56,16 @@ class Bench:
         traits, failures = {}, {}
         for peer in self.find_peers(inputs):
             try:
-                check_peer(workload, peer.run(), result)
-            except Exception as error:  # A peer's failure must not cost the others' figures.
-                failures[peer.name] = f"{type(error).__name__}: {error}"[:300]
+                check_peer(workload, peer.run(), result, peer.is_users)
+                if peer.is_users and _bytes(peer.arguments[0]) != _bytes(
+                    Inputs(workload).on(NUMPY)[0]
+                ):
+                    raise ValueError("it changes its input")
+            except (
+                Exception,
+                SystemExit,
+            ) as error:  # A peer's failure must not cost the others' figures.
+                failures[peer.name] = describe(error)[:300]
                 continue
             name, clock, interface = peer.name, self.clock, peer.interface
             if clock.on_gpu and locate("x", peer.arguments[0])[0].library.device is None:
@@ -58,7 +74,9 @@ class Bench:
                 ours[interface] = partial(workload.call(), *peer.arguments)
                 expected.check(ours[interface]())
             peers[name] = clock, peer.run
-            traits[name] = {"on": interface, "fused": peer.is_fused}
+            traits[name] = {"on": interface, "fused": peer.is_fused} | (
+                {"users": True} if peer.is_users else {}
+            )
         del result  # Its memory is free for the timed calls.
 
         copies = {f"copy {n}": run for n, run in enumerate(self.clock.copies(traffic))}

@@ -32,9 +32,14 @@ def rows_of(path: Path) -> list[Row]:
     """Of an earlier run. Raises ValueError if the file holds none."""
     try:
         rows = json.loads(path.read_bytes())["rows"]
-        return [{"name": row["name"], "ours": dict(row["ours"])} for row in rows]
-    except (ValueError, KeyError, TypeError):
+        return [{"name": row["name"], "ours": _watched(row)} for row in rows]
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise ValueError(f"{path} is no result of a benchmark; expected one from --json") from None
+
+
+def _watched(row: Row) -> dict[str, Times]:
+    users = {name: times for name, times in row.get("peers", {}).items() if "users" in times}
+    return {**row["ours"], **users}
 
 
 def like(row: Row, peer: str | None = None) -> Times:
@@ -104,12 +109,10 @@ def regressions(old: Sequence[Row], new: Sequence[Row]) -> list[str]:
     if not before.keys() & {row["name"] for row in new}:
         return ["the two runs have no workload in common"]
     for row in new:
-        for interface, now in row["ours"].items():
+        for interface, now in _watched(row).items():
             then = before.get(row["name"], {}).get(interface, {})
             for key in {"call", "kernel"} & then.keys() & now.keys():
                 noise = max(then[f"{key}_spread"] + now[f"{key}_spread"], 0.05)
                 if now[key] > then[key] * (1 + noise):
-                    found.append(
-                        f"{row['name']} on {interface}: {key} {then[key]} -> {now[key]} µs"
-                    )
+                    found.append(f"{row['name']}, {interface}: {key} {then[key]} -> {now[key]} µs")
     return found

@@ -22,7 +22,9 @@ def matching(jobs: Mapping[str, _Job], patterns: Iterable[str]) -> dict[str, _Jo
     for pattern in patterns:
         names = [n for n in jobs if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}/*")]
         if not names:
-            raise ValueError(f"no workload matches {pattern!r}; --list names them")
+            raise ValueError(
+                f"no workload matches {pattern!r}; --list names those of this shape and type"
+            )
         chosen.update(names)
     return {name: job for name, job in jobs.items() if name in chosen}
 
@@ -36,6 +38,8 @@ def run(
 ) -> tuple[list[Row], bool]:
     """The rows, and whether nothing failed or became slower."""
     old = report.rows_of(compare) if compare else None
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot is {plot}; expected a .png, .svg or .pdf file")
     if plot and not find_spec("matplotlib"):
         raise ImportError("--plot needs matplotlib; install gpuquant's plot extra")
     for path in filter(None, (json, plot)):

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 Size: TypeAlias = int | tuple[int, ...]
 
-BLOCK_SIZES = {"blocks": 32, "blocks down": 32, "blocks of 128": 128}
+BLOCK_SIZES = {"blocks": 32, "blocks down": 32, "blocks of 128": 128, "huge blocks": 3_000_000}
 IMAGE_FORMS = ("NHWC", "NCHW", "photographs")
 _UNITS = ("", "K", "M", "G")
 

@@ -35,8 +35,12 @@ class Tensor:
     form: str = ""
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return self.size * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -315,7 +319,7 @@ OPERATIONS = {
     **{f"format {name}": _format(name) for name in ("mxfp8", "mxfp4", "nvfp4", "int4", "nf4")},
     "format fp8 tiles": _format("fp8", (128, 128)),
     "calibrate": Operation(
-        _alone, _calibrate, variations=("mostly zero",), reads=2, has_sample=False
+        _alone, _calibrate, variations=("mostly zero", "tiny", "masked"), reads=2, has_sample=False
     ),
     "images": Operation(
         lambda w: (w.data("uint8"),), preprocessor, ("NHWC", "NCHW"), has_floats=False

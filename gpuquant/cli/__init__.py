@@ -125,9 +125,8 @@ def _parser() -> argparse.ArgumentParser:
             help="turns a NumPy array into its input, as torch:from_numpy (default: it gets "
             "NumPy arrays, or CuPy arrays on the cuda backend)",
         )
-    check.add_argument(
-        "--symmetric", action="store_true", help="pass --function no zero point but 0"
-    )
+        if runner is check:
+            own.add_argument("--symmetric", action="store_true", help="it has no zero point")
     return parser
 
 

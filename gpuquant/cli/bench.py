@@ -1,13 +1,16 @@
 """The bench command: times our operations, and a user's function beside ours."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import gpuquant as gq
-from gpuquant.arrays import NUMPY, package_of
+from gpuquant.arrays import NUMPY, is_native, package_of, signature
 from gpuquant.benchmark import runner
 from gpuquant.benchmark.data import Inputs, native_library
 from gpuquant.benchmark.measure import Bench, Peer
@@ -18,7 +21,7 @@ from gpuquant.cli.functions import load_function
 from gpuquant.cli.terminal import announce_backend
 from gpuquant.frameworks import locate
 
-_INTERFACES = {None: "NumPy", "cupy": "CuPy", "tensorflow": "TensorFlow", "jax": "JAX"}
+_INTERFACES: dict[str | None, str] = {"tensorflow": "TensorFlow", "jax": "JAX"}
 
 
 def bench(options: Namespace) -> int:
@@ -73,10 +76,20 @@ def _as_peer(
     on_gpu: bool,
     inputs: Inputs,
 ) -> Iterator[Peer]:
-    x, scale = inputs.on(NUMPY if to_array else native_library(on_gpu))
-    x = to_array(x) if to_array else x
-    if not on_gpu and locate("x", x)[0].library.device is not None:
+    workload = inputs.workload
+    sample = to_array(np.zeros(1, np.float32)) if to_array else None
+    package = package_of(type(sample))
+    library = locate("x", sample)[0].library if to_array else native_library(on_gpu)
+    if library.device is not None and not on_gpu:
         raise ValueError("--to-array gives an array on a GPU; expected --backend cuda with it")
-    package = package_of(type(x))
-    interface = _INTERFACES.get(package, str(package))
-    yield Peer(name, partial(function, x, scale, inputs.workload.zero_point), interface, (x, scale))
+    if library.device is not None and package in ("jax", "tensorflow"):
+        raise ValueError(f"{package} works on streams of its own, where no event can time it")
+    if to_array and not is_native(signature(sample)):
+        x, scale = inputs.on(NUMPY)
+        x, interface = to_array(x), _INTERFACES.get(package, type(sample).__name__)
+    else:  # Made by its library, since torch cannot convert NumPy's bfloat16.
+        (x, scale), interface = inputs.on(library), library.name
+    call = partial(function, x, scale, workload.zero_point)
+    # JAX returns before its work is done.
+    run = (lambda: sys.modules["jax"].block_until_ready(call())) if package == "jax" else call
+    yield Peer(name, run, interface, (x, scale), is_users=True)

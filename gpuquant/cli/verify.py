@@ -28,6 +28,8 @@ def verify(options: Namespace) -> int:
     if options.list:
         print(*(case.name for case in _cases(options)), sep="\n")
         return 0
+    for path in filter(None, (options.json, options.junit)):
+        path.parent.mkdir(parents=True, exist_ok=True)
     status = gq.backend_status(announce_backend(options.backend, ("cuda", "cpu")))
     card = machine.current_card() if status.name == "cuda" and status.available else None
     if card:

@@ -17,8 +17,8 @@ class Fault:
     ----------
     kind : str
         "wraps", "overflows", "saturates wrongly", "truncates", "wrong at ties only", "wrong",
-        "wrong in the tail", "ignores strides", "wrong when misaligned", "wrong type or size" or
-        "raises".
+        "mixes up neighbours", "wrong in the tail", "ignores strides", "wrong when misaligned",
+        "changes its input", "wrong type or size" or "raises".
     check : str
         The part of the check that found it.
     input : NumPy array
@@ -53,6 +53,8 @@ class Fault:
         array = f"float32{list(x.shape)}"
         if not x.flags.c_contiguous:
             array += f" with strides {[stride // x.itemsize for stride in x.strides]}"
+        if self.check == "alignment":
+            array += f" that starts {x.ctypes.data % 16} bytes past a multiple of 16"
         if self.index is None:
             values = f" holding {show(x.ravel()[0])}" if x.size == 1 else ""
             wanted = "" if self.expected is None else f", expected {self.expected}"
@@ -100,6 +102,9 @@ class Report:
     def __repr__(self) -> str:
         count = len(self.faults)
         verdict = f"{count} fault{'s' * (count > 1)}" if count else "no fault"
+        if not any(self.compared.values()):
+            hint = "it gets flat float32 arrays, which are NumPy's unless to_array converts them"
+            return "\n".join([f"{self.dtype} quantizer: no codes; {hint}", *map(str, self.faults)])
         lines = [
             f"{self.dtype} quantizer: {verdict} in {sum(self.compared.values()):,} codes",
             f"rounding: {self.rounding or f'none of ours; nearest is {self.nearest_rounding}'}",

@@ -33,7 +33,8 @@ def check_quantizer(
     """Find out how a quantizer rounds, and where it goes wrong.
 
     It tries ties and their neighbours, both ends of the range, huge values, infinities, NaN,
-    boundary sizes, and strided and misaligned views. The inputs are the same in every run.
+    sizes up to a million, and strided and misaligned views, of which some are matrices. The inputs
+    are the same in every run.
 
     Parameters
     ----------
@@ -42,7 +43,7 @@ def check_quantizer(
         returns the codes as any array that gpuquant can read.
     dtype : dtype
         That of the codes, as in `gq.affine.quantize`. FP8 codes may come as uint8, and 4-bit codes
-        as integers or packed with the first in the low half.
+        one to an integer or two to a byte, the first in the low half.
     to_array : callable, optional
         Turns a NumPy array into what `function` expects, as `cupy.asarray` does.
     symmetric : bool
@@ -99,22 +100,34 @@ class _Check:
             for rounding in roundings_of(self._code)
         }
         self._rounding = min(misses, key=misses.__getitem__)
-        saturates_wrongly = self._judge_values(values, ties, ends)
+        # Codes in the wrong places would pass for nearly every other fault.
+        if mixes_up := self._mixes_up_neighbours(values):
+            self._report_values("mixes up neighbours", "values", values)
+        saturates_wrongly = not mixes_up and self._judge_values(values, ties, ends)
         # A narrow range is a fault of its own, and says nothing against the rounding.
         judged = self._clear_of_the_ends(in_range) if saturates_wrongly else in_range
         is_exact = ties.x.size and (judged.actual == self._expected(judged)).all()
 
         # Before the views, since a misaligned access can leave a GPU unusable.
         nan = self._nan()
-        sound = in_range.where(in_range.actual == self._expected(in_range))
+        # The few values past the ends are repeated, so that every short array meets some.
+        answers = _joined([in_range, *[ends] * 16])
+        sound = answers.where((answers.actual == self._expected(answers)) & (not mixes_up))
         self._try_layouts("sizes", "wrong in the tail", probes.SIZES, sound)
         # If the size matters, only views of whole tiles can show that the layout does too.
         has_sound_sizes = all(fault.check != "sizes" for fault in self._faults)
-        shapes = [(2, 2), (67, 131)] if has_sound_sizes else [(64, _WHOLE_TILES // 64)]
+        # Even sides, so that 4-bit codes pack alike by rows and across them.
+        shapes = [(2, 2), (66, 130)] if has_sound_sizes else [(64, _WHOLE_TILES // 64)]
         views = [view for shape in shapes for view in probes.strided(*shape)]
         self._try_layouts("strides", "ignores strides", views, sound)
         views = [view for rows, columns in shapes for view in probes.misaligned(rows * columns)]
         self._try_layouts("alignment", "wrong when misaligned", views, sound)
+        if changed := self._subject.changed_input:
+            self._note(
+                NoCodes("changes its input", "x holds other values after the call"),
+                "values",
+                *changed,
+            )
         name = self._code.dtype.name
         if found := self._subject.other_dtype:
             wrong_type = NoCodes("wrong type or size", found, name)
@@ -140,8 +153,8 @@ class _Check:
             try:
                 actual = self._subject(np.resize(x, _WHOLE_TILES), scale, zero_point)[: x.size]
             except NoCodes as error:
-                smallest = self._halve(np.resize(x, _WHOLE_TILES), scale, zero_point, error.kind)
-                self._note(error, check, smallest, scale, zero_point)
+                smallest, cause = self._halve(np.resize(x, _WHOLE_TILES), scale, zero_point, error)
+                self._note(cause, check, smallest, scale, zero_point)
             else:
                 parts.append(
                     _Answers(x, np.full(x.size, scale), np.full(x.size, zero_point), actual)
@@ -149,14 +162,31 @@ class _Check:
                 self._compared[check] += x.size
         return _joined(parts)
 
-    def _halve(self, x: NDArray[Any], scale: float, zero_point: int, kind: str) -> NDArray[Any]:
-        """The shortest half of a half that still gives no codes."""
-        for half in np.array_split(x, 2) if x.size > 1 and not self._has(kind) else ():
+    def _halve(
+        self, x: NDArray[Any], scale: float, zero_point: int, error: NoCodes
+    ) -> tuple[NDArray[Any], NoCodes]:
+        """The shortest half of a half that still gives no codes, and why."""
+        for half in np.array_split(x, 2) if x.size > 1 and not self._has(error.kind) else ():
             try:
                 self._subject(half, scale, zero_point)
-            except NoCodes:
-                return self._halve(half, scale, zero_point, kind)
-        return x
+            except NoCodes as again:
+                return self._halve(half, scale, zero_point, again)
+        return x, error
+
+    def _mixes_up_neighbours(self, values: _Answers) -> bool:
+        """Whether a wrong code comes out otherwise, in the same place, among zeros."""
+        wrong = np.flatnonzero(values.actual != self._expected(values))
+        for at in wrong[:: max(wrong.size // 8, 1)]:
+            scale, zero_point = float(values.scale[at]), int(values.zero_point[at])
+            place = np.argmax(
+                probes.values(self._code, scale, zero_point)["values"] == values.x[at]
+            )
+            x = np.where(np.arange(_WHOLE_TILES) == place, values.x[at], np.float32(0))
+            with suppress(NoCodes):
+                alone = self._subject(x, scale, zero_point)
+                if not np.array_equal(alone[place], values.actual[at], equal_nan=True):
+                    return True
+        return False
 
     def _has(self, kind: str) -> bool:
         return any(fault.kind == kind for fault in self._faults)
@@ -245,7 +275,12 @@ class _Check:
                 if np.array_equal(self._subject(x, scale, zero_point)[0], actual, equal_nan=True):
                     return x, 0
         x = np.resize(probes.values(self._code, scale, zero_point)[check], _WHOLE_TILES)
-        return x, int(np.argmax(x == value))
+        place = int(np.argmax(x == value))
+        for size in 2 ** np.arange(place.bit_length(), _WHOLE_TILES.bit_length()):
+            with suppress(NoCodes):
+                if self._subject(x[:size], scale, zero_point)[place] == actual:
+                    return x[:size], place
+        return x, place
 
     def _numbers(self, actual: float, expected: float) -> tuple[Any, Any]:
         is_whole = not self._code.is_float8 and float(actual).is_integer()

@@ -1,13 +1,14 @@
 """Calls a user's quantizer, and reads what it gives back."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.core.codes import Code
-from gpuquant.testing.compare import as_arrays
+from gpuquant.testing.compare import as_arrays, find_mismatch
 from gpuquant.testing.probes import Layout
 
 
@@ -30,12 +31,17 @@ class Subject:
         self._packs = False
         self.other_dtype: str | None = None
         """Set if it gives its codes in another type than they should have."""
+        self.changed_input: tuple[NDArray[Any], float, int] | None = None
+        """The shortest arguments whose array it has written to."""
 
     def __call__(
         self, flat: NDArray[np.float32], scale: float, zero_point: int, layout: Layout | None = None
     ) -> NDArray[np.float64]:
         """The codes, flat. The view is made after the conversion, which would tidy it."""
-        x = self._to_array(flat.copy())
+        try:
+            x = whole = self._to_array(flat.copy())
+        except Exception as error:
+            raise ValueError(f"to_array fails on a NumPy array: {describe(error)}") from error
         size = (layout.view(flat) if layout else flat).size
         try:
             x = layout.view(x) if layout else x
@@ -45,8 +51,12 @@ class Subject:
             with np.errstate(all="ignore"):
                 # On a GPU, an error may only show when the result is fetched.
                 result = as_arrays(self._function(x, scale, zero_point))[0]
-        except Exception as error:
-            raise NoCodes("raises", f"{type(error).__name__}: {error}".strip()) from error
+        except (Exception, SystemExit) as error:
+            raise NoCodes("raises", describe(error)) from error
+        is_shortest = not self.changed_input or flat.size < self.changed_input[0].size
+        with suppress(TypeError):  # An array that we cannot read.
+            if is_shortest and find_mismatch(whole, self._to_array(flat.copy())):
+                self.changed_input = flat, scale, zero_point
         return self._read(result, size)
 
     def _read(self, result: NDArray[Any], size: int) -> NDArray[np.float64]:
@@ -60,10 +70,16 @@ class Subject:
             codes = unpack(codes, code, size)
         elif code.is_float8 and codes.dtype == np.uint8:
             codes = codes.view(code.dtype)
+        elif code.is_packed and codes.dtype == np.uint8 and codes.max(initial=0) < 16:
+            codes = codes.view(code.dtype)  # The four bits alone, with no sign before them.
         elif codes.dtype != code.dtype and not (code.is_packed and codes.dtype.kind in "iu"):
             self.other_dtype = str(codes.dtype)
         with np.errstate(invalid="ignore"):
             return codes.astype(np.float64)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip()
 
 
 def unpack(packed: NDArray[Any], code: Code, size: int) -> NDArray[Any]:

@@ -30,7 +30,8 @@ class Launch:
     stream: int | None
     only_the_ends: bool
     counts: Any = None
-    """Only the PTX executor counts."""
+    executions: Any = None
+    """Only the PTX executor counts these two."""
 
 
 class CupyStandIn(ABC):

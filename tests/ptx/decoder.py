@@ -24,7 +24,6 @@ _INSTRUCTION = re.compile(
 )
 _ADDRESS = re.compile(r"\[(?P<base>[^+\]]+)(?:\+(?P<offset>-?\d+))?\]")
 _OPERAND = re.compile(r"[^\s,{}]+")
-_FREE_OPCODES = ("mov.", "cvta.", "ld.param.")  # ptxas usually leaves nothing of these.
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,6 @@ def _decode_instruction(parts, symbols, line):
         control=_control_of(parts["opcode"], parts["operands"]),
         guard=symbols.register_of(parts["guard"]) if parts["guard"] else NO_GUARD,
         guard_is_negated=bool(parts["negation"]),
-        is_free=parts["opcode"].startswith(_FREE_OPCODES),
         line=line,
     )
     if instruction.control == Control.NONE:

@@ -36,7 +36,6 @@ class Instruction(Structure):
         ("branch_target", c_int32),
         ("guard", c_int32),
         ("guard_is_negated", c_bool),
-        ("is_free", c_bool),
         ("starts_basic_block", c_bool),
         ("rank", c_int32),
         ("line", c_int32),
@@ -69,12 +68,9 @@ class Traffic(Structure):
 
 
 class Counts(Structure):
-    """What one launch did. The instructions are those of PTX, not of machine code."""
+    """What one launch did with memory."""
 
     _fields_ = (
-        ("warp_instructions", c_uint64),
-        ("costly_warp_instructions", c_uint64),  # Without the moves that ptxas usually removes.
-        ("thread_instructions", c_uint64),
         ("global_atomics", c_uint64),
         ("loads", Traffic),
         ("stores", Traffic),
@@ -92,6 +88,7 @@ class Launch(Structure):
         ("blocks", c_uint64),
         ("threads", c_uint64),
         ("only_the_ends", c_bool),
+        ("executions", POINTER(c_uint64)),
     )
 
 

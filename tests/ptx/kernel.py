@@ -14,12 +14,16 @@ class Kernel:
         program = decode(ptx)
         self.name = program.name
         self._argument_bytes, self._most_threads = program.argument_bytes, program.most_threads
+        self._lines = [instruction.line for instruction in program.code]
         self._code = Span.of(Instruction, program.code)
         self._initial_registers = Span.of(c_uint64, program.initial_registers)
         self._shared_variables = Span.of(AddressRange, program.shared_variables)
 
     def run(self, launch, allocations):
-        """Returns the Counts. `allocations` has the (begin, end) of all that it may access."""
+        """Returns the Counts, and how often a warp ran each line.
+
+        `allocations` has the (begin, end) of all that it may access.
+        """
         if len(launch.argument) != self._argument_bytes:
             raise KernelFault(
                 f"{self.name}: the parameter ({self._argument_bytes} bytes) and the argument "
@@ -29,6 +33,7 @@ class Kernel:
             raise KernelFault(
                 f"{self.name}: invalid launch of {launch.blocks} blocks of {launch.threads} threads"
             )
+        executions = (c_uint64 * len(self._lines))()
         request = Launch(
             code=self._code,
             initial_registers=self._initial_registers,
@@ -38,8 +43,9 @@ class Kernel:
             blocks=launch.blocks,
             threads=launch.threads,
             only_the_ends=launch.only_the_ends,
+            executions=executions,
         )
         counts = Counts()
         if fault := machine().run(request, counts):
             raise KernelFault(f"{self.name}: {fault.decode()}")
-        return counts
+        return counts, dict(zip(self._lines, executions[:], strict=True))

@@ -28,13 +28,10 @@ inline Lanes passing_guard(const Warp& warp, const Instruction& instruction) {
 
 inline void run_basic_block(Warp& warp, Path path) {
   const Span<Instruction> code = warp.block->launch.code;
-  Counts& counts = warp.block->counts;
   do {
+    ++warp.block->launch.executions[path.position];
     const Instruction& instruction = code[path.position++];
     const Lanes lanes = path.lanes & passing_guard(warp, instruction);
-    counts.warp_instructions += 1;
-    counts.costly_warp_instructions += !instruction.is_free;
-    counts.thread_instructions += std::popcount(path.lanes);
     switch (instruction.control) {
       case Control::kNone:
         if (lanes) instruction.handler(warp, instruction, lanes);

@@ -58,7 +58,6 @@ struct Instruction {
   s32 branch_target;
   s32 guard;  // The predicate register that picks the lanes.
   bool guard_is_negated;
-  bool is_free;
   bool starts_basic_block;
   s32 rank;  // Of its basic block. Among diverged lanes, the lowest rank runs first.
   s32 line;
@@ -82,7 +81,7 @@ struct Traffic {
 };
 
 struct Counts {
-  u64 warp_instructions, costly_warp_instructions, thread_instructions, global_atomics;
+  u64 global_atomics;
   Traffic loads, stores, shared;
 };
 
@@ -93,6 +92,7 @@ struct Launch {
   Span<u8> argument;
   u64 blocks, threads;
   bool only_the_ends;
+  u64* executions;  // For each instruction, how often a warp ran it.
 };
 
 // ---- What exists only during a launch.
