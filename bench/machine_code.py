@@ -75,7 +75,10 @@ class MachineCode:
     def bytes_in_a_batch(self, executions: Mapping[int, int]) -> int:
         """The most that a thread loads, in the code that it usually runs, before it uses any."""
         blocks = [*self._runs(executions)]
-        usual = max(n for block, n in blocks if any(i.opcode.startswith("LDG") for i in block)) / 4
+        loads = [
+            (i.width, n) for block, n in blocks for i in block if n and i.opcode.startswith("LDG")
+        ]
+        usual = max(loads, key=lambda load: load[0] ** 2 * load[1])[1] / 4  # Not of parameters.
         most, size, pending = 0, 0, set[int]()
         for one in (one for block, runs in blocks if runs >= usual for one in block):
             target, *sources = [*map(int, re.findall(r"\bR(\d+)", one.operands)), -1]

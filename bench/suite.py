@@ -60,7 +60,7 @@ def model_workloads() -> Iterator[Workload]:
             ("first axis", table),
             ("first axis", odd),
             ("first axis", points),
-            ("huge blocks", (4, 6_000_000)),
+            ("huge blocks", (4, 7_000_000)),
         ],
         "affine dynamic fp8": [("first axis", weights), ("blocks of 128", wide)],
         "affine quantize": [
@@ -71,6 +71,7 @@ def model_workloads() -> Iterator[Workload]:
             ("misaligned", weights),
             ("first axis", odd),
             ("last axis", odd),
+            ("middle axis", (256, 2048, 7, 7)),
         ],
         "affine quantize fp8": [("tensor", weights)],
         "affine quantize int4": [("blocks", weights)],

@@ -137,8 +137,9 @@ struct DivideBy {
 
   GQ_FN f32 operator()(f32 x) const {
     const f32 shifted = x * shift, estimate = shifted * reciprocal;
-    const f32 corrected = fmaf(-fmaf(divisor, estimate, -shifted), reciprocal, estimate);
-    return corrected == corrected ? corrected : estimate;  // An infinity has no residual.
+    // An infinity's residual is NaN. Any finite number in its place leaves the infinity as it is.
+    const f32 residual = lesser_number(kLargest<f32>, fmaf(divisor, estimate, -shifted));
+    return fmaf(-residual, reciprocal, estimate);
   }
 };
 #else

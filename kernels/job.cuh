@@ -55,13 +55,17 @@ struct SquaredError {
 
 template <class Scheme> constexpr bool kOnlyReportsParameters = false;
 
-// Python sizes scratch memory by this, and the generated source asserts that it has it right.
 template <class Scheme, class = void> constexpr int kAccumulatorBytes = 0;
 template <class Scheme>
 constexpr int kAccumulatorBytes<Scheme, decltype(void(sizeof(typename Scheme::Accumulator)))> =
     sizeof(typename Scheme::Accumulator);
 
 template <class Scheme> constexpr bool kReduces = kAccumulatorBytes<Scheme> > 0;
+
+// Python chooses launches by these, and the generated source asserts that it has them right.
+template <class Scheme, int kBytes, bool kFinds, bool kSearches>
+constexpr bool kHasTraits = kAccumulatorBytes<Scheme> == kBytes && kFindsRange<Scheme> == kFinds &&
+                            (kCandidates<Scheme> > 1) == kSearches;
 
 // The type of a parameter that has one value for all slices, even if that lies in memory.
 template <class T> struct Shared {};
@@ -109,6 +113,14 @@ struct Job {
   Parameter parameters[sizeof...(ParameterTypes) ? sizeof...(ParameterTypes) : 1];
 
   GQ_FN Output* output_at(i64 index) const { return static_cast<Output*>(results[0]) + index; }
+
+  // The same job on the elements from `first` on.
+  GQ_FN Job from(i64 first) const {
+    Job rest = *this;
+    for (int n = 0; n < kInputs; ++n) rest.inputs[n] += first;
+    if constexpr (kHasOutput) rest.results[0] = output_at(first);
+    return rest;
+  }
 
   GQ_FN Scheme scheme([[maybe_unused]] i64 slice) const {
     [[maybe_unused]] int next = 0;  // Braces evaluate left to right.

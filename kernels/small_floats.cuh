@@ -90,9 +90,11 @@ struct nf4 {
   }
 
   static GQ_FN i32 encode(f32 v) {
-    v = v == v ? v : 0;
-    const bool a = v > midpoint<8, 4>(), b = v > midpoint<8, 4>(a), c = v > midpoint<8, 4>(a, b);
-    return 8 * a + 4 * b + 2 * c + (v > midpoint<8, 4>(a, b, c));
+    // NaN fails the first comparison and passes the others, which gives it the code of zero.
+    const bool a = v > midpoint<8, 4>(), b = !(v <= midpoint<8, 4>(a));
+    const bool c = !(v <= midpoint<8, 4>(a, b));
+    const i32 odd = 8 * a + 4 * b + 2 * c + 1;
+    return v <= midpoint<8, 4>(a, b, c) ? odd - 1 : odd;
   }
 #else
   // The host counts the midpoints below v, which vectorises.
@@ -125,5 +127,23 @@ constexpr bool kIsFloatCode =
 template <int kMantissaBits> struct Codes<Float8<kMantissaBits>> : Float8<kMantissaBits> {};
 template <> struct Codes<e2m1> : e2m1 {};
 template <> struct Codes<nf4> : nf4 {};
+
+// A code that is yet to be rounded to nearest even, moved by its zero point if kIsShifted, and
+// saturated. A scheme returns this where it can, because a GPU does all that for two codes at once.
+template <class Code, bool kIsShifted = false> struct Unrounded {
+  f32 steps;
+  i32 zero_point = 0;
+
+  // The zero point goes on after rounding: before it, an odd one would turn the ties.
+  GQ_FN operator i32() const {
+    if constexpr (kIsFloatCode<Code>) {
+      return Code::encode(steps);
+    } else {
+      const Saturation allowed(Codes<Code>::kLowest - zero_point, Codes<Code>::kCap - zero_point);
+      const i32 code = allowed.round<Ties::kEven>(steps) + zero_point;
+      return kSame<Code, i32> && steps >= 0x1p31f ? Codes<i32>::kHighest : code;
+    }
+  }
+};
 
 }  // namespace gq

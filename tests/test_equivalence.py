@@ -17,6 +17,7 @@ SANITIZED = (
     "calibration/float16",
     "quantize_batch/SCALED/float32",
     "quantized_concat/uint8",
+    "affine_dynamic_long_blocks/int8",
     "shrink_sizes_and_views",
 )
 

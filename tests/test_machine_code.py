@@ -11,7 +11,7 @@ import pytest
 
 import gpuquant as gq
 from bench import dry_run, machine_code
-from bench.suite import suite
+from bench.suite import model_workloads, suite
 from gpuquant import backends
 from gpuquant.arrays import devices
 from gpuquant.backends.cuda import CudaBackend
@@ -24,7 +24,7 @@ from gpuquant.benchmark.workloads import Workload
 def hot_launches():
     """The first launch of each pairing of a traversal and a scheme in the benchmark."""
     launches = {}
-    for workload in suite([1 << 26]):
+    for workload in (*suite([1 << 26]), *model_workloads()):
         if workload.form not in ("misaligned", "odd", "100000 channels"):
             for launch in dry_run.launches_of(dry_run.call_of(workload)):
                 launches.setdefault(launch.name, launch)

@@ -55,7 +55,7 @@ def test_large_inputs_fill_an_h100_and_need_little_scratch(scheme):
 
 
 def test_a_column_stride_keeps_every_lane_on_its_channel():
-    for outer, channels, _ in (layout for layout in LAYOUTS if layout[2] == 1):
+    for outer, channels, _ in (layout for layout in LAYOUTS if layout[2] == 1 and layout[1] % 4):
         (launch,) = plan_on_h100(QUANTIZE, (outer, channels, 1)).launches
         size, stride, tail_column = launch.fields[:3]
         assert stride % math.lcm(channels, 4) == 0

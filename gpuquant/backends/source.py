@@ -51,9 +51,10 @@ class Variant(NamedTuple):
             *shared,
         )
         traversal = instance(self.traversal, instance("Job", scheme, *types), *self.arguments)
+        traits = scheme.accumulator_bytes, scheme.finds_range, scheme.searches
         return (
             f"{join_sources(self.file, f'schemes/{scheme.header}.cuh')}using namespace gq;\n"
-            f"static_assert(kAccumulatorBytes<{_spell(scheme)}> == {scheme.accumulator_bytes});\n"
+            f"static_assert(kHasTraits<{_spell(scheme)}, {', '.join(map(_spell, traits))}>);\n"
             f"GQ_ENTRY({self.name}, {traversal})\n"
         )
 

@@ -31,3 +31,6 @@ class Scheme:
     """So many of the last parameters have one value for all slices, which may be in an array."""
     accumulator_bytes: int = 0
     """sizeof(Accumulator), for a scheme that reduces. The generated source asserts it."""
+    finds_range: bool = False
+    searches: bool = False
+    """Whether it has BlockStats, and whether it has several candidates. These are asserted too."""

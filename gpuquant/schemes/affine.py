@@ -71,7 +71,7 @@ def dynamic(input: DType, code: Code, symmetric: bool, *, takes_range: bool) -> 
     arguments = (code.dtype, code.zero_point_dtype, "AbsMax" if symmetric else "MinMaxWithZero")
     formula = partial(reference.dynamic, dtype=code.dtype, symmetric=symmetric)
     types = (input, code.storage, RANGE if takes_range else (), (float32, code.zero_point_dtype))
-    return Scheme("affine", "DynamicQuantize", arguments, formula, *types)
+    return Scheme("affine", "DynamicQuantize", arguments, formula, *types, finds_range=True)
 
 
 @cache

@@ -39,6 +39,8 @@ def quantize(
         input if restores else _storage(code),
         RANGE if takes_range else (float32, float32, qint32),
         reports,
+        finds_range=True,
+        searches=searches,
     )
     return scheme if restores else _packed(scheme, code)
 

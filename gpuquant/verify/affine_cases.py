@@ -181,6 +181,15 @@ def affine_dynamic_slices_and_blocks(rng: Rng, code_type: str, dtype: DType) -> 
     yield partial(_dynamic, view, code_type, symmetric=code_type == "int8", axis=0)
 
 
+@cases(code_type=("int8", "uint4"))
+def affine_dynamic_long_blocks(rng: Rng, code_type: str) -> Iterator[Trial]:
+    """So few and so long that a GPU cuts each into parts."""
+    x = noise(rng, (1, 3 * 70_002 - 5000), float32)
+    options: dict[str, Any] = {"axis": 1, "block_size": 70_002}
+    yield partial(_dynamic, x, code_type, symmetric=code_type == "int8", **options)
+    yield partial(affine.quantize, x, np.array([[0.1, 0.2, 0.3]], float32), 1, code_type, **options)
+
+
 @cases(code_type=_TYPES)
 def affine_dynamic_extremes(rng: Rng, code_type: str) -> Iterator[Trial]:
     specials = testing.special_values(float32)

@@ -1,15 +1,13 @@
 // Adds each element to its bin's 64-bit count. Integer sums are the same in any order.
 #include "runs.h"
 #include "tasks.h"
+#include "vectors.h"
 
 namespace gq {
 
 template <class Job> struct Histogram {
   using Scheme = typename Job::Scheme;
-  static constexpr int kBatch = 512;
-  // Increments of one counter wait for each other, so elements outside the window, most of them
-  // in the crowded bin, are spread over slots that are never read.
-  static constexpr int kSpare = 16;
+  static constexpr int kBatch = 256;
   Job job;
   void* no_scratch;
   Workers<Job> workers;
@@ -21,47 +19,34 @@ template <class Job> struct Histogram {
     });
   }
 
-  GQ_FN void add(i32 bin, u64 count) const {
-    __atomic_fetch_add(static_cast<u64*>(job.results[0]) + bin, count, __ATOMIC_RELAXED);
-  }
-
-  static GQ_FN bool in_window(i32 bin) {
-    return u32(bin - Scheme::kWindowStart) < Scheme::kWindowSize;
-  }
-  static GQ_FN bool is_rare(i32 bin) {
-    return !in_window(bin) & (bin != Scheme::kCrowded) & (bin != Scheme::kSkipped);
+  GQ_FN void add(i32 key, u64 count) const {
+    const i32 bin = Scheme::bin_of(key);
+    if (bin == Scheme::kSkipped) return;
+    u64* const total = static_cast<u64*>(job.results[0]) + bin;
+    if (workers.threads > 1) __atomic_fetch_add(total, count, __ATOMIC_RELAXED);
+    else *total += count;
   }
 
   GQ_FN void count(i64 begin, i64 end) const {
     const Scheme scheme = job.scheme(0);
-    if (end - begin < Scheme::kWindowSize / 4) {  // Too few to repay clearing and adding a window.
-      for (; begin < end; ++begin) {
-        const i32 bin = scheme(widen(job.inputs[0][begin]));
-        if (bin != Scheme::kSkipped) add(bin, 1);
-      }
+    const auto* const x = job.inputs[0];
+    // With few elements, clearing a counter for each key would cost more than it saves.
+    const bool has_many = end - begin >= Scheme::kKeys / 4;
+    const Scratch memory(has_many ? vectors_for(Scheme::kKeys) : 0);
+    if (!has_many || !memory) {
+      for (; begin < end; ++begin) add(scheme(widen(x[begin])), 1);
       return;
     }
-    u32 window[Scheme::kWindowSize + kSpare] = {}, crowd = 0;
-    for (; begin < end; begin += kBatch) {
-      const auto* const x = job.inputs[0] + begin;
-      const int length = int(minimum<i64>(kBatch, end - begin));
-      i32 slots[kBatch], rare = 0;
-      for (int n = 0; n < length; ++n) {
-        const i32 bin = scheme(widen(x[n]));
-        slots[n] =
-            in_window(bin) ? bin - Scheme::kWindowStart : Scheme::kWindowSize + (n & (kSpare - 1));
-        crowd += bin == Scheme::kCrowded;
-        rare += is_rare(bin);
+    u32* const counters = reinterpret_cast<u32*>(memory.get());
+    __builtin_memset(counters, 0, Scheme::kKeys * sizeof *counters);
+#pragma GCC unroll 16
+    for (; begin < end; ++begin) ++counters[u32(scheme(widen(x[begin])))];
+    for (i32 group = 0; group < Scheme::kKeys; group += Scheme::kGroupSize) {
+      u32 any = 0;
+      for (i32 key = group; key < group + Scheme::kGroupSize; ++key) any |= counters[key];
+      for (i32 key = group; any && key < group + Scheme::kGroupSize; ++key) {
+        if (counters[key]) add(key, counters[key]);
       }
-#pragma GCC unroll 8
-      for (int n = 0; n < length; ++n) ++window[slots[n]];
-      for (int n = 0; rare && n < length; ++n) {
-        if (const i32 bin = scheme(widen(x[n])); is_rare(bin)) add(bin, 1);
-      }
-    }
-    add(Scheme::kCrowded, crowd);
-    for (int slot = 0; slot < Scheme::kWindowSize; ++slot) {
-      if (window[slot]) add(Scheme::kWindowStart + slot, window[slot]);
     }
   }
 };

@@ -1,193 +1,134 @@
-// Converts each quantization block with a scheme of its own. A scheme that finds its own range
-// does so in the same kernel, on values that stay in registers.
-#include "merge.cuh"
-#include "packs.cuh"
+// Quantization blocks along the last axis, which are runs in memory, and tiles.
+#include "runs.cuh"
+#include "slices.cuh"
+#include "staging.cuh"
+#include "strides.cuh"
 
 namespace gq {
 
-// A thread's packs at first, first + stride and so on, to be gone through twice. If they do not
-// fit one batch, the second pass reads them again, from the cache as a rule.
-template <class Job, class Tile, bool kFits> struct Share : Batch<Job, Tile> {
-  using Batch<Job, Tile>::Batch;
-};
-
-template <class Job, class Tile> struct Share<Job, Tile, false> {
-  const Job& job;
-  i64 first, stride, end;
-
-  template <class Convert> GQ_FN void convert(Convert convert) const {
-    for (i64 index = first; index < end; index += Tile::kPacks * stride) {
-      Batch<Job, Tile>(job, index, stride, end).convert(convert);
-    }
-  }
-};
-
-struct BlockGrid {
-  i64 length, block_size;
-  Divisor blocks;  // Along `length`.
-
-  // Where the nth block of the tensor begins and ends, counted in (outer, length).
-  GQ_FN Pair<i64> bounds(i64 nth) const {
-    const i64 outer = blocks.quotient(nth), start = (nth - outer * blocks.value) * block_size;
-    return {outer * length + start, outer * length + minimum(start + block_size, length)};
-  }
-};
-
-// All the work on one slice, by a team whose threads each walk(convert) their share of it. `index`
-// is that of its parameters and reports. A team without a slice still takes part in the merges.
-template <class Tile, class Job, class Walk>
-GQ_FN void map_slice(const Job& job, Walk walk, int team, bool has_slice, i64 index) {
-  using Scheme = typename Job::Scheme;
-  [[maybe_unused]] const bool reports = has_slice && (threadIdx.x & (team - 1)) == 0;
-  Scheme scheme;
-  if constexpr (kFindsRange<Scheme>) {
-    typename Scheme::BlockStats stats;
-    walk([&](i64, int, auto x) { stats.add(x); });
-    merge_in_team<Tile>(stats, team);
-    if constexpr (kCandidates<Scheme> == 1) {
-      scheme = job.scheme_for(stats);
-    } else {
-      i32 least = Codes<i32>::kHighest;
-#pragma unroll 1
-      for (i32 candidate = 0; candidate < kCandidates<Scheme>; ++candidate) {
-        const Scheme trial = job.scheme_for(stats, candidate);
-        SquaredError error;
-        walk([&](i64, int, auto x) { error.sum += trial.squared_error(x); });
-        if (team > kWarp) __syncthreads();  // The last merge may still be reading.
-        merge_in_team<Tile>(error, team);
-        if (error.sum + trial.handicap() < least)
-          least = error.sum + trial.handicap(), scheme = trial;
-      }
-    }
-    if (reports) scheme.report(job.emitter(index));
-  } else if (has_slice) {
-    scheme = job.scheme(index);
-  } else if constexpr (!kReduces<Scheme>) {
-    return;
-  }
-  if constexpr (kReduces<Scheme>) {
-    typename Scheme::Accumulator total;
-    walk([&](i64, int, auto... x) { return scheme(total, x...); });
-    merge_in_team<Tile>(total, team);
-    if (reports) scheme.report(total, job.emitter(index));
-  } else {
-    walk([&](i64, int, auto... x) { return scheme(x...); });
-  }
-}
-
-// Blocks along the last axis are runs in memory, and each gets a team of neighbouring threads.
-// kRagged says that a run may begin or end inside a pack.
-template <class Job, class TileType, bool kFits, bool kRagged, bool kSwizzles> struct MapRuns {
+// Each run gets a team, which holds it in registers if it fits (kFits).
+template <class Job, class TileType, int kTeam, bool kFits, bool kRagged, bool kSwizzles>
+struct MapRuns {
   using Tile = TileType;
   Job job;
   BlockGrid grid;
-  i64 slices, team_log2;
+  i64 slices;
 
   GQ_FN void run() const {
-    const int team = 1 << team_log2, member = threadIdx.x & (team - 1);
-    const i64 slice = thread_in_grid<Tile>() >> team_log2;
-    const Pair<i64> run = slice < slices ? grid.bounds(slice) : Pair<i64>{0, 0};
-    const i64 first = body_of<Tile>(run.first) + member * Tile::kLanes;
-    const Share<Job, Tile, kFits> share{job, first, team * Tile::kLanes, run.second};
-    const auto walk = [&](auto convert) {
-      share.convert(convert);
-      if constexpr (kRagged) convert_edges<Tile>(job, run.first, run.second, member, team, convert);
+    const i64 slice = i64(blockIdx.x) * (Tile::kThreads / kTeam) + threadIdx.x / kTeam;
+    const bool has_slice = kTeam == Tile::kThreads || slice < slices;
+    const auto [begin, length] = grid.place_of(slice);
+    const auto map = [&](const auto& run) {
+      map_slice<Tile, kTeam>(job, run, has_slice, index_of<kSwizzles>(slice, grid.blocks));
     };
-    const Divisor& blocks = grid.blocks;
-    const i64 index =
-        kSwizzles ? swizzled(blocks.quotient(slice), blocks.remainder(slice), blocks.value) : slice;
-    map_slice<Tile>(job, walk, team, slice < slices, index);
+    if constexpr (kFits) map(Run<Job, Tile, kTeam, kRagged>(job, begin, has_slice ? length : 0));
+    else map(LongRun<Job, Tile, kTeam, kRagged>(job, begin, length));
   }
 };
 
-// A thread block takes one tile, and deals its rows out to groups of 2^width_log2 threads. Rows
-// begin and end at multiples of kLanes.
-template <class Job, class TileType, bool kFits> struct MapTiles {
+// Runs of kTeam * kChunk elements, so short that a team would fill only parts of sectors, and spend
+// more on its scheme than on its elements. They pass through shared memory, where each thread takes
+// a chunk of its own, in each of kRounds rounds.
+template <class Job, class TileType, int kTeam, int kChunk, int kRounds, bool kSwizzles>
+struct MapShortRuns {
+  using Tile = TileType;
+  using Input = typename Job::Input;
+  using Output = typename Job::Output;
+  static constexpr int kElements = Tile::kThreads * kChunk * kRounds;
+  // The widest pack that divides a chunk.
+  static constexpr int kLanes = (kChunk | Tile::kLanes) & -(kChunk | Tile::kLanes);
+  static constexpr bool kHasGaps = kChunk > Tile::kLanes&& Tile::kSpan % kChunk == 0;
+  using Padded = Padding<kChunk, kHasGaps ? Tile::kLanes : 0>;
+  using Chunk = Batch<Job, gq::Tile<Tile::kThreads, kLanes, kChunk / kLanes, Memory::kShared>>;
+  Job job;
+  i64 size;
+  Divisor blocks_in_row;
+
+  GQ_FN void run() const {
+    __shared__ Uninitialized<Input, Padded::place_of(kElements)> inputs;
+    __shared__ Uninitialized<Output, Job::kHasOutput ? Padded::place_of(kElements) : 1> outputs;
+    const i64 start = i64(blockIdx.x) * kElements;
+    const int count = int(minimum<i64>(size - start, kElements));
+    Transfer<Input, Tile, Padded> incoming;
+    incoming.template load<Tile::kMemory>(job.inputs[0] + start, count);
+    incoming.template store<Memory::kShared>(&inputs[0], count);
+    __syncthreads();
+
+    Job staged = job;
+    staged.inputs[0] = &inputs[0];
+    if constexpr (Job::kHasOutput) staged.results[0] = &outputs[0];
+#pragma unroll 1
+    for (u32 chunk = threadIdx.x; chunk < Tile::kThreads * kRounds; chunk += Tile::kThreads) {
+      const bool has_slice = chunk * kChunk < u32(count);
+      const i64 slice = i64(blockIdx.x) * (kElements / (kTeam * kChunk)) + chunk / kTeam;
+      // A thread without a slice converts the first again, into a place that nobody reads. That
+      // spares the others a test for each pack.
+      staged.inputs[0] = &inputs[has_slice ? chunk * Padded::place_of(kChunk) : 0];
+      if constexpr (Job::kHasOutput) staged.results[0] = &outputs[chunk * Padded::place_of(kChunk)];
+      map_slice<Tile, kTeam>(job, Chunk(staged, 0, kLanes, kChunk, true), has_slice,
+                             index_of<kSwizzles>(slice, blocks_in_row));
+    }
+
+    if constexpr (Job::kHasOutput) {
+      __syncthreads();
+      Transfer<Output, Tile, Padded> outgoing;
+      outgoing.template load<Memory::kShared>(&outputs[0], count);
+      outgoing.template store<Tile::kMemory>(job.output_at(start), count);
+    }
+  }
+};
+
+// A few runs, so long that a team for each would leave the card idle. A thread block takes one part
+// of a run. If the scheme finds its own range, a first launch (kMeasures) leaves that of each part.
+template <class Job, class TileType, bool kMeasures> struct MapLongRuns {
+  using Tile = TileType;
+  using Scheme = typename Job::Scheme;
+  Job job;
+  void* scratch;
+  BlockGrid grid;
+  i64 part_size;
+  Divisor parts;
+
+  GQ_FN void run() const {
+    const i64 slice = parts.quotient(blockIdx.x), part = blockIdx.x - slice * parts.value;
+    const auto [begin, length] = grid.place_of(slice);
+    const i64 skipped = minimum(part * part_size, length);
+    const LongRun<Job, Tile, Tile::kThreads, true> run(job, begin + skipped,
+                                                       minimum(part_size, length - skipped));
+    if constexpr (kFindsRange<Scheme>) {
+      auto* const partials = static_cast<typename Scheme::BlockStats*>(scratch);
+      if constexpr (kMeasures) {
+        const auto stats = stats_of<Tile, Tile::kThreads, Job>(run);
+        if (threadIdx.x == 0) partials[blockIdx.x] = stats;
+      } else {
+        const Scheme scheme =
+            job.scheme_for(merge_all<Tile>(partials + slice * parts.value, parts.value));
+        if (part == 0 && threadIdx.x == 0) scheme.report(job.emitter(slice));
+        run.convert([&](int, int, auto x) { return scheme(x); });
+      }
+    } else {
+      map_slice<Tile, Tile::kThreads>(job, run, true, slice);
+    }
+  }
+};
+
+// A thread block takes one tile, and deals its rows out to groups of kWidth threads. Rows begin and
+// end at multiples of kLanes.
+template <class Job, class TileType, int kWidth, bool kFits> struct MapTiles {
   using Tile = TileType;
   Job job;
   BlockGrid down, across;
-  i64 width_log2;
 
   GQ_FN void run() const {
-    const Pair<i64> rows = down.bounds(across.blocks.quotient(blockIdx.x));
-    const Pair<i64> columns = across.bounds(across.blocks.remainder(blockIdx.x));
-    const i64 column = columns.first + (threadIdx.x & ((1 << width_log2) - 1)) * Tile::kLanes;
-    const i64 first = (rows.first + (threadIdx.x >> width_log2)) * across.length + column;
-    const Share<Job, Tile, kFits> share{job, first, (Tile::kThreads >> width_log2) * across.length,
-                                        column < columns.second ? rows.second * across.length : 0};
-    map_slice<Tile>(
-        job, [&](auto convert) { share.convert(convert); }, Tile::kThreads, true, blockIdx.x);
-  }
-};
-
-// Blocks along another axis are bands of rows, with one slice in each column. A thread block takes
-// a band's next 2^width_log2 packs, and deals its rows out. `inner` is a multiple of kLanes.
-template <class Job, class TileType, bool kFits> struct MapBands {
-  using Tile = TileType;
-  using Scheme = typename Job::Scheme;
-  Job job;
-  BlockGrid grid;
-  i64 inner, width_log2;
-  Divisor strips;  // Across a band.
-
-  GQ_FN void run() const {
-    const int width = 1 << width_log2, place = threadIdx.x & (width - 1);
-    const int row = threadIdx.x >> width_log2, rows = Tile::kThreads >> width_log2;
-    const i64 band = strips.quotient(blockIdx.x);
-    const i64 strip_start = (blockIdx.x - band * strips.value) * width * Tile::kLanes;
-    const i64 column = strip_start + place * Tile::kLanes;
-    const Pair<i64> bounds = grid.bounds(band);
-    const i64 end = column < inner ? bounds.second * inner : 0;
-    const Share<Job, Tile, kFits> share{job, (bounds.first + row) * inner + column, rows * inner,
-                                        end};
-
-    // Each scheme is built by one thread, for all the rows. The layout is (lane, place).
-    __shared__ Uninitialized<Scheme, kWarp * Tile::kLanes> schemes;
-    const auto for_each_slice = [&](auto visit) {
-      for (int index = threadIdx.x; index < width * Tile::kLanes; index += Tile::kThreads) {
-        const i64 at = strip_start + (index & (width - 1)) * Tile::kLanes + (index >> width_log2);
-        if (at < inner) visit(index, band * inner + at);
-      }
-    };
-    // Merges what each thread has for its lanes, leaving each column's total at its index.
-    const auto merge_rows = [&](auto& shared, const auto& of_lane) {
-#pragma unroll
-      for (int lane = 0; lane < Tile::kLanes; ++lane) {
-        shared[(row * Tile::kLanes + lane) * width + place] = of_lane[lane];
-      }
-      fold<Tile>(shared, Tile::kSpan, width * Tile::kLanes);
-    };
-
-    if constexpr (kFindsRange<Scheme>) {
-      typename Scheme::BlockStats of_lane[Tile::kLanes];
-      share.convert([&](i64, int lane, auto x) { of_lane[lane].add(x); });
-      __shared__ Uninitialized<typename Scheme::BlockStats, Tile::kSpan> stats;
-      merge_rows(stats, of_lane);
-      for_each_slice([&](int index, i64 slice) {
-        const Scheme scheme = job.scheme_for(stats[index]);
-        scheme.report(job.emitter(slice));
-        schemes[index] = scheme;
-      });
-    } else {
-      for_each_slice([&](int index, i64 slice) { schemes[index] = job.scheme(slice); });
-    }
-    __syncthreads();
-
-    Scheme scheme_of[Tile::kLanes];
-#pragma unroll
-    for (int lane = 0; lane < Tile::kLanes; ++lane) {
-      if (column < inner) scheme_of[lane] = schemes[lane * width + place];
-    }
-    if constexpr (kReduces<Scheme>) {
-      typename Scheme::Accumulator of_lane[Tile::kLanes];
-      share.convert([&](i64, int lane, auto... x) { return scheme_of[lane](of_lane[lane], x...); });
-      __shared__ Uninitialized<typename Scheme::Accumulator, Tile::kSpan> totals;
-      merge_rows(totals, of_lane);
-      for_each_slice(
-          [&](int index, i64 slice) { schemes[index].report(totals[index], job.emitter(slice)); });
-    } else if (column < inner) {
-      share.convert([&](i64, int lane, auto... x) { return scheme_of[lane](x...); });
-    }
+    const i64 band = across.blocks.quotient(blockIdx.x);
+    const auto [top, height] = down.place_of(band);
+    const i64 left = (blockIdx.x - band * across.blocks.value) * across.block_size;
+    const int column = threadIdx.x % kWidth * Tile::kLanes;
+    const bool is_inside = column < minimum(across.block_size, across.length - left);
+    const Column<Job, Tile, kFits> packs(
+        job.from(top * across.length + left), threadIdx.x / kWidth * across.length + column,
+        Tile::kThreads / kWidth * across.length, is_inside ? height * across.length : 0);
+    map_slice<Tile, Tile::kThreads>(job, packs, true, blockIdx.x);
   }
 };
 

@@ -1,5 +1,6 @@
 // Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW.
 #include "channels.cuh"
+#include "staging.cuh"
 #include "strides.cuh"
 
 namespace gq {
@@ -12,52 +13,48 @@ template <class Job, class TileType, int kChannels> struct ImageInterleaved {
 
   GQ_FN void run() const {
     ChannelConverter<Job> converters[kChannels];
-    channels.prepare(int(Strides::column<Tile>() % kChannels), converters);
-    strides.walk<Tile>(channels.jobs[0],
-                       [&](i64, int lane, auto x) { return converters[lane % kChannels](x); });
+    strides.walk<Tile>(channels.jobs[0], [&] {
+      channels.prepare(int(Strides::column<Tile>() % kChannels), converters);
+      return [&](i64, int lane, auto x) { return converters[lane % kChannels](x); };
+    });
   }
 };
 
-// A thread reads kLanes whole pixels, and writes one pack to each plane: a transposition in
-// registers. A plane is a multiple of kLanes pixels.
-template <class Job, class TileType, int kChannels> struct ImagePlanar {
+// A thread block stages a tile of whole pixels in shared memory. A thread then takes kPixels of
+// them at a time, and writes one pack to each plane. A plane is a multiple of kPixels, and not 1.
+template <class Job, class TileType, int kChannels, int kPixels> struct ImagePlanar {
   using Tile = TileType;
-  using Output = Pack<typename Job::Output, Tile>;
+  using Input = typename Job::Input;
+  static constexpr int kTilePixels = Tile::kElements / kChannels;
+  static_assert(Tile::kPacks % kChannels == 0 && kTilePixels <= 1 << 15);
   Channels<Job, Tile, kChannels> channels;
   i64 pixels;
-  Divisor plane;
+  Rows planes;
 
   GQ_FN void run() const {
+    const Job& job = channels.jobs[0];
+    const i64 start = i64(blockIdx.x) * kTilePixels, plane = planes.length.value;
+    const int count = int(minimum<i64>(pixels - start, kTilePixels));
+    Transfer<Input, Tile, NoPadding> incoming;
+    incoming.template load<Tile::kMemory>(job.inputs[0] + start * kChannels, count * kChannels);
     ChannelConverter<Job> converters[kChannels];
     channels.prepare(0, converters);
-    const Job& job = channels.jobs[0];
-    const i64 stride = i64(gridDim.x) * Tile::kSpan;
-    for (i64 first = thread_in_grid<Tile>() * Tile::kLanes; first < pixels;
-         first += Tile::kPacks * stride) {
-      Pack<typename Job::Input, Tile> loaded[Tile::kPacks][kChannels];
-      for_each_pack(first, stride, [&](int pack, i64 pixel, int n) {
-        loaded[pack][n].load(job.inputs[0] + pixel * kChannels + n * Tile::kLanes);
-      });
-      for_each_pack(first, stride, [&](int pack, i64 pixel, int channel) {
-        typename Output::Lanes output;
-#pragma unroll
-        for (int lane = 0; lane < Tile::kLanes; ++lane) {
-          const int at = lane * kChannels + channel;
-          output.at[lane] =
-              converters[channel](widen(loaded[pack][at / Tile::kLanes][at % Tile::kLanes]));
-        }
-        const i64 planes_before = plane.quotient(pixel) * (kChannels - 1) + channel;
-        bit_cast<Output>(output).store(job.output_at(pixel + planes_before * plane.value));
-      });
-    }
-  }
+    __shared__ Uninitialized<Input, Tile::kElements> staged;
+    incoming.template store<Memory::kShared>(&staged[0], count * kChannels);
+    __syncthreads();
 
-  template <class Visit> GQ_FN void for_each_pack(i64 first, i64 stride, Visit visit) const {
+    const RowsInTile images = planes.from(start);
+    const i64 other_planes = (kChannels - 1) * plane;
+    auto* const output = job.output_at(start + images.first * other_planes);
+#pragma unroll 2
+    for (int pixel = threadIdx.x * kPixels; pixel < count; pixel += Tile::kThreads * kPixels) {
+      auto* const target = output + pixel + u32(images.of(pixel)) * other_planes;
 #pragma unroll
-    for (int pack = 0; pack < Tile::kPacks; ++pack) {
-      if (first + pack * stride >= pixels) continue;
-#pragma unroll
-      for (int n = 0; n < kChannels; ++n) visit(pack, first + pack * stride, n);
+      for (int channel = 0; channel < kChannels; ++channel) {
+        pack_of<typename Job::Output, kPixels>([&](int lane) {
+          return converters[channel](widen(staged[(pixel + lane) * kChannels + channel]));
+        }).template store<Tile::kMemory>(target + channel * plane);
+      }
     }
   }
 };

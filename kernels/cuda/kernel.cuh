@@ -11,20 +11,18 @@
 
 namespace gq {
 
+// Streaming accesses are global ones that the caches evict first.
+enum class Memory { kGlobal, kStreaming, kShared };
+
 // What a thread block moves at once: each thread has kPacks loads of kLanes elements in flight.
-// An array that is off its pack's alignment is accessed element by element. Streaming accesses are
-// the first that the caches evict.
-template <int kThreadCount, int kLaneCount, int kPackCount, bool kInputsFit, bool kOutputFits,
-          bool kEvictFirst>
-struct Tile {
+// For an array that is off 16-byte alignment, the host chooses fewer lanes and more packs.
+template <int kThreadCount, int kLaneCount, int kPackCount, Memory kMemoryKind> struct Tile {
   static constexpr int kThreads = kThreadCount;
   static constexpr int kLanes = kLaneCount;
   static constexpr int kPacks = kPackCount;
   static constexpr int kSpan = kThreads * kLanes;
   static constexpr int kElements = kSpan * kPacks;
-  static constexpr bool kInputsAligned = kInputsFit;
-  static constexpr bool kOutputAligned = kOutputFits;
-  static constexpr bool kStreaming = kEvictFirst;
+  static constexpr Memory kMemory = kMemoryKind;
 };
 
 // Division by a multiplication, exact for 0 <= n < 2^63. The host supplies the constants.
@@ -36,9 +34,31 @@ struct Divisor {
   GQ_FN i64 remainder(i64 n) const { return n - quotient(n) * value; }
 };
 
+// The rows that a tile meets, counted from its first. That takes one instruction, where a Divisor
+// takes ten.
+struct RowsInTile {
+  i64 first;
+  u32 skipped, multiplier;
+
+  // `offset` counts from the start of the tile.
+  GQ_FN int of(int offset) const { return __umulhi(offset + skipped, multiplier); }
+};
+
+// Rows of at least two elements. A tile has at most 2^15, or 32 bits would not divide exactly.
+struct Rows {
+  Divisor length;
+  // Within a tile, a longer row is as good as one of the tile's length.
+  u64 capped_length, multiplier;  // The second is 2^32 over the first, rounded up.
+
+  GQ_FN RowsInTile from(i64 start) const {
+    const i64 first = length.quotient(start), left = (first + 1) * length.value - start;
+    return {first, u32(left < i64(capped_length) ? capped_length - left : 0), u32(multiplier)};
+  }
+};
+
 // Shared memory for types with constructors, which __shared__ refuses.
 template <class T, int kCount> struct Uninitialized {
-  alignas(T) u8 bytes[kCount * sizeof(T)];
+  alignas(16) u8 bytes[kCount * sizeof(T)];
 
   GQ_FN T& operator[](int index) { return reinterpret_cast<T*>(bytes)[index]; }
 };

@@ -3,7 +3,7 @@
 // A thread block takes one piece of a few tiles. The host lists the pieces, which spares it a
 // search of ten dependent loads before its first useful one.
 #include "merge.cuh"
-#include "packs.cuh"
+#include "runs.cuh"
 #include "shared_converter.cuh"
 
 namespace gq {
@@ -13,14 +13,8 @@ template <class Tile, class Job, class Prepare>
 GQ_FN void convert_piece(const Job& whole, const Piece piece, Prepare prepare) {
   const Job job = piece.of(whole);
   __builtin_assume(__isGlobal(job.inputs[0]));  // The compiler cannot tell of a loaded address.
-  const Batch<Job, Tile> batch(job, threadIdx.x * Tile::kLanes, Tile::kSpan, piece.size);
-  const auto convert = prepare(piece.slice);
-  batch.convert(convert);
-  for (i64 start = Tile::kElements; start < piece.size; start += Tile::kElements) {
-    Batch<Job, Tile>(job, start + threadIdx.x * Tile::kLanes, Tile::kSpan, piece.size)
-        .convert(convert);
-  }
-  if (threadIdx.x == 0) convert_edge<Tile>(job, pack_start<Tile>(piece.size), piece.size, convert);
+  const LongRun<Job, Tile, Tile::kThreads, true> run(job, 0, piece.size);
+  run.convert(prepare(piece.slice));
 }
 
 template <class Job, class TileType> struct ReduceMany {
@@ -35,7 +29,7 @@ template <class Job, class TileType> struct ReduceMany {
       return
           [&accumulator, scheme = job.scheme(slice)](i64, int, auto x) { scheme(accumulator, x); };
     });
-    merge_in_team<Tile>(accumulator, Tile::kThreads);
+    merge_in_team<Tile, Tile::kThreads>(accumulator);
     if (threadIdx.x == 0) partials[blockIdx.x] = accumulator;
   }
 };
@@ -49,14 +43,9 @@ template <class Job, class TileType> struct FinishMany {
   i64 piece_count;
 
   GQ_FN void run() const {
-    Accumulator accumulator;
-    const i64* const first_piece = PieceTable(job).first_pieces(piece_count);
-    const i64 end = first_piece[blockIdx.x + 1];
-    for (i64 piece = first_piece[blockIdx.x] + threadIdx.x; piece < end; piece += Tile::kThreads) {
-      accumulator.merge(partials[piece]);
-    }
-    merge_in_team<Tile>(accumulator, Tile::kThreads);
-    if (threadIdx.x == 0) job.report(blockIdx.x, accumulator);
+    const i64* const first = PieceTable(job).first_pieces(piece_count) + blockIdx.x;
+    const Accumulator total = merge_all<Tile>(partials + first[0], first[1] - first[0]);
+    if (threadIdx.x == 0) job.report(blockIdx.x, total);
   }
 };
 

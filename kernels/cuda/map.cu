@@ -1,28 +1,28 @@
 // Converts every element with the scheme of its slice.
 #include "columns.cuh"
+#include "runs.cuh"
 #include "shared_converter.cuh"
 
 namespace gq {
 
 // Apart from the elements, because an empty tensor has slices too.
 template <class Tile, class Job> GQ_FN void report_slices(const Job& job, i64 slices) {
-  const i64 threads = i64(gridDim.x) * Tile::kThreads;
-  for (i64 slice = thread_in_grid<Tile>(); slice < slices; slice += threads) job.report(slice);
+  if constexpr (Job::kHasReport) {
+    const i64 threads = i64(gridDim.x) * Tile::kThreads;
+#pragma unroll 1
+    for (i64 slice = thread_in_grid<Tile>(); slice < slices; slice += threads) job.report(slice);
+  }
 }
 
-// Gives each thread block one tile. prepare(start of the tile) returns the converter, and runs
-// while the loads are in flight. Going backwards starts with the data that an earlier kernel
-// touched last, which is still in L2.
+// Gives each thread block one tile. prepare(start, length) returns the converter, and runs while
+// the loads are in flight. Going backwards starts with the data that an earlier kernel touched
+// last, which is still in L2.
 template <class Tile, bool kBackwards, class Job, class Prepare>
 GQ_FN void map_tile(const Job& job, i64 size, Prepare prepare) {
-  const u32 tile = kBackwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-  const i64 start = i64(tile) * Tile::kElements;
-  const Batch<Job, Tile> batch(job, start + threadIdx.x * Tile::kLanes, Tile::kSpan, size);
-  const auto convert = prepare(start);
-  batch.convert(convert);
-  if (tile == gridDim.x - 1 && threadIdx.x == 0) {
-    convert_edge<Tile>(job, pack_start<Tile>(size), size, convert);
-  }
+  const i64 start = i64(kBackwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * Tile::kElements;
+  const int length = int(minimum<i64>(size - start, Tile::kElements));
+  const Run<Job, Tile, Tile::kThreads, true> tile(job, start, length);
+  tile.convert(prepare(start, length));
 }
 
 // One scheme for all elements.
@@ -33,7 +33,8 @@ template <class Job, class TileType, bool kBackwards> struct MapTensor {
 
   GQ_FN void run() const {
     if (size > 0) {
-      map_tile<Tile, kBackwards>(job, size, [&](i64) { return shared_converter<Tile>(job, 0); });
+      map_tile<Tile, kBackwards>(job, size,
+                                 [&](i64, int) { return shared_converter<Tile>(job, 0); });
     }
     report_slices<Tile>(job, slices);
   }
@@ -41,11 +42,31 @@ template <class Job, class TileType, bool kBackwards> struct MapTensor {
 
 // The same into rows that lie `gap` elements apart. No pack may straddle two rows.
 template <class Job> struct PitchedJob : Job {
-  Divisor row_length;
+  Rows rows;
   i64 gap, start;
 
-  GQ_FN auto* output_at(i64 index) const {
-    return Job::output_at(start + index + row_length.quotient(index) * gap);
+  struct InTile : Job {
+    RowsInTile rows;
+    i64 gap;
+    bool has_single_elements;  // Which Rows cannot count.
+
+    GQ_FN InTile from(int offset) const {
+      InTile rest = *this;
+      static_cast<Job&>(rest) = Job::from(offset);
+      rest.rows.skipped += offset;
+      return rest;
+    }
+
+    GQ_FN auto* output_at(int offset) const {
+      const u32 row = has_single_elements ? rows.skipped + offset : rows.of(offset);
+      return Job::output_at(offset) + row * gap;
+    }
+  };
+
+  GQ_FN InTile from(i64 first) const {
+    InTile tile{Job::from(first), rows.from(first), gap, rows.length.value == 1};
+    tile.results[0] = Job::output_at(start + first + tile.rows.first * gap);
+    return tile;
   }
 };
 
@@ -56,31 +77,26 @@ template <class Job, class Tile> using MapPitched = MapTensor<PitchedJob<Job>, T
 template <class Job, class TileType, bool kBackwards, int kShortestRow, bool kRagged>
 struct MapRows {
   using Tile = TileType;
-  static_assert(Tile::kElements <= 1 << 15, "the 32-bit division would be inexact");
+  using Scheme = typename Job::Scheme;
+  static_assert(Tile::kElements <= 1 << 15 && Tile::kLanes <= kShortestRow);
   Job job;
   i64 size;
-  Divisor inner, channels;
-  // Within a tile, a longer row is as good as one of the tile's length, and 32 bits are enough.
-  u64 row_length, row_multiplier;  // min(inner, kElements), and 2^32 over that, rounded up.
+  Rows rows;
+  Divisor channels;
 
   GQ_FN void run() const {
-    __shared__ Uninitialized<typename Job::Scheme, Tile::kElements / kShortestRow + 2> schemes;
-    map_tile<Tile, kBackwards>(job, size, [&](i64 start) {
-      const i64 first_row = inner.quotient(start);
-      const u32 in_first_row = u32(minimum<i64>((first_row + 1) * inner.value - start, row_length));
-      const u32 origin = u32(start) + in_first_row - u32(row_length);
-      const auto row_of = [this, origin](i64 index) {
-        return int(__umulhi(u32(index) - origin, u32(row_multiplier)));
-      };
-
-      const int last_row = row_of(minimum(start + Tile::kElements, size) - 1);
-      for (int row = threadIdx.x; row <= last_row; row += Tile::kThreads) {
-        schemes[row] = job.scheme(channels.remainder(first_row + row));
+    __shared__ Uninitialized<Scheme, Tile::kElements / kShortestRow + 2> schemes;
+    map_tile<Tile, kBackwards>(job, size, [&](i64 start, int length) {
+      const RowsInTile tile = rows.from(start);
+      const bool wraps = size > channels.value * rows.length.value;
+#pragma unroll 1
+      for (int row = threadIdx.x; row <= tile.of(length - 1); row += Tile::kThreads) {
+        schemes[row] = job.scheme(wraps ? channels.remainder(tile.first + row) : tile.first + row);
       }
       __syncthreads();
 
-      return [row_of](i64 index, int lane, auto... x) {
-        const auto scheme = schemes[row_of(kRagged ? index + lane : index)];
+      return [tile](int offset, int lane, auto... x) {
+        const Scheme scheme = schemes[tile.of(kRagged ? offset + lane : offset)];
         return scheme(x...);
       };
     });

@@ -7,32 +7,40 @@ namespace gq {
 
 constexpr int kWarp = 32;
 
-// Leaves the total of every `team` neighbouring lanes in each of them. A team is a power-of-two
-// group of threads that share one slice.
-template <class Accumulator> GQ_FN void merge_in_warp(Accumulator& accumulator, int team) {
-  struct Words {
-    u32 at[sizeof(Accumulator) / sizeof(u32)];
-  };
-  for (int distance = team / 2; distance > 0; distance /= 2) {
-    Words words = bit_cast<Words>(accumulator);
+// Leaves the total of a team, which is kTeam neighbouring threads, in each of them.
+template <class Tile, int kTeam, class Accumulator>
+GQ_FN void merge_in_team(Accumulator& accumulator) {
+  if constexpr (kTeam > kWarp) {
+    constexpr int kWarps = kTeam / kWarp;
+    merge_in_team<Tile, kWarp>(accumulator);
+    __shared__ Uninitialized<Accumulator, Tile::kThreads / kWarp> of_warp;
+    const int warp = threadIdx.x / kWarp;
+    if (threadIdx.x % kWarp == 0) of_warp[warp] = accumulator;
+    __syncthreads();
+    accumulator = of_warp[(warp & -kWarps) + (threadIdx.x & (kWarps - 1))];
+    merge_in_team<Tile, kWarps>(accumulator);
+  } else {
+    struct Words {
+      u32 at[sizeof(Accumulator) / sizeof(u32)];
+    };
 #pragma unroll
-    for (u32& word : words.at) word = __shfl_xor_sync(0xffffffff, word, distance);
-    accumulator.merge(bit_cast<Accumulator>(words));
+    for (int distance = kTeam / 2; distance > 0; distance /= 2) {
+      Words words = bit_cast<Words>(accumulator);
+#pragma unroll
+      for (u32& word : words.at) word = __shfl_xor_sync(0xffffffff, word, distance);
+      accumulator.merge(bit_cast<Accumulator>(words));
+    }
   }
 }
 
-// The same for teams of any power of two up to the whole thread block.
+// The total of partial results in global memory.
 template <class Tile, class Accumulator>
-GQ_FN void merge_in_team(Accumulator& accumulator, int team) {
-  merge_in_warp(accumulator, team < kWarp ? team : kWarp);
-  if (team <= kWarp) return;
-
-  __shared__ Uninitialized<Accumulator, Tile::kThreads / kWarp> of_warp;
-  const int warp = threadIdx.x / kWarp, warps = team / kWarp;
-  if (threadIdx.x % kWarp == 0) of_warp[warp] = accumulator;
-  __syncthreads();
-  accumulator = of_warp[(warp & -warps) + (threadIdx.x & (warps - 1))];
-  merge_in_warp(accumulator, warps);
+GQ_FN Accumulator merge_all(const Accumulator* partials, i64 count) {
+  Accumulator total;
+#pragma unroll 1
+  for (i64 n = threadIdx.x; n < count; n += Tile::kThreads) total.merge(partials[n]);
+  merge_in_team<Tile, Tile::kThreads>(total);
+  return total;
 }
 
 // Merges each of `count` freshly written accumulators in shared memory into the one at its index

@@ -1,9 +1,9 @@
-// All global memory traffic: wide loads, element conversion, wide stores.
+// All traffic in elements: wide loads, element conversion, wide stores.
 //
 // A pack is kLanes elements at a multiple of kLanes in the flat tensor. Traversals supply
 // convert(index of the pack, lane, inputs...), which returns the output, or nothing just to look.
 #pragma once
-#include "../arithmetic.cuh"
+#include "../packing.cuh"
 #include "kernel.cuh"
 
 namespace gq {
@@ -25,152 +25,154 @@ template <> struct WordOf<1> {
 };
 
 // Held as whole words: apart, four bytes would take four registers while their load is in flight.
-template <class T, class Tile> struct Pack {
-  using Word = typename WordOf<Tile::kLanes * sizeof(T)>::Type;
-  static constexpr int kWords = Tile::kLanes * sizeof(T) / sizeof(Word);
+template <class T, int kLanes> struct Pack {
+  using Word = typename WordOf<kLanes * sizeof(T)>::Type;
+  static constexpr int kWords = kLanes * sizeof(T) / sizeof(Word);
+  // A lone Pair is only as aligned as its halves.
+  static constexpr bool kIsWide = kLanes > 1 || alignof(T) == sizeof(T);
   struct Lanes {
-    T at[Tile::kLanes];
+    T at[kLanes];
   };
 
   Word words[kWords];
 
   GQ_FN T operator[](int lane) const { return bit_cast<Lanes>(*this).at[lane]; }
 
-  GQ_FN void load(const T* source) {
-    if constexpr (Tile::kInputsAligned) {
-#pragma unroll
-      for (int n = 0; n < kWords; ++n) {
-        const Word* word = reinterpret_cast<const Word*>(source) + n;
-        if constexpr (Tile::kStreaming) words[n] = __ldcs(word);
-        else words[n] = *word;
-      }
+  GQ_FN auto widened(int lane) const {
+    // From a whole word, a bfloat16 takes one instruction, and from half of one, two.
+    constexpr bool kIsPair = kSame<T, Pair<bf16>>;
+    if constexpr (kIsPair || (kSame<T, bf16> && kLanes > 1)) {
+      const u32 word =
+          bit_cast<typename Pack<u32, sizeof words / 4>::Lanes>(*this).at[lane >> !kIsPair];
+      const Pair<f32> both{bit_cast<f32>(word << 16), bit_cast<f32>(word & 0xffff0000)};
+      if constexpr (kIsPair) return both;
+      else return lane % 2 ? both.second : both.first;
     } else {
-      load_lanes(source, 0, Tile::kLanes);
+      return widen((*this)[lane]);
+    }
+  }
+
+  template <Memory kMemory> GQ_FN void load(const T* source) {
+    if constexpr (!kIsWide) *this = bit_cast<Pack>(T{source->first, source->second});
+#pragma unroll
+    for (int n = 0; kIsWide && n < kWords; ++n) {
+      const Word* word = reinterpret_cast<const Word*>(source) + n;
+      if constexpr (kMemory == Memory::kStreaming) words[n] = __ldcs(word);
+      else words[n] = *word;
     }
   }
 
   // Intrinsics, because the compiler is free to split a plain wide store, and sometimes does.
-  GQ_FN void store(T* target) const {
-    if constexpr (Tile::kOutputAligned) {
+  template <Memory kMemory> GQ_FN void store(T* target) const {
+    if constexpr (!kIsWide) *target = (*this)[0];
 #pragma unroll
-      for (int n = 0; n < kWords; ++n) {
-        Word* word = reinterpret_cast<Word*>(target) + n;
-        if constexpr (Tile::kStreaming) __stcs(word, words[n]);
-        else __stwb(word, words[n]);
-      }
-    } else {
-      store_lanes(target, 0, Tile::kLanes);
-    }
-  }
-
-  // Unrolled with a test on each lane, because a run-time index would spill to local memory.
-  GQ_FN void load_lanes(const T* source, int begin, int end) {
-    Lanes lanes{};
-#pragma unroll
-    for (int lane = 0; lane < Tile::kLanes; ++lane) {
-      if (begin <= lane && lane < end) lanes.at[lane] = source[lane];
-    }
-    *this = bit_cast<Pack>(lanes);
-  }
-
-  GQ_FN void store_lanes(T* target, int begin, int end) const {
-#pragma unroll
-    for (int lane = 0; lane < Tile::kLanes; ++lane) {
-      if (begin <= lane && lane < end) target[lane] = (*this)[lane];
+    for (int n = 0; kIsWide && n < kWords; ++n) {
+      Word* word = reinterpret_cast<Word*>(target) + n;
+      if constexpr (kMemory == Memory::kShared) *word = words[n];
+      else if constexpr (kMemory == Memory::kStreaming) __stcs(word, words[n]);
+      else __stwb(word, words[n]);
     }
   }
 };
 
-// The packs at one index, one from each input.
-template <class Job, class Tile> struct Operands {
-  Pack<typename Job::Input, Tile> packs[Job::kInputs];
-
-  // Hands store() the pack of results, unless convert returns nothing.
-  template <class Convert, class Store>
-  GQ_FN void convert_lanes(i64 index, int begin, int end, Convert convert, Store store) const {
-    const auto at = [&](int lane) {
-      return Job::apply([&](int input) { return packs[input][lane]; },
-                        [&](auto... x) { return convert(index, lane, x...); });
-    };
-    constexpr bool kStores = !kSame<decltype(at(0)), void>;
-    using Output = Pack<typename Job::Output, Tile>;
-    [[maybe_unused]] typename Output::Lanes output{};
+// The pack of result(0), result(1) and so on.
+template <class T, int kLanes, class Result> GQ_FN Pack<T, kLanes> pack_of(Result result) {
+  if constexpr (sizeof(T) < 4 && kLanes * sizeof(T) >= 4) {
+    constexpr int kInWord = 4 / sizeof(T);
+    u32 words[kLanes / kInWord];
 #pragma unroll
-    for (int lane = 0; lane < Tile::kLanes; ++lane) {
-      if (lane < begin || end <= lane) continue;
-      if constexpr (kStores) output.at[lane] = narrow<typename Job::Output>(at(lane));
-      else at(lane);
+    for (int lane = 0; lane < kLanes; lane += kInWord) {
+      const auto a = result(lane), b = result(lane + 1);
+      if constexpr (kInWord == 2) words[lane / 2] = pack_word<T>(a, b);
+      else words[lane / 4] = pack_word<T>(a, b, result(lane + 2), result(lane + 3));
     }
-    if constexpr (kStores) store(bit_cast<Output>(output));
+    return bit_cast<Pack<T, kLanes>>(words);
+  } else {
+    T lanes[kLanes];
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = narrow<T>(result(lane));
+    return bit_cast<Pack<T, kLanes>>(lanes);
+  }
+}
+
+// The packs at one index, one from each input.
+template <class Job, int kLanes, Memory kMemory> struct Operands {
+  Pack<typename Job::Input, kLanes> packs[Job::kInputs];
+
+  template <class Index> GQ_FN void load(const Job& job, Index index) {
+#pragma unroll
+    for (int n = 0; n < Job::kInputs; ++n) packs[n].template load<kMemory>(job.inputs[n] + index);
+  }
+
+  // Calls convert(lane, inputs...), and stores the results, if there are any.
+  template <class Index, class Convert>
+  GQ_FN void convert(const Job& job, Index index, Convert convert) const {
+    const auto result = [&](int lane) {
+      return Job::apply([&](int input) { return packs[input].widened(lane); },
+                        [&](auto... x) { return convert(lane, x...); });
+    };
+    if constexpr (kSame<decltype(result(0)), void>) {
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) result(lane);
+    } else {
+      pack_of<typename Job::Output, kLanes>(result).template store<kMemory>(job.output_at(index));
+    }
   }
 };
 
 // A thread's packs at first, first + stride and so on, as far as they lie wholly before `end`.
 // Loading and converting are two steps, so that a traversal can work while loads are in flight.
-template <class Job, class Tile> class Batch {
+// 32-bit indices, into a job that starts nearby, take half the instructions of 64-bit ones.
+// `is_full` promises that all the packs exist, which spares a test for each. It should be the same
+// throughout a warp, or the warp goes both ways.
+template <class Job, class Tile, class Index = int> class Batch {
  public:
-  GQ_FN Batch(const Job& job, i64 first, i64 stride, i64 end)
-      : job_(job), first_(first), stride_(stride), room_(end - first - Tile::kLanes) {
-    for_each_pack([&](int pack, i64 index) {
-#pragma unroll
-      for (int input = 0; input < Job::kInputs; ++input) {
-        operands_[pack].packs[input].load(job.inputs[input] + index);
-      }
-    });
+  GQ_FN Batch(const Job& job, Index first, Index stride, Index end, bool is_full)
+      : job_(job.from(first)),
+        first_(first),
+        stride_(stride),
+        room_(end - first - Tile::kLanes),
+        is_full_(is_full) {
+    for_each_pack([&](int pack) { operands_[pack].load(job_, pack * stride_); });
   }
 
   template <class Convert> GQ_FN void convert(Convert convert) const {
-    for_each_pack([&](int pack, i64 index) {
-      const auto store = [&](const auto& output) { output.store(job_.output_at(index)); };
-      operands_[pack].convert_lanes(index, 0, Tile::kLanes, convert, store);
+    for_each_pack([&](int pack) {
+      const Index index = first_ + pack * stride_;
+      operands_[pack].convert(job_, pack * stride_,
+                              [&](int lane, auto... x) { return convert(index, lane, x...); });
     });
   }
 
  private:
   template <class Visit> GQ_FN void for_each_pack(Visit visit) const {
+    if (is_full_) {
 #pragma unroll
-    for (int pack = 0; pack < Tile::kPacks; ++pack) {
-      if (pack * stride_ <= room_) visit(pack, first_ + pack * stride_);
+      for (int pack = 0; pack < Tile::kPacks; ++pack) visit(pack);
+    } else {
+#pragma unroll
+      for (int pack = 0; pack < Tile::kPacks; ++pack) {
+        if (pack * stride_ <= room_) visit(pack);
+      }
     }
   }
 
-  const Job& job_;
-  const i64 first_, stride_, room_;
-  Operands<Job, Tile> operands_[Tile::kPacks];
+  const Job job_;
+  const Index first_, stride_, room_;
+  const bool is_full_;
+  Operands<Job, Tile::kLanes, Tile::kMemory> operands_[Tile::kPacks];
 };
 
-template <class Tile> GQ_FN i64 pack_start(i64 index) { return index & -i64(Tile::kLanes); }
-
-// Converts [begin, end), a part of one pack that a Batch leaves out. It may be empty.
-template <class Tile, class Job, class Convert>
-GQ_FN void convert_edge(const Job& job, i64 begin, i64 end, Convert convert) {
-  if (begin >= end) return;
-  const i64 index = pack_start<Tile>(begin);
-  const int first = int(begin - index), last = int(end - index);
-  Operands<Job, Tile> operands;
-#pragma unroll
-  for (int input = 0; input < Job::kInputs; ++input) {
-    operands.packs[input].load_lanes(job.inputs[input] + index, first, last);
-  }
-  operands.convert_lanes(index, first, last, convert, [&](const auto& output) {
-    output.store_lanes(job.output_at(index), first, last);
-  });
+template <class Tile, class Index> GQ_FN Index pack_start(Index index) {
+  return index & -Index(Tile::kLanes);
 }
 
-// The first whole pack of a run.
-template <class Tile> GQ_FN i64 body_of(i64 begin) {
-  return pack_start<Tile>(begin + Tile::kLanes - 1);
-}
-
-// The two ends of a run that is shared by a team, on the team's first and last thread.
-template <class Tile, class Job, class Convert>
-GQ_FN void convert_edges(const Job& job, i64 begin, i64 end, int member, int team,
-                         Convert convert) {
-  const i64 body = body_of<Tile>(begin);
-  if (member == 0) convert_edge<Tile>(job, begin, minimum(body, end), convert);
-  if (member == team - 1) {
-    convert_edge<Tile>(job, maximum(pack_start<Tile>(end), body), end, convert);
-  }
+// One element that no whole pack covers.
+template <class Job, class Index, class Convert>
+GQ_FN void convert_element(const Job& job, Index pack, int lane, Convert convert) {
+  Operands<Job, 1, Memory::kGlobal> operands;
+  operands.load(job, pack + lane);
+  operands.convert(job, pack + lane, [&](int, auto... x) { return convert(pack, lane, x...); });
 }
 
 }  // namespace gq

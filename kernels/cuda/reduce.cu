@@ -4,43 +4,43 @@
 // atomics: they would need a third launch to clear their target, and make float sums vary.
 #include "columns.cuh"
 #include "merge.cuh"
+#include "runs.cuh"
 
 namespace gq {
 
 // A team of threads works on one channel. Its rows are cut into pieces of one batch per thread,
 // which the channel's teams take in turn. A lone team reports at once, and needs no second pass.
-template <class Job, class TileType> struct ReduceRows {
+template <class Job, class TileType, int kTeam, bool kRagged> struct ReduceRows {
   using Tile = TileType;
   using Accumulator = typename Job::Scheme::Accumulator;
   Job job;
   Accumulator* partials;
-  i64 inner, pieces, parts, team_log2;
+  i64 inner, pieces, parts;
   Divisor pieces_per_row, channels;
 
   GQ_FN void run() const {
-    const int team = 1 << team_log2, member = threadIdx.x & (team - 1);
-    const i64 team_index = thread_in_grid<Tile>() >> team_log2;
+    using Piece = Run<Job, Tile, kTeam, kRagged>;
+    const i64 team_index = i64(blockIdx.x) * (Tile::kThreads / kTeam) + threadIdx.x / kTeam;
     const i64 part = channels.quotient(team_index), channel = team_index - part * channels.value;
     const bool has_work = part < parts;
+    const auto load = [&](i64 piece) {
+      const i64 outer = pieces == pieces_per_row.value ? 0 : pieces_per_row.quotient(piece);
+      const i64 skipped = (piece - outer * pieces_per_row.value) * Piece::kCapacity;
+      const bool exists = has_work && piece < pieces;
+      return Piece(job, (outer * channels.value + channel) * inner + skipped,
+                   exists ? minimum<i64>(inner - skipped, Piece::kCapacity) : 0);
+    };
 
+    const Piece first = load(part);
+    const auto scheme = job.element_scheme(channel);
     Accumulator accumulator;
-    if (has_work) {
-      const auto scheme = job.element_scheme(channel);
-      const auto add = [&](i64, int, auto... x) { return scheme(accumulator, x...); };
-      const int stride = team * Tile::kLanes;
-      for (i64 piece = part; piece < pieces; piece += parts) {
-        const i64 outer = pieces_per_row.quotient(piece),
-                  nth = piece - outer * pieces_per_row.value;
-        const i64 begin = (outer * channels.value + channel) * inner, end = begin + inner;
-        const i64 first =
-            body_of<Tile>(begin) + nth * stride * Tile::kPacks + member * Tile::kLanes;
-        Batch<Job, Tile>(job, first, stride, end).convert(add);
-        if (nth == 0) convert_edges<Tile>(job, begin, end, member, team, add);
-      }
-    }
-    merge_in_team<Tile>(accumulator, team);
+    const auto add = [&](int, int, auto... x) { return scheme(accumulator, x...); };
+    first.convert(add);
+#pragma unroll 1
+    for (i64 piece = part + parts; piece < pieces; piece += parts) load(piece).convert(add);
+    merge_in_team<Tile, kTeam>(accumulator);
 
-    if (!has_work || member != 0) return;
+    if (!has_work || member_of_team<kTeam>() != 0) return;
     if (parts == 1) job.report(channel, accumulator);
     else partials[team_index] = accumulator;
   }
@@ -76,7 +76,10 @@ template <class Job, class TileType> struct ReduceColumns {
       const bool folded = period <= Tile::kSpan;
       if (!folded && column >= columns.strides.stride) break;
       const i64 part = (folded ? blockIdx.x : lap) * columns.inner.value + within;
-      partials[part * columns.channels.value + channel] = accumulators[index];
+      // In one access, which fills whole sectors.
+      bit_cast<Pack<u32, sizeof(Accumulator) / 4>>(accumulators[index])
+          .template store<Memory::kGlobal>(
+              reinterpret_cast<u32*>(partials + part * columns.channels.value + channel));
     }
   }
 };

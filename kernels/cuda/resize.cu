@@ -126,7 +126,7 @@ template <class Job, class TileType, class Sampler, int kChannels> struct MakeWe
       const auto [sum, peak] = sum_and_peak(sampler, sampler.window(index));
       largest.merge({divide(peak, sum)});
     }
-    merge_in_team<Tile>(largest, Tile::kThreads);
+    merge_in_team<Tile, Tile::kThreads>(largest);
     return Sampler::precision(largest.value);
   }
 

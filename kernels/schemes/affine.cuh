@@ -36,17 +36,11 @@ struct FusedReciprocal : TimesReciprocal {
 template <class Code, class Division, Ties kTies> struct AffineQuantize {
   Division by_scale;
   i32 zero_point;
-  Saturation steps_allowed;
 
   AffineQuantize() = default;
   GQ_FN AffineQuantize(f32 scale, i32 zero)
       : by_scale{nan_unless(holds_zero_point<Code>(zero) && scale != 0, scale)},
-        zero_point(holds_zero_point<Code>(zero) ? zero : 0),
-        steps_allowed(0, 0) {
-    if constexpr (!kIsFloatCode<Code>) {
-      steps_allowed = {Codes<Code>::kLowest - zero_point, Codes<Code>::kCap - zero_point};
-    }
-  }
+        zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
 
   // What is rounded to give the code's distance from the zero point.
   GQ_FN f32 steps_of(f32 x) const {
@@ -57,17 +51,10 @@ template <class Code, class Division, Ties kTies> struct AffineQuantize {
     }
   }
 
-  GQ_FN i32 operator()(f32 x) const {
+  GQ_FN auto operator()(f32 x) const {
     const f32 steps = steps_of(x);
-    if constexpr (kIsFloatCode<Code>) {
-      return Code::encode(steps);
-    } else if constexpr (kSame<Code, i32>) {
-      const i32 code = steps_allowed.round<kTies>(steps);
-      return steps >= 0x1p31f ? Codes<i32>::kHighest : code;
-    } else {
-      // The zero point goes on after rounding: before it, an odd one would turn the ties.
-      return steps_allowed.round<kTies>(steps) + zero_point;
-    }
+    if constexpr (kIsFloatCode<Code>) return Unrounded<Code>{steps};
+    else return Unrounded<Code, true>{kTies == Ties::kAway ? round_away(steps) : steps, zero_point};
   }
 };
 
@@ -198,7 +185,10 @@ template <class Code, class ZeroPoint, class Values> struct DynamicQuantize {
 
   static GQ_FN f32 one_if_zero(f32 scale) { return scale == 0 ? 1 : scale; }
 
-  GQ_FN i32 operator()(f32 x) const { return quantize(x); }
+  GQ_FN auto operator()(f32 x) const {
+    if constexpr (kSame<Values, AbsMax>) return Unrounded<Code>{quantize.steps_of(x)};
+    else return quantize(x);
+  }
 
   template <class Emit> GQ_FN void report(Emit emit) const {
     emit(scale, ZeroPoint(quantize.zero_point));

@@ -160,15 +160,13 @@ template <class Code, class Rule, bool kSearches, class Restored> struct BlockQu
 
   GQ_FN i32 handicap() const { return margin; }
 
-  GQ_FN i32 encode(f32 x) const {
+  GQ_FN auto encode(f32 x) const {
     const f32 steps = scaling.by_scale(x);
-    if constexpr (kIsFloatCode<Code>) {
-      return Code::encode(steps);
-    } else if constexpr (kSame<Code, u4>) {
+    if constexpr (kSame<Code, u4>) {
       // Unlike ONNX, compressed-tensors adds the zero point before it rounds.
       return to_code<i4, Ties::kEven>((steps == steps ? steps : 0) + scaling.zero_point) + 8;
     } else {
-      return to_code<Code, Ties::kEven>(steps);
+      return Unrounded<Code>{steps};
     }
   }
 
@@ -178,7 +176,7 @@ template <class Code, class Rule, bool kSearches, class Restored> struct BlockQu
     } else {
       // The product is a zero that g++ cannot see, which keeps it from leaving a -0.
       const f32 offset = kSame<Code, u4> ? -8 - scaling.zero_point : scaling.scale * 0.0f;
-      return (f32(encode(x)) + offset) * scaling.scale;
+      return (f32(i32(encode(x))) + offset) * scaling.scale;
     }
   }
 

@@ -24,14 +24,17 @@ struct NudgedRange {
 template <bool kDivides> struct FakeQuant {
   NudgedRange range;
   f32 zero;
+  DivideBy by_step;
 
   FakeQuant() = default;
   GQ_FN FakeQuant(f32 low, f32 high, i32 bits, i32 narrow_range)
-      : range({low, high}, bits, narrow_range), zero(round_up(-range.low * range.scale)) {}
+      : range({low, high}, bits, narrow_range),
+        zero(round_up(-range.low * range.scale)),
+        by_step{range.step} {}
 
   GQ_FN f32 operator()(f32 x) const {
     const f32 above_low = clamp(x, range.low, range.high) - range.low;
-    const f32 steps = kDivides ? divide(above_low, range.step) : above_low * range.scale;
+    const f32 steps = kDivides ? by_step(above_low) : above_low * range.scale;
     const f32 y = round_up(steps - zero) * range.step;
     return range.step == 0 ? 0.0f : y;
   }

@@ -5,19 +5,18 @@
 
 namespace gq {
 
-// A scheme for a histogram gives each element a bin, or kSkipped. It tells the traversal which bin
-// is likely to be crowded, and which window of bins is worth keeping close at hand.
+// A scheme for a histogram gives each element a key, as cheaply as it can. A traversal counts the
+// keys, and only then asks for their bins. Most data has keys in only a few groups.
 struct LeadingBits {
+  static constexpr i32 kKeys = 1 << 16, kGroupSize = 1 << 7;
   static constexpr i32 kSkipped = -1;
-  static constexpr i32 kCrowded = 0;
-  // 2^-24 to 2^16, which holds every float16.
-  static constexpr i32 kWindowStart = (127 - 24) << 8, kWindowSize = 40 << 8;
 
-  // The sign goes last, so that one window holds both signs.
-  GQ_FN i32 operator()(f32 x) const {
-    const u32 bits = bit_cast<u32>(x);
-    const i32 bin = (bits >> 15 & 0xfffe) | bits >> 31;
-    return bin < 1 << 8 ? kCrowded : bin < 255 << 8 ? bin : kSkipped;
+  GQ_FN i32 operator()(f32 x) const { return bit_cast<u32>(x) >> 16; }
+
+  // The sign goes last. Subnormals count as zero.
+  static GQ_FN i32 bin_of(i32 key) {
+    const i32 bin = (key << 1 & 0xfffe) | key >> 15;
+    return bin < 1 << 8 ? 0 : bin < 255 << 8 ? bin : kSkipped;
   }
 };
 

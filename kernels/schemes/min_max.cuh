@@ -25,6 +25,9 @@ template <class T> struct MinMax {
 
 // NaN in place of an infinity, so that MinMax skips it too.
 template <class Real> GQ_FN Real nan_if_infinite(Real x) { return x + x * Real(0); }
+#if defined(__CUDACC__) || defined(__FP_FAST_FMAF)
+GQ_FN f32 nan_if_infinite(f32 x) { return GQ_MATH(fmaf)(x, 0.0f, x); }
+#endif
 
 template <class T, bool kFiniteOnly> struct FindMinMax {
   using Accumulator = MinMax<T>;

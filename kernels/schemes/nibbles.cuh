@@ -2,6 +2,7 @@
 // the unit of a scheme, so that no traversal has to address half a byte.
 #pragma once
 #include "../job.cuh"
+#include "../packing.cuh"
 
 namespace gq {
 
@@ -10,8 +11,8 @@ template <class Scheme> constexpr bool kStartsHigh = false;
 
 template <class Scheme>
 GQ_FN i32 convert_pair(const Scheme& first, const Scheme& second, Pair<f32> x) {
-  if constexpr (kStartsHigh<Scheme>) return first(x.first) << 4 | second(x.second);
-  else return (first(x.first) & 15) | second(x.second) << 4;
+  if constexpr (kStartsHigh<Scheme>) return pack_nibbles(second(x.second), first(x.first));
+  else return pack_nibbles(first(x.first), second(x.second));
 }
 
 template <class Scheme>

@@ -51,13 +51,13 @@ def main(arguments=None):
                 print(f"FAILED on {target}: {case.name}: {failure}", flush=True)
             values += outcome.compared
             launches += len(cupy.launches)
-            instructions += sum(launch.counts.thread_instructions for launch in cupy.launches)
+            instructions += sum(sum(launch.executions.values()) for launch in cupy.launches)
             sources.update(launch.source for launch in cupy.launches)
             cupy.launches.clear()
     print(
         f"{target} PTX from NVRTC {nvrtc_version()}, run on the CPU: "
         f"{len(cases) - failed} passed, {failed} failed; {values:,} values agree; "
-        f"{len(sources):,} kernels, {launches:,} launches, {instructions:,} thread instructions"
+        f"{len(sources):,} kernels, {launches:,} launches, {instructions:,} warp instructions"
     )
     return 1 if failed else 0
 

@@ -83,7 +83,7 @@ def _declare(directive, symbols):
         symbols.declare_registers(match["names"])
     elif match := _SHARED.fullmatch(directive):
         symbols.declare_shared(match["name"], int(match["alignment"]), int(match["bytes"]))
-    elif directive != '.pragma "nounroll"':
+    elif not directive.startswith(".pragma "):  # Hints to ptxas.
         raise KernelFault(f"unknown directive: {directive}")
 
 

@@ -59,8 +59,8 @@ def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
             variant = Variant("cpu/blocks.cpp", "MapTiles", scheme, ())
             return Work(variant, tasks, (*geometry, *geometry.counts, share))
         case Histogram(size):
-            # Larger tasks, since each clears a window of its own and adds it to the counts.
-            tasks, share = _share(size, size // 4)
+            # Larger tasks, since each has counters of its own to clear and to add up.
+            tasks, share = _share(size, min(size // 4, max(size // 32, 2 * _TASK_ELEMENTS)))
             return Work(Variant("cpu/histogram.cpp", "Histogram", scheme, ()), tasks, (size, share))
         case Images(images, plane, channels, planar):
             variant = Variant("cpu/image.cpp", "Image", scheme, (channels, planar))

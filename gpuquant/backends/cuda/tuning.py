@@ -14,8 +14,9 @@ class Tuning:
     load_bytes: int = 64
     """In flight for each thread: 64 KiB on a half-occupied SM, where Hopper needs 32 to 48."""
     most_elements: int = 32
-    most_packs: int = 8
-    """These two bound a thread's unrolling, and so its registers, where inputs are narrow."""
+    """This bounds a thread's unrolling, and so its registers, where inputs are narrow."""
+    held_bytes: int = 128
+    """Of a slice, in each thread's registers. More spreads the cost of its scheme further."""
     streaming: bool = False
     """Evict-first accesses in a map. Off, so that the model's first layer finds the codes in L2."""
     backwards: bool = True

@@ -45,6 +45,7 @@ void define_rounding(Opcodes& table, const string& modifier) {
     define_float<kFlush, T>(table, name + suffix<Integer>() + suffix<T>(),
                             [](T v) { return saturate<Integer>(round_to_whole<kRounding>(v)); });
   };
+  to_integer(s16());
   to_integer(s32());
   to_integer(u32());
   to_integer(s64());
@@ -85,6 +86,12 @@ inline void define_small_floats(Opcodes& table) {
   // These overflow to infinity...
   define<f32>(table, "cvt.rn.f16.f32", [](f32 v) { return narrow<5, 10, 0x7c00>(v); });
   define<f32>(table, "cvt.rn.bf16.f32", [](f32 v) { return narrow<8, 7, 0x7f80>(v); });
+  define<f32, f32>(table, "cvt.rn.f16x2.f32", [](f32 high, f32 low) {
+    return narrow<5, 10, 0x7c00>(high) << 16 | narrow<5, 10, 0x7c00>(low);
+  });
+  define<f32, f32>(table, "cvt.rn.bf16x2.f32", [](f32 high, f32 low) {
+    return narrow<8, 7, 0x7f80>(high) << 16 | narrow<8, 7, 0x7f80>(low);
+  });
   // ...and these to the largest finite value.
   define<f32, f32>(table, "cvt.rn.satfinite.e4m3x2.f32", [](f32 high, f32 low) {
     return narrow<4, 3, 0x7e>(high) << 8 | narrow<4, 3, 0x7e>(low);
@@ -94,7 +101,21 @@ inline void define_small_floats(Opcodes& table) {
   });
 }
 
+// Saturates two integers into the lowest bits, and moves `rest` up to make room.
+template <bool kSigned, int kBits> void define_saturating_pack(Opcodes& table) {
+  const string type = (kSigned ? ".s" : ".u") + std::to_string(kBits);
+  define<s32, s32, u32>(table, "cvt.pack.sat" + type + ".s32.b32", [](s32 high, s32 low, u32 rest) {
+    constexpr s32 kMask = (1 << kBits) - 1, kLowest = kSigned ? -(1 << (kBits - 1)) : 0;
+    const auto field = [](s32 v) { return std::clamp(v, +kLowest, kLowest + kMask) & kMask; };
+    return rest << 2 * kBits | field(high) << kBits | field(low);
+  });
+}
+
 inline void define_conversions(Opcodes& table) {
+  define_saturating_pack<true, 4>(table);
+  define_saturating_pack<true, 8>(table);
+  define_saturating_pack<false, 4>(table);
+  define_saturating_pack<false, 8>(table);
   define_integer_casts<u8, s8, u16, s16, u32, s32, u64, s64>(table);
   define_roundings<f32, false>(table);
   define_roundings<f32, true>(table);

@@ -3,7 +3,8 @@
 Each module here serves the kernel file of the same name.
 """
 
-from gpuquant.backends.cuda.launches.blocks import for_blocks, for_tiles
+from gpuquant.backends.cuda.launches.bands import for_bands
+from gpuquant.backends.cuda.launches.blocks import for_runs, for_tiles
 from gpuquant.backends.cuda.launches.histogram import for_histogram
 from gpuquant.backends.cuda.launches.image import for_images
 from gpuquant.backends.cuda.launches.kernel import Launches, Request
@@ -30,7 +31,7 @@ def choose_launches(request: Request, geometry: Geometry) -> Launches:
         case Pitched():
             return for_pitched(request, geometry)
         case Blocks():
-            return for_blocks(request, geometry)
+            return (for_runs if geometry.inner == 1 else for_bands)(request, geometry)
         case Tiles():
             return for_tiles(request, geometry)
         case Histogram():

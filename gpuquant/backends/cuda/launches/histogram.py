@@ -5,9 +5,9 @@ from gpuquant.core.geometry import Histogram, ceil_div
 
 
 def for_histogram(request: Request, geometry: Histogram) -> Launches:
-    # Few, large blocks, since each clears a window of its own and adds it to the counts.
+    # One large block for each SM, since each has counters of its own to clear and to add up.
     tile = request.tile()._replace(threads=MOST_THREADS)
-    blocks = min(ceil_div(geometry.size, tile.elements), 2 * request.sms)
+    blocks = min(ceil_div(geometry.size, tile.elements), request.sms)
     # A block counts in 32 bits.
     blocks = max(blocks, ceil_div(geometry.size, 2**31), 1)
     fields = strides(geometry.size, 1, tile, blocks * tile.span)

@@ -2,27 +2,27 @@
 
 import math
 
-from gpuquant.backends.cuda.launches.kernel import Launches, Request, divisor, strides
+from gpuquant.backends.cuda.launches.kernel import Launches, Request, rows, strides
 from gpuquant.core.geometry import Images, ceil_div
 
 
 def for_images(request: Request, geometry: Images) -> Launches:
     images, plane, channels, planar = geometry
     pixels = images * plane
-    # Blocks are long-lived, to spread the cost of their tables.
-    most_blocks = request.sms * request.tuning.row_blocks_per_sm
-    if planar:
-        tile = request.tile(math.gcd(request.lanes, plane))
-        # A thread loads one pack for each channel. Narrow ones need the depth all the same.
-        tile = tile._replace(packs=tile.packs if tile.lanes < 4 else max(tile.packs // channels, 1))
-        blocks = min(ceil_div(pixels, tile.elements), most_blocks)
+    if planar and plane > 1:
+        # The input is staged, so its packs depend on its own alignment alone.
+        staging = request._replace(output_offset=0).tile()
+        tile = staging._replace(packs=channels * ceil_div(staging.packs, channels))
+        # A word to each plane: with more pixels for each thread, reads would share banks.
+        aligned = request._replace(input_offset=0).lanes
+        together = math.gcd(max(4 // request.sizes[1], 1), aligned, plane)
+        tile_pixels = tile.elements // channels
+        count, fields = ceil_div(pixels, tile_pixels), (pixels, *rows(plane, tile_pixels))
         return Launches(
-            (
-                request.launch(
-                    "image/ImagePlanar", tile, blocks, (pixels, *divisor(plane)), channels
-                ),
-            )
+            (request.launch("image/ImagePlanar", tile, count, fields, channels, together),)
         )
+    # Blocks are long-lived, to spread the cost of their tables.
+    most_blocks = request.sms * request.tuning.column_blocks_per_sm
     tile, size = request.tile(), pixels * channels
     fields = strides(size, channels, tile, min(size // tile.packs, most_blocks * tile.span))
     blocks = ceil_div(fields[1], tile.span)

@@ -2,21 +2,37 @@
 
 import math
 
-from gpuquant.backends.cuda.launches.kernel import Launches, Request, columns, divisor
-from gpuquant.core.geometry import Layout, Pitched, ceil_div
+from gpuquant.backends.cuda.launches.bands import for_bands
+from gpuquant.backends.cuda.launches.blocks import for_runs
+from gpuquant.backends.cuda.launches.kernel import WARP, Launches, Request, columns, divisor, rows
+from gpuquant.core.geometry import Blocks, Layout, Pitched, ceil_div
 
 
 def for_map(request: Request, layout: Layout) -> Launches:
-    _, channels, inner = layout
+    outer, channels, inner = layout
     size, tile, tuning = math.prod(layout), request.tile(), request.tuning
-    tiles = ceil_div(size, tile.elements)
+    is_plain = not (request.scheme.finds_range or request.scheme.reports)
     if channels == 1 or size == 0:
+        tiles = ceil_div(size, tile.elements)
         launch = request.launch("map/MapTensor", tile, tiles, (size, channels), tuning.backwards)
+    elif outer == 1 and inner >= tuning.shortest_reduced_row and inner % tile.lanes and is_plain:
+        # Long rows of an odd length, each with a team that peels its ends.
+        return for_runs(request, Blocks(channels, inner, 1, inner))
     elif inner >= tuning.shortest_row:
-        row = min(inner, tile.elements)
-        fields = (size, *divisor(inner), *divisor(channels), row, ceil_div(2**32, row))
-        options = (tuning.backwards, tuning.shortest_row, inner % tile.lanes != 0)
-        launch = request.launch("map/MapRows", tile, tiles, fields, *options)
+        # A ragged pack fetches a scheme for each lane, which takes registers.
+        is_ragged = inner % tile.lanes != 0
+        tile = tile._replace(packs=ceil_div(tile.packs, 1 + (is_ragged and request.sizes[0] > 1)))
+        fields = (size, *rows(inner, tile.elements), *divisor(channels))
+        options = (tuning.backwards, tuning.shortest_row, is_ragged)
+        launch = request.launch(
+            "map/MapRows", tile, ceil_div(size, tile.elements), fields, *options
+        )
+    elif inner == 1 and channels % tile.lanes == 0 and channels >= WARP * tile.lanes:
+        # As tall as leaves every SM its thread blocks, up to a few batches for each thread.
+        threads_down, full_device = tile.threads // WARP, request.sms * tuning.column_blocks_per_sm
+        packs = min(max(size // (full_device * tile.span), tile.packs), tuning.packs_per_column)
+        bands = Blocks(1, outer, channels, packs * threads_down)
+        return for_bands(request, bands, share_slices=True)
     else:
         # Long columns spread the cost of their schemes, but not at the price of idle SMs.
         full_device = request.sms * tuning.column_blocks_per_sm * tile.span
@@ -29,12 +45,9 @@ def for_map(request: Request, layout: Layout) -> Launches:
 
 
 def for_pitched(request: Request, geometry: Pitched) -> Launches:
-    rows, length, pitch, start = geometry
+    count, length, pitch, start = geometry
     # Narrower packs where the rows demand it, so that each pack stays aligned and in one row.
-    offset = request.output_offset // request.sizes[1]
-    tile = request.tile(
-        math.gcd(request.lanes, offset, start, *((length, pitch) if rows > 1 else ()))
-    )
-    fields = (*divisor(max(length, 1)), pitch - length, start, rows * length, 1)
-    blocks = ceil_div(rows * length, tile.elements)
+    tile = request.tile(math.gcd(request.lanes, start, *((length, pitch) if count > 1 else ())))
+    fields = (*rows(max(length, 1), tile.elements), pitch - length, start, count * length, 1)
+    blocks = ceil_div(count * length, tile.elements)
     return Launches((request.launch("map/MapPitched", tile, blocks, fields),))

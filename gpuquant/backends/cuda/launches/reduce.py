@@ -2,16 +2,16 @@
 
 import math
 
+from gpuquant.backends.cuda.launches.blocks import for_short_runs
 from gpuquant.backends.cuda.launches.kernel import (
     Launch,
     Launches,
     Request,
     Tile,
-    ceil_log2,
     columns,
     divisor,
 )
-from gpuquant.core.geometry import Layout, ceil_div
+from gpuquant.core.geometry import Blocks, Layout, ceil_div
 
 _FEW = 64
 _SHARED_BYTES = 32 << 10
@@ -20,6 +20,12 @@ _SHARED_BYTES = 32 << 10
 def for_reduction(request: Request, layout: Layout) -> Launches:
     outer, channels, inner = layout
     tuning = request.tuning
+    if (
+        outer == 1
+        and inner
+        and (only := for_short_runs(request, Blocks(channels, inner, 1, inner)))
+    ):
+        return Launches((only,))
     is_short = 0 < inner < tuning.shortest_reduced_row and outer >= tuning.fewest_reduced_rows
     # With few channels, too few blocks would be left to merge a partial result for each column.
     is_short &= inner < _FEW or channels >= _FEW
@@ -52,25 +58,19 @@ def _by_columns(request: Request, layout: Layout) -> tuple[Launch, int]:
 def _by_rows(request: Request, layout: Layout) -> tuple[Launch, int]:
     """As above, with 0 parts if the first pass finishes by itself."""
     outer, channels, inner = layout
-    tile, tuning = request.tile(), request.tuning
-    batch = tile.lanes * tile.packs
-    team_log2 = ceil_log2(min(ceil_div(inner, batch), tile.threads))
-    pieces_per_row = max(ceil_div(inner, batch << team_log2), 1)
+    tuning = request.tuning
+    tile, team = request.team_for(inner, tuning.threads)
+    pieces_per_row = max(ceil_div(inner, team * tile.lanes * tile.packs), 1)
     pieces = outer * pieces_per_row
-    teams = request.sms * tuning.row_blocks_per_sm * tile.threads >> team_log2
+    teams = request.sms * tuning.row_blocks_per_sm * tile.threads // team
     parts = 1 if pieces <= tuning.single_block_batches else min(max(teams // channels, 1), pieces)
-    blocks = ceil_div(parts * channels << team_log2, tile.threads)
+    blocks = ceil_div(parts * channels * team, tile.threads)
     no_scratch = (0,) if parts == 1 else ()
-    fields = (
-        *no_scratch,
-        inner,
-        pieces,
-        parts,
-        team_log2,
-        *divisor(pieces_per_row),
-        *divisor(channels),
+    fields = (*no_scratch, inner, pieces, parts, *divisor(pieces_per_row), *divisor(channels))
+    launch = request.launch(
+        "reduce/ReduceRows", tile, blocks, fields, team, inner % tile.lanes != 0
     )
-    return request.launch("reduce/ReduceRows", tile, blocks, fields), 0 if parts == 1 else parts
+    return launch, 0 if parts == 1 else parts
 
 
 def _finish(request: Request, channels: int, parts: int) -> Launch:

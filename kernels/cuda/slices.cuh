@@ -1,0 +1,82 @@
+// The work on a quantization block that has a scheme of its own. A scheme that finds its own range
+// does so in the same kernel, on values that stay in registers.
+#pragma once
+#include "merge.cuh"
+#include "packs.cuh"
+
+namespace gq {
+
+struct BlockGrid {
+  i64 length, block_size;
+  Divisor blocks;  // Along `length`.
+
+  // Where the nth block of the tensor begins, counted in (outer, length), and how long it is.
+  GQ_FN Pair<i64> place_of(i64 nth) const {
+    if (blocks.value == 1) return {nth * length, length};
+    const i64 outer = blocks.quotient(nth), start = (nth - outer * blocks.value) * block_size;
+    return {outer * length + start, minimum(block_size, length - start)};
+  }
+};
+
+// The index of a slice's parameters and reports. `blocks` is how many a row has.
+template <bool kSwizzles> GQ_FN i64 index_of(i64 slice, const Divisor& blocks) {
+  if constexpr (!kSwizzles) return slice;
+  const i64 row = blocks.quotient(slice);
+  return swizzled(row, slice - row * blocks.value, blocks.value);
+}
+
+template <class Tile, int kTeam, class Job, class Elements>
+GQ_FN auto stats_of(const Elements& elements) {
+  typename Job::Scheme::BlockStats stats;
+  elements.convert([&](auto, int, auto x) { stats.add(x); });
+  merge_in_team<Tile, kTeam>(stats);
+  return stats;
+}
+
+// Tries each candidate on the elements, if the scheme has several.
+template <class Tile, int kTeam, class Job, class Elements>
+GQ_FN auto scheme_that_suits(const Job& job, const Elements& elements) {
+  using Scheme = typename Job::Scheme;
+  const auto stats = stats_of<Tile, kTeam, Job>(elements);
+  if constexpr (kCandidates<Scheme> == 1) {
+    return job.scheme_for(stats);
+  } else {
+    Scheme best;
+    i32 least = Codes<i32>::kHighest;
+#pragma unroll 1
+    for (i32 candidate = 0; candidate < kCandidates<Scheme>; ++candidate) {
+      const Scheme trial = job.scheme_for(stats, candidate);
+      SquaredError error;
+      elements.convert([&](auto, int, auto x) { error.sum += trial.squared_error(x); });
+      if (kTeam > kWarp) __syncthreads();  // The last merge may still be reading.
+      merge_in_team<Tile, kTeam>(error);
+      if (error.sum + trial.handicap() < least) least = error.sum + trial.handicap(), best = trial;
+    }
+    return best;
+  }
+}
+
+// By a team, whose threads each hold some of the elements. `index` is that of the slice's
+// parameters and reports. A team without a slice has no elements, but takes part in the merges.
+template <class Tile, int kTeam, class Job, class Elements>
+GQ_FN void map_slice(const Job& job, const Elements& elements, bool has_slice, i64 index) {
+  using Scheme = typename Job::Scheme;
+  [[maybe_unused]] const bool reports = has_slice && (threadIdx.x & (kTeam - 1)) == 0;
+  Scheme scheme;
+  if constexpr (kFindsRange<Scheme>) {
+    scheme = scheme_that_suits<Tile, kTeam>(job, elements);
+    if (reports) scheme.report(job.emitter(index));
+  } else {
+    scheme = job.element_scheme(has_slice ? index : 0);
+  }
+  if constexpr (kReduces<Scheme>) {
+    typename Scheme::Accumulator total;
+    elements.convert([&](auto, int, auto... x) { return scheme(total, x...); });
+    merge_in_team<Tile, kTeam>(total);
+    if (reports) job.report(index, total);
+  } else {
+    elements.convert([&](auto, int, auto... x) { return scheme(x...); });
+  }
+}
+
+}  // namespace gq
