@@ -16,7 +16,7 @@ from gpuquant import machine
 from gpuquant.benchmark import report
 from gpuquant.benchmark.checks import flatten
 from gpuquant.benchmark.data import Inputs, native_library, nbytes
-from gpuquant.benchmark.workloads import OPERATIONS, Tensor, Workload
+from gpuquant.benchmark.workloads import Tensor, Workload
 from tests.ptx import H100_MULTIPROCESSORS, ptx_gpu
 
 # An H100 moves 3.0 TB/s. Each of its SMs issues 128 instructions in a cycle, at 1.755 GHz.
@@ -30,7 +30,7 @@ def count(workload: Workload) -> dict[str, Any]:
         results = workload.call()(*arguments)
         launches, written = [*cupy.launches], nbytes(flatten(results))
     tensors = [a for a in workload.arguments if isinstance(a, Tensor)]
-    traffic = sum(a.nbytes for a in tensors) * OPERATIONS[workload.operation].reads + written
+    traffic = sum(a.nbytes for a in tensors) * workload.reads + written
     elements = sum(a.size for a in tensors if a.span is None) // (1 + ("gradient" in workload.name))
     codes = [machine_code.analyse(launch.source) for launch in launches]
     instructions = sum(

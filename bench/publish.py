@@ -115,32 +115,32 @@ def _columns(key: str, **columns: str) -> Callable[[dict[str, Any]], str]:
     return table
 
 
-def _static(run: dict[str, Any]) -> str:
-    def against(value: float, budget: float) -> str:
-        return f"**{value}** / {budget}" if value > budget else f"{value} / {budget}"
+def _kernel_counts(run: dict[str, Any]) -> str:
+    def marked(value: float, is_missed: bool) -> str:
+        return f"**{value}**" if is_missed else str(value)
 
     lines = [
         (
             row["name"],
-            row["kernel"].partition("_")[0],
-            against(row["instructions"], row["half_budget"]),
-            against(row["conversions"], row["half_conversion_budget"]),
+            marked(row["instructions"], row["instructions"] > row["budget"] / 2),
+            row["budget"],
+            f"{row['load_sectors']}, {row['store_sectors']}",
+            row["before_load"],
+            marked(row["kb_in_flight"], row["kb_in_flight"] < 48),
             row["registers"],
-            row["local_bytes"],
-            f"{row['load_bytes']}, {row['store_bytes'] or '-'}",
         )
         for row in run["rows"]
     ]
     header = (
         "workload",
-        "traversal",
         "instructions",
-        "conversions",
+        "budget",
+        "sectors",
+        "before a load",
+        "KB in flight",
         "registers",
-        "local bytes",
-        "load, store bytes",
     )
-    return f"{_machine(run)}\n\n{markdown(header, lines)}"
+    return f"{markdown(header, lines)}\n\nKernels `{run['machine']['kernel_hash']}`."
 
 
 _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
@@ -198,7 +198,7 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
             "rows", name="call on 1K elements", launches="launches", microseconds="µs"
         ),
     },
-    "machine code": {"static": _static},
+    "kernel counts": {"kernel-counts": _kernel_counts},
     "calibration": {
         "calibration": _columns("rows", name="calibrator", mean_db="mean dB", worst_db="worst dB"),
     },

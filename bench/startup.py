@@ -1,4 +1,4 @@
-"""python -m bench.startup: the cost of importing gpuquant, and of its first call on the host."""
+"""python -m bench.startup: the cost of importing gpuquant, of a first call, and of a command."""
 
 import json
 import os
@@ -6,10 +6,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+from huggingface_hub import snapshot_download
 
 from gpuquant import machine
 from gpuquant.benchmark import report
+from tests.test_real_models import SMOLLM
 
 _SCRIPT = """
 import time
@@ -23,7 +27,21 @@ print([dependencies - start, imported - dependencies, time.perf_counter() - impo
 """
 
 
+def _seconds(environment: dict[str, str], *arguments: object) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
+        subprocess.run(command, env=environment, cwd=folder, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+
 def main() -> None:
+    model = Path(snapshot_download(SMOLLM, allow_patterns=["config.json", "*.safetensors"]))
+    quantize = ("-m", "gpuquant", "quantize", "--backend=cpu")
+    commands = {
+        "starting Python": ("-c", ""),
+        "`gpuquant quantize` on a file": (*quantize, model / "model.safetensors", "q.safetensors"),
+        "`gpuquant quantize` on a folder": (*quantize, model, "q", "--format=int8"),
+    }
     runs = []
     with tempfile.TemporaryDirectory() as directory:
         # With bytecode, as an installed package has it.
@@ -34,12 +52,14 @@ def main() -> None:
             cold, warm = (
                 json.loads(subprocess.check_output(command, env=settings)) for _ in range(2)
             )
-            runs.append((warm[0], warm[1], cold[2], warm[2]))
+            whole = (_seconds(environment, *arguments) for arguments in commands.values())
+            runs.append((warm[0], warm[1], cold[2], warm[2], *whole))
     names = (
         "importing NumPy and ml_dtypes",
         "importing gpuquant after them",
         "first call, compiling",
         "first call, from the disk cache",
+        *commands,
     )
     rows = [
         {"name": name, "milliseconds": round(1e3 * statistics.median(times))}

@@ -116,6 +116,18 @@ class Saturation {
   Bound lowest_, highest_;
 };
 
+// The same for ties to even, and bounds below 2^22.
+GQ_FN i32 round_between(f32 v, i32 lowest, i32 highest) {
+#ifdef __CUDACC__
+  return Saturation(lowest, highest).round<Ties::kEven>(v);
+#else
+  // Floats beside this one are whole and count up in their bits, so the sum rounds for us.
+  constexpr i32 kAnchor = 0x4b400000;
+  const i32 bits = v == v ? bit_cast<i32>(v + 0x1.8p23f) : kAnchor;
+  return clamp(bits, kAnchor + lowest, kAnchor + highest) - kAnchor;
+#endif
+}
+
 // For constructors. In a loop, g++ turns constant bounds into masks, at twice the instructions.
 template <class Code, Ties kTies> GQ_FN i32 to_code(f32 v) {
   return Saturation(Codes<Code>::kLowest, Codes<Code>::kCap).round<kTies>(v);

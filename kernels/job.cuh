@@ -99,6 +99,7 @@ struct Parameter {
 template <class SchemeType, class InputType, int kInputCount, class OutputType, int kReportCount,
           class... ParameterTypes>
 struct Job {
+  using Plain = Job;  // What is left of a traversal's own kind of job.
   using Scheme = SchemeType;
   using Input = InputType;
   using Output = OutputType;

@@ -138,10 +138,11 @@ template <class Code, bool kIsShifted = false> struct Unrounded {
   GQ_FN operator i32() const {
     if constexpr (kIsFloatCode<Code>) {
       return Code::encode(steps);
+    } else if constexpr (kSame<Code, i32>) {
+      return steps >= 0x1p31f ? Codes<i32>::kHighest : to_code<i32, Ties::kEven>(steps);
     } else {
-      const Saturation allowed(Codes<Code>::kLowest - zero_point, Codes<Code>::kCap - zero_point);
-      const i32 code = allowed.round<Ties::kEven>(steps) + zero_point;
-      return kSame<Code, i32> && steps >= 0x1p31f ? Codes<i32>::kHighest : code;
+      const i32 lowest = Codes<Code>::kLowest - zero_point;
+      return round_between(steps, lowest, lowest + i32(Codes<Code>::kSteps)) + zero_point;
     }
   }
 };

@@ -88,6 +88,12 @@ template <class T> GQ_FN auto widen(Pair<T> pair) {
   return Pair<decltype(widen(pair.first))>{widen(pair.first), widen(pair.second)};
 }
 
+// As one word, both take one instruction each, and the host's vectors need no shuffle.
+GQ_FN Pair<f32> widen(const Pair<bf16>& pair) {
+  const u32 word = bit_cast<u32>(pair);
+  return {bit_cast<f32>(word << 16), bit_cast<f32>(word & 0xffff0000)};
+}
+
 // The bits of a finite magnitude in a narrower float format, rounded to nearest even.
 template <int kMantissaBits, int kBias> GQ_FN i32 round_magnitude(i32 magnitude) {
   constexpr int kDropped = 23 - kMantissaBits;

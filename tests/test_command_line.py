@@ -109,6 +109,8 @@ KEPT = {
     "complex": (MATRIX.astype(np.complex64), "not real floats"),
     "NaN": (masked(np.nan), "NaN or infinity"),
     "-inf": (masked(-np.inf, ml_dtypes.bfloat16), "NaN or infinity"),
+    "+inf": (masked(np.inf, np.float16), "NaN or infinity"),
+    "-NaN": (masked(-np.nan, np.float64), "NaN or infinity"),
     "-1e9": (masked(-1e9), "mask"),
     "+1e9": (masked(1e9), "mask"),
     "-1e4 added": (masked(-1e4) + normal(64, 64), "mask"),

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from platform import machine
 
 import pytest
 
@@ -254,13 +255,16 @@ def test_the_host_loops_compile_for_arm():
 
 
 @pytest.mark.peer
-def test_clang_gives_the_same_bits(start):
-    if not shutil.which("clang++"):
-        pytest.skip("no clang++")
+@pytest.mark.parametrize("compiler", ["g++", "clang++", "g++ -mno-avx512f"])
+def test_other_builds_give_the_same_bits_when_they_stream(compiler, start):
+    if not shutil.which(compiler.split()[0]) or ("-m" in compiler and machine() != "x86_64"):
+        pytest.skip(f"no {compiler}")
     script = """
+    from gpuquant.backends.cpu import tasks
     from gpuquant.verify import CASES, run_case
+    tasks._STREAMED_BYTES = 0
     for case in {case.name.partition("/")[0]: case for case in CASES}.values():
         outcome = run_case(case, "cpu", 2)
         assert not outcome.failure, outcome
     """
-    finish(start(script, CXX="clang++"))
+    finish(start(script, CXX=compiler))

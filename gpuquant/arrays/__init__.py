@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuquant.arrays import cupy_arrays, numpy_arrays
+from gpuquant.arrays import aligned_arrays, cupy_arrays, numpy_arrays
 from gpuquant.arrays.library import Library
 from gpuquant.arrays.numpy_arrays import NUMPY
 from gpuquant.arrays.tensor_list import ArrayList, TensorList
@@ -52,7 +52,9 @@ class _Signatures(dict[type, Callable[[Any], Any]]):
         return self[kind]
 
 
-SIGNATURE_OF = _Signatures({np.ndarray: numpy_arrays.signature})
+SIGNATURE_OF = _Signatures(
+    {np.ndarray: numpy_arrays.signature, aligned_arrays.Aligned: aligned_arrays.signature}
+)
 
 
 def signature(value: Any) -> Any:

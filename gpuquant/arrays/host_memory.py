@@ -14,8 +14,11 @@ from numpy.typing import NDArray
 LARGE = 16 << 20
 """In bytes. malloc reuses smaller allocations by itself."""
 _HUGE_PAGE = 2 << 20
+_KEPT_WHOLE = 64 << 20
+"""As much as malloc may keep. Offering pages back and then using them again costs a tenth of the
+work, so only larger mappings are offered."""
 _spare: list[mmap.mmap] = []
-"""The last two mappings whose arrays died. The system may take their pages back at any time."""
+"""The last two mappings whose arrays died."""
 
 
 def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -72,7 +75,8 @@ class _Lease:
 
     def __init__(self, mapping: mmap.mmap, size: int) -> None:
         # Held here, because modules are cleared before the last arrays die at exit.
-        self._mapping, self._advice = mapping, mmap.MADV_FREE
+        self._mapping = mapping
+        self._advice = mmap.MADV_FREE if len(mapping) > _KEPT_WHOLE else mmap.MADV_NORMAL
         self._spare = [] if _is_address_space_limited() else _spare
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
         self.__array_interface__ = {

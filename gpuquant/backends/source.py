@@ -32,6 +32,8 @@ class Variant(NamedTuple):
     scheme: Scheme
     arguments: tuple[str | int, ...]
     """The traversal's template arguments after the job."""
+    job_wrapper: str = ""
+    """A template that the job goes into first."""
 
     @property
     def name(self) -> str:
@@ -50,7 +52,9 @@ class Variant(NamedTuple):
             *scheme.parameters[:own],
             *shared,
         )
-        traversal = instance(self.traversal, instance("Job", scheme, *types), *self.arguments)
+        job = instance("Job", scheme, *types)
+        job = instance(self.job_wrapper, job) if self.job_wrapper else job
+        traversal = instance(self.traversal, job, *self.arguments)
         traits = scheme.accumulator_bytes, scheme.finds_range, scheme.searches
         return (
             f"{join_sources(self.file, f'schemes/{scheme.header}.cuh')}using namespace gq;\n"

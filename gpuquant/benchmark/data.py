@@ -85,7 +85,7 @@ def _period(rng: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
     else:
         values = rng.standard_normal(count)
         if tensor.form == "mostly zero":
-            values *= rng.random(count) < 0.05
+            values[rng.random(count) >= 0.05] = 0
         elif tensor.form == "tiny":  # As gradients can be.
             values *= 1e-12
         elif tensor.form == "masked":  # As attention scores are.

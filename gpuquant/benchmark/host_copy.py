@@ -39,7 +39,7 @@ def copies(traffic: Traffic, threads: int) -> Iterator[Callable[[], None]]:
     """With ordinary and with streaming stores, and in one task for each thread or in several."""
     small, large = sorted(traffic[:2])
     ratio = Fraction(small, max(large, 1)).limit_denominator(8)
-    lines = ratio.denominator, ratio.numerator
+    lines = (ratio.denominator, ratio.numerator) if ratio else (8, 0)
     reads, writes = lines if traffic.read >= traffic.written else lines[::-1]
     steps = max((small + large) // (_LINE * sum(lines)), 1)
     source, target = _lines(steps * reads), _lines(steps * writes)
@@ -61,7 +61,9 @@ def copies(traffic: Traffic, threads: int) -> Iterator[Callable[[], None]]:
 
 
 def _lines(count: int) -> NDArray[np.uint8]:
-    memory = np.ones((count + 1) * _LINE, np.uint8)
+    """Of noise, since some processors move lines of zeros faster."""
+    noise = np.random.default_rng(0).integers(256, size=10_007, dtype=np.uint8)
+    memory = np.tile(noise, (count + 1) * _LINE // noise.size + 1)
     return memory[-NUMPY.address(memory) % _LINE :]
 
 

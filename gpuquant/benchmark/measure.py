@@ -12,7 +12,7 @@ from gpuquant.benchmark.data import Inputs, native_library, nbytes
 from gpuquant.benchmark.host_copy import Traffic
 from gpuquant.benchmark.report import Row
 from gpuquant.benchmark.timing import HostClock, Run, race
-from gpuquant.benchmark.workloads import OPERATIONS, Tensor, Workload
+from gpuquant.benchmark.workloads import Tensor, Workload
 from gpuquant.frameworks import locate
 from gpuquant.testing import as_arrays
 from gpuquant.testing.subject import describe
@@ -50,7 +50,7 @@ class Bench:
         ours = {library.name: partial(workload.call(), *inputs.on(library))}
         expected.check(result := ours[library.name]())
         read = sum(a.nbytes for a in workload.arguments if isinstance(a, Tensor))
-        traffic = Traffic(read, nbytes(flatten(result)), OPERATIONS[workload.operation].reads)
+        traffic = Traffic(read, nbytes(flatten(result)), workload.reads)
 
         peers: dict[str, tuple[HostClock, Run]] = {}
         traits, failures = {}, {}

@@ -71,6 +71,12 @@ class Workload:
         return BLOCK_SIZES.get(self.form)
 
     @property
+    def reads(self) -> int:
+        """How often the algorithm must read its data."""
+        is_spread = self.operation == "affine dynamic" and self.form in ("last axis", "huge blocks")
+        return OPERATIONS[self.operation].reads + is_spread
+
+    @property
     def zero_point(self) -> int:
         points = resolve_code("code_type", self.code_type).zero_points
         return points[len(points) // 2]
@@ -120,7 +126,6 @@ class Operation:
     """Further forms, which test a traversal more than they stand for a use."""
     has_floats: bool = True
     reads: int = 1
-    """How often the algorithm must read its data."""
     has_sample: bool = True
     """False where a result depends on the input's length, as a sum does."""
     suits: Callable[[Workload], bool] = lambda workload: True

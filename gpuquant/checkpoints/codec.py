@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from gpuquant.checkpoints import blocks, selection
+from gpuquant.checkpoints import blocks, round_trip_error, selection
 from gpuquant.checkpoints.header import BlockEntry, Entry
 from gpuquant.checkpoints.settings import Settings
 from gpuquant.checkpoints.transfers import transfers
@@ -63,7 +63,7 @@ def encode(tensor: NDArray[Any], settings: Settings, backend: str, *, force: boo
     if not force and (reason := selection.reason_from_result(tensor, restored, least)):
         return reason
     entry = Entry(tensor.dtype.name, axis)
-    return Encoded(tuple(map(download, parts)), entry, _max_error(tensor, restored))
+    return Encoded(tuple(map(download, parts)), entry, round_trip_error.largest(tensor, restored))
 
 
 def encode_blocks(
@@ -75,7 +75,10 @@ def encode_blocks(
         tensor.reshape(len(tensor) if tensor.ndim > 1 else 1, -1),
         FORMATS[settings.format],
     )
-    least, abs_max = float(rows.min()), float(abs(rows).max())
+    with np.errstate(over="ignore"):  # The range shows an overflow.
+        rows = rows.astype(_kernel_dtype(rows.dtype), copy=False)
+    least, greatest = map(float, gq.min_max(rows))
+    abs_max = max(-least, greatest)
     if not force and selection.is_mask(tensor, abs_max):
         return "mask"
     if reason := selection.reason_from_magnitude(tensor, abs_max, least_width(gq.qint8)):
@@ -84,9 +87,7 @@ def encode_blocks(
         return "odd rows"
     if not force and (reason := selection.reason_from_rows(rows)):
         return reason
-    q = blocks.quantize(
-        rows.astype(_kernel_dtype(rows.dtype), copy=False), settings.format, settings.block, backend
-    )
+    q = blocks.quantize(rows, settings.format, settings.block, backend)
     # FP8 is stored as its bytes, which every reader of safetensors can load.
     arrays = (array for part in blocks.PARTS if (array := getattr(q, part)) is not None)
     parts = tuple(a.view(np.uint8) if "float8" in a.dtype.name else a for a in arrays)
@@ -94,7 +95,7 @@ def encode_blocks(
     restored = decode_blocks(parts, entry)
     if not force and (reason := selection.reason_from_result(tensor, restored, least)):
         return reason
-    return Encoded(parts, entry, _max_error(tensor, restored))
+    return Encoded(parts, entry, round_trip_error.largest(tensor, restored))
 
 
 def decode_blocks(parts: tuple[NDArray[Any], ...], entry: BlockEntry) -> NDArray[Any]:
@@ -103,11 +104,6 @@ def decode_blocks(parts: tuple[NDArray[Any], ...], entry: BlockEntry) -> NDArray
     )
     q = gq.formats.Quantized(**arrays, format=entry.format, shape=entry.shape, block=entry.block)
     return saturate(gq.formats.dequantize(q), np.dtype(entry.dtype)).reshape(entry.shape)
-
-
-def _max_error(tensor: NDArray[Any], restored: NDArray[Any]) -> float:
-    difference = np.subtract(restored, tensor, dtype=np.promote_types(tensor.dtype, np.float32))
-    return max(float(difference.max()), -float(difference.min()))
 
 
 def decode(
@@ -135,4 +131,7 @@ def saturate(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     # The outermost code may stand for a little more than the type can hold. The original did not.
     narrower = min(values.dtype, dtype, key=lambda one: one.itemsize).type
     largest = values.dtype.type(np.nextafter(narrower(np.inf), narrower(0)))
-    return np.asarray(np.clip(values, -largest, largest, out=values), dtype)
+    low, high = gq.min_max(values)  # Many times faster than clipping, which is seldom needed.
+    if max(-float(low), float(high)) > float(largest):
+        np.clip(values, -largest, largest, out=values)
+    return np.asarray(values, dtype)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from gpuquant.checkpoints import blocks, selection
+from gpuquant.checkpoints import blocks, round_trip_error, selection
 from gpuquant.checkpoints.architectures import architecture_of, fused_group
 from gpuquant.checkpoints.codec import saturate
 from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS, SUFFIXES, Layout
@@ -85,7 +85,7 @@ def quantize_folder(
                     stored |= {name + suffix: part for suffix, part in parts.items()}
                     reports.append(
                         LayerReport(
-                            name, None, blocks.relative_error(weight, layout.restore(parts))
+                            name, None, round_trip_error.relative(weight, layout.restore(parts))
                         )
                     )
                     dtypes[name] = weight.dtype.name

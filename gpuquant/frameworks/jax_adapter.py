@@ -56,7 +56,7 @@ def run(
     plan = tracing.cached_plan(operation, options, *map(_signature, operands))
     if not is_traced and (device := _device_of(operands[0])).platform == "cpu":
         results = tracing.run_aligned(
-            operation, plan, [frameworks.borrow(*x) for x in named], options
+            operation, lambda: plan, [frameworks.borrow(*x) for x in named], options
         )
         return operation.pack(_typed(plan, jax.device_put(results, device)))
 

@@ -12,7 +12,8 @@ from tensorflow.python.eager import record
 
 from gpuquant import arrays, frameworks
 from gpuquant.arrays import dlpack
-from gpuquant.core.dtypes import DType, is_from_ml_dtypes
+from gpuquant.arrays.aligned_arrays import ALIGNMENT
+from gpuquant.core.dtypes import QUANTIZED, DType, is_from_ml_dtypes
 from gpuquant.core.operation import Operation
 from gpuquant.core.plan import Buffer, Plan
 from gpuquant.core.spec import Array
@@ -22,6 +23,7 @@ _NOT_SAVEABLE = (
     "gpuquant's operations run in this Python process, and so cannot be part of a SavedModel. "
     "Build the model for export with tf.quantization, which gives the same results."
 )
+_QUANTIZED = {tf.as_dtype(dtype): tf.as_dtype(f"q{dtype}") for dtype in QUANTIZED}
 _NOT_VECTORIZED = "gpuquant has no gradient through tf.vectorized_map; use tf.map_fn"
 
 
@@ -91,15 +93,26 @@ class _Call:
     def eagerly(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
         operation, options = self._operation, self._options
         borrowed = self._operands([*map(borrow, tensors)])
-        if arrays.signature(borrowed[0])[0].device is None:
+        is_on_host = type(borrowed[0]) is np.ndarray
+        if is_on_host:  # As TensorFlow's own operations do, it copies the others to the host.
             borrowed = [
-                *map(tracing.on_host, borrowed)
-            ]  # As TensorFlow's own operations copy them.
-        plan = tracing.cached_plan(operation, options, *map(_signature, self._operands(tensors)))
+                x if type(x) in (np.ndarray, float) else tracing.on_host(x) for x in borrowed
+            ]
+
+        def plan() -> Plan:
+            signatures = map(_signature, self._operands(tensors))
+            return tracing.cached_plan(operation, options, *signatures)
+
         results = tracing.run_aligned(operation, plan, borrowed, options)
-        # TensorFlow knows nothing of our stream, so the work must be done before it goes on.
-        arrays.signature(borrowed[0])[0].wait()
-        made = [*map(partial(_from_result, plan), (*plan.outputs, *plan.reports), results)]
+        if is_on_host and not any(result.dtype.metadata for result in results):
+            made = [*map(_from_array, results)]
+        else:
+            # TensorFlow knows nothing of our stream, so the work must be done before it goes on.
+            arrays.signature(borrowed[0])[0].wait()
+            planned = plan()
+            made = [
+                *map(partial(_from_result, planned), (*planned.outputs, *planned.reports), results)
+            ]
         return [*map(_quantized, made)] if operation.has_quantized_results else made
 
     def in_graph(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
@@ -173,8 +186,12 @@ def borrow(tensor: Any) -> Array:
             )
         return np.asarray(constant)
     dtype = tensor.dtype
-    if _is_small(_numpy_type(dtype)):
+    if _is_small(kind := _numpy_type(dtype)):
         return np.asarray(tensor.numpy())
+    if "CPU" in tensor.backing_device and not kind.hasobject:
+        # What numpy() makes a copy of. DLPack gives the same view, in ten times the time.
+        values = np.asarray(tensor._numpy())
+        return values if values.dtype == kind else values.view(kind)
     if not dtype.is_quantized:
         return dlpack.view(tensor, is_ready=True)  # TensorFlow waits for it, and takes no stream.
     codes = dlpack.view(tf.bitcast(tensor, dtype.name[1:]), is_ready=True)
@@ -244,7 +261,7 @@ def _from_result(plan: Plan, buffer: Buffer, array: Array) -> tf.Tensor:
 
 def _from_array(array: Array) -> tf.Tensor:
     library = arrays.signature(array)[0]
-    if not array.size or library.address(array) % 64 or array.dtype.names:
+    if not array.size or library.address(array) % ALIGNMENT or array.dtype.names:
         return tf.constant(library.to_numpy(array))
     if not is_from_ml_dtypes(array.dtype):
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
@@ -252,7 +269,8 @@ def _from_array(array: Array) -> tf.Tensor:
 
 
 def _quantized(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.bitcast(tensor, f"q{tensor.dtype.name}") if tensor.dtype.is_integer else tensor
+    kind = _QUANTIZED.get(tensor.dtype)
+    return tensor if kind is None else tf.raw_ops.Bitcast(input=tensor, type=kind)
 
 
 def _shaped_as(tensor: tf.Tensor, gradient: tf.Tensor | None) -> tf.Tensor | None:

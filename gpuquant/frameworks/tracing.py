@@ -1,6 +1,5 @@
 """What tracing adapters share: plans for arrays with no data, and results in given memory."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuquant import arrays
 from gpuquant.arrays import Library, devices
+from gpuquant.arrays.aligned_arrays import ALIGNED, Aligned
 from gpuquant.core.dtypes import DType, quint8
 from gpuquant.core.operation import Operation
 from gpuquant.core.plan import Buffer, Dense, HostCall, Parameter, Plan, Scalar
@@ -89,21 +89,28 @@ def run_into(
 
 
 def run_aligned(
-    operation: Operation[Any], plan: Plan, operands: Sequence[Any], options: tuple[Any, ...]
-) -> list[Array]:
-    """Results that TensorFlow and JAX can adopt."""
-    first = arrays.signature(operands[0])
-    library = first[0] if type(first) is tuple else arrays.NUMPY
-    targets = [adoptable(library, b.shape, b.dtype) for b in (*plan.outputs, *plan.reports)]
-    run_into(operation, plan, operands, options, targets)
+    operation: Operation[Any],
+    plan: Callable[[], Plan],
+    operands: Sequence[Any],
+    options: tuple[Any, ...],
+) -> Sequence[Array]:
+    """Results that TensorFlow and JAX can adopt. On the host, that needs no plan."""
+    first, *others = operands
+    if type(first) is np.ndarray or type(signature := arrays.signature(first)) is not tuple:
+        first = np.asarray(first, order="C").view(Aligned)
+        return operation.unpack(operation.run((first, *others), options))
+    planned = plan()
+    targets = [
+        adoptable(signature[0], b.shape, b.dtype) for b in (*planned.outputs, *planned.reports)
+    ]
+    run_into(operation, planned, operands, options, targets)
     return targets
 
 
 def adoptable(library: Library, shape: tuple[int, ...], dtype: DType) -> Array:
-    """An array that TensorFlow and JAX take over with no copy: C-ordered, and aligned to 64."""
+    """An array that TensorFlow and JAX take over with no copy."""
     if library.device is None:
-        memory = library.empty((math.prod(shape) * dtype.itemsize + 64,), quint8)
-        return np.ndarray(shape, dtype, memory, -library.address(memory) % 64)
+        return ALIGNED.allocator(shape, dtype, None)()
     # TensorFlow drops a tensor while its own stream may still read it. CuPy's pool would hand the
     # memory out again at once, but cudaFree waits.
     with devices.load().cupy.cuda.using_allocator(None):

@@ -73,16 +73,19 @@ GQ_FN void map_slices(const Job job, i64 count, Sweep sweep, IndexOf index_of) {
 GQ_FN auto down_columns(i64 first, i64 rows, i64 pitch, i64 width) {
   return [=](const auto& job, auto scheme_at, auto& accumulators) {
     for (i64 n = 0; n < width; ++n) accumulators.set(n, {});
-    for (i64 row = 0; row < rows; ++row)
-      convert_run(job, first + row * pitch, width, scheme_at, accumulators);
+    const i64 ahead = rows_ahead(job, width, pitch);
+    for (i64 row = 0; row < rows; ++row) {
+      convert_columns(job, first + row * pitch, width, ahead, scheme_at, accumulators);
+    }
   };
 }
 
-// How the slices lie. kShortRuns are runs of equal length that are too short for a vector.
-enum class Cut { kRuns, kShortRuns, kBands };
+// How the slices lie. kEvenRuns all have the length kRun, a small power of two. kShortRuns all have
+// another length, too short for a vector.
+enum class Cut { kRuns, kEvenRuns, kShortRuns, kBands };
 
-template <class Job, Cut kCut, bool kSwizzles> struct MapBlocks {
-  static constexpr int kStrip = 1024, kTable = kStrip + 16;
+template <class Job, Cut kCut, int kRun, bool kSwizzles> struct MapBlocks {
+  static constexpr int kStrip = 1024, kTable = kStrip + kChunk + 16;
   static constexpr int kGroupElements = 4096;  // They stay in the L1 cache.
   Job job;
   void* no_scratch;
@@ -98,6 +101,7 @@ template <class Job, Cut kCut, bool kSwizzles> struct MapBlocks {
           kCut == Cut::kBands ? 1 : clamp<i64>(kGroupElements / shape.block_size, 1, kStrip);
       for (i64 unit = begin; unit < end; unit += group) {
         if constexpr (kCut == Cut::kRuns) map_runs(unit, minimum(group, end - unit));
+        if constexpr (kCut == Cut::kEvenRuns) map_even_runs(unit, minimum(group, end - unit));
         if constexpr (kCut == Cut::kShortRuns) map_short_runs(unit, minimum(group, end - unit));
         if constexpr (kCut == Cut::kBands) map_strip(unit);
       }
@@ -126,10 +130,27 @@ template <class Job, Cut kCut, bool kSwizzles> struct MapBlocks {
     bounds[count] = row + start;
     const auto sweep = [&](const auto& job, auto scheme_at, auto& accumulators) {
       for (i64 n = 0; n < count; ++n) {
-        accumulators.set(n, convert_row(job, bounds[n], bounds[n + 1] - bounds[n], scheme_at(n)));
+        const i64 length = bounds[n + 1] - bounds[n];
+        accumulators.set(n, convert_row(job, bounds[n], length, scheme_at(n),
+                                        ahead_of(job, bounds[count] - bounds[0])));
       }
     };
     map_slices<kTable>(job, count, sweep, indices_from(slice));
+  }
+
+  GQ_FN void map_even_runs(i64 slice, i64 count) const {
+    constexpr int kMost = kGroupElements / kRun;
+    const auto sweep = [&](const auto& job, auto scheme_at, auto& accumulators) {
+      convert_even_runs<kRun, kMost>(job, slice * kRun, count, ahead_of(job, kGroupElements),
+                                     scheme_at, accumulators);
+    };
+    map_slices<kMost + 16>(job, count, sweep, indices_from(slice));
+  }
+
+  // The pass that converts has time to spare, and fetches the next group for the one that measures.
+  template <class Pass> static GQ_FN i64 ahead_of(const Pass&, i64 group_elements) {
+    constexpr bool kFetchesNext = Pass::kHasOutput && kFindsRange<typename Job::Scheme>;
+    return kFetchesNext ? group_elements * sizeof(typename Job::Input) : kNearAhead;
   }
 
   // Copies the runs into the columns of a band, and the results back. A lane is then a slice.
@@ -138,7 +159,7 @@ template <class Job, Cut kCut, bool kSwizzles> struct MapBlocks {
               pitch = count | 16;  // A power of two would share cache sets.
     typename Job::Input inputs[2 * kGroupElements];
     typename Job::Output outputs[2 * kGroupElements];
-    Job band = job;
+    typename Job::Plain band = job;
     band.inputs[0] = inputs, band.results[0] = outputs;
     transpose(job.inputs[0] + slice * size, size, inputs, pitch, count, size);
     map_slices<kTable>(band, count, down_columns(0, size, pitch, count), indices_from(slice));
@@ -188,10 +209,9 @@ template <class Job> struct MapTiles {
     const i64 rows = minimum(shape.tile_rows, shape.rows - top);
     const i64 width = minimum(shape.tile_columns, shape.columns - left);
     const auto sweep = [&](const auto& job, auto scheme_at, auto& accumulators) {
-      accumulators.set(0, {});
-      for (i64 row = 0; row < rows; ++row) {
-        accumulators.merge(0, convert_row(job, first + row * shape.columns, width, scheme_at(0)));
-      }
+      const i64 next_tile = width * sizeof(typename Job::Input);
+      accumulators.set(
+          0, convert_row(job, first, width, scheme_at(0), next_tile, rows, shape.columns));
     };
     map_slices<1>(job, 1, sweep, [=](i64) { return tile; });
   }

@@ -27,8 +27,8 @@ template <int kReads, int kWrites, bool kStreams> struct Copy {
         }
         seen ^= mixed;
       }
-      asm volatile("" : : "m"(seen));  // Or the reads of a step without writes would be dropped.
-      finish_streaming();
+      const Words kept = seen;
+      asm volatile("" : : "m"(kept));  // Or the reads of a step without writes would be dropped.
     });
   }
 };

@@ -1,7 +1,7 @@
 // Reads rows of any picture as vectors of packed pixels.
 #pragma once
 #include "../pictures.cuh"
-#include "vectors.h"
+#include "shuffles.h"
 
 namespace gq {
 

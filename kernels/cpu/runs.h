@@ -1,104 +1,109 @@
-// The vectorised loops: a run of consecutive elements, under one scheme or one for each element.
+// The vectorised loops: consecutive elements, under one scheme, one for each element, or one for
+// each short run.
 #pragma once
-#include "../arithmetic.cuh"
-#include "../job.cuh"
-
-// An output is either apart from the inputs or exactly in place, so iterations are independent.
-#ifdef __clang__
-#define GQ_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define GQ_INDEPENDENT _Pragma("GCC ivdep")
-#endif
+#include "chunks.h"
+#include "streaming.h"
+#include "transposed.h"
 
 namespace gq {
 
-// Stands in for the accumulator of a scheme that only maps.
-struct NoAccumulator {
-  GQ_FN void merge(NoAccumulator) {}
-};
+template <class Job> using AccumulatorIn = typename AccumulatorOf<typename Job::Scheme>::Type;
+template <class Job> constexpr bool kAccumulates = !kSame<AccumulatorIn<Job>, NoAccumulator>;
 
-template <class Scheme, class = void> struct AccumulatorOf {
-  using Type = NoAccumulator;
-};
-template <class Scheme>
-struct AccumulatorOf<Scheme, decltype(void(sizeof(typename Scheme::Accumulator)))> {
-  using Type = typename Scheme::Accumulator;
-};
-
-template <int kBytes> struct FieldOf {
-  using Type = f32;
-};
-template <> struct FieldOf<8> {
-  using Type = f64;
-};
-
-// An array of structs stored field by field, so that a loop over it loads whole vectors.
-template <class T, int kCount> class Transposed {
- public:
-  GQ_FN T get(i64 index) const {
-    if constexpr (kFields == 0) {
-      return {};
-    } else {
-      Fields item;
-#pragma GCC unroll 16
-      for (int field = 0; field < kFields; ++field) item.at[field] = fields_[field][index];
-      return __builtin_bit_cast(T, item);
-    }
-  }
-
-  GQ_FN void set(i64 index, const T& value) {
-    if constexpr (kFields > 0) {
-      const Fields item = __builtin_bit_cast(Fields, value);
-#pragma GCC unroll 16
-      for (int field = 0; field < kFields; ++field) fields_[field][index] = item.at[field];
-    }
-  }
-
-  GQ_FN void merge(i64 index, const T& other) {
-    T item = get(index);
-    item.merge(other);
-    set(index, item);
-  }
-
- private:
-  using Field = typename FieldOf<alignof(T)>::Type;
-  static constexpr int kFields = sizeof(T) / sizeof(Field);
-  struct Fields {
-    Field at[kFields ? kFields : 1];
+// The result of one element, which also goes into accumulators[slot] if the scheme has any.
+template <class Job, class Accumulators, class Read>
+GQ_FN auto convert_one(const typename Job::Scheme& scheme, Accumulators& accumulators, i64 slot,
+                       Read read) {
+  auto accumulator = accumulators.get(slot);
+  const auto convert = [&](auto... values) __attribute__((always_inline)) {
+    if constexpr (kAccumulates<Job>) return scheme(accumulator, values...);
+    else return scheme(values...);
   };
-  alignas(64) Field fields_[kFields ? kFields : 1][kCount];
-};
-
-// The schemes of `count` consecutive slices. The job is a copy, so that the loop can be vectorised.
-template <class Job, class Schemes>
-GQ_FN void build_schemes(const Job job, i64 first, i64 count, Schemes& schemes) {
-  GQ_INDEPENDENT
-  for (i64 n = 0; n < count; ++n) schemes.set(n, job.scheme(first + n));
+  Wide<typename Job::Output> result{};
+  if constexpr (Job::kHasOutput) result = narrow<decltype(result)>(Job::apply(read, convert));
+  else Job::apply(read, convert);
+  accumulators.set(slot, accumulator);
+  return result;
 }
 
-// Converts `count` elements from `first` on. The nth uses scheme_at(n) and, if any,
-// accumulators[n].
-template <class Job, class SchemeAt, class Accumulators>
-GQ_FN void convert_run(const Job& job, i64 first, i64 count, SchemeAt scheme_at,
-                       Accumulators& accumulators) {
+// Converts `count` elements from `first` on. A chunk goes in strips of kWidth. The element at
+// start + strip + k has the scheme scheme_at(start, strip, k), and its accumulator is at
+// slot_at(start, strip, k). Schemes must exist up to the end of the last chunk. A job that streams
+// fetches its input `ahead` bytes early.
+template <int kWidth, class Job, class SchemeAt, class SlotAt, class Accumulators>
+GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, SchemeAt scheme_at,
+                          SlotAt slot_at, Accumulators& accumulators) {
+  using Input = typename Job::Input;
+  using Output = typename Job::Output;
   // Copies, because a store through a char pointer could change the job for all the compiler knows.
-  const auto* const x = job.inputs[0] + first;
-  const auto* const y = job.inputs[Job::kInputs - 1] + first;
-  [[maybe_unused]] auto* const output = job.output_at(Job::kHasOutput ? first : 0);
-  GQ_INDEPENDENT
-  for (i64 n = 0; n < count; ++n) {
-    const auto scheme = scheme_at(n);
-    auto accumulator = accumulators.get(n);
-    const auto read = [&](int input) { return input == 0 ? x[n] : y[n]; };
-    const auto convert = [&](auto... values) __attribute__((always_inline)) {
-      if constexpr (kSame<decltype(accumulator), NoAccumulator>) return scheme(values...);
-      else return scheme(accumulator, values...);
-    };
-    if constexpr (Job::kHasOutput)
-      output[n] = narrow<typename Job::Output>(Job::apply(read, convert));
-    else Job::apply(read, convert);
-    accumulators.set(n, accumulator);
+  const Input *const x = job.inputs[0] + first, *const y = job.inputs[Job::kInputs - 1] + first;
+  Output* const output = job.output_at(Job::kHasOutput ? first : 0);
+
+  const auto convert_chunk = [&](i64 start, const Input* p, const Input* q,
+                                 Output* to) __attribute__((always_inline)) {
+    alignas(kLine) Wide<Input> buffers[2][kChunk];
+    alignas(kLine) Wide<Output> results[kChunk];
+    const auto* const wide_p = widen_chunk(p, buffers[0]);
+    const auto* const wide_q = Job::kInputs == 2 ? widen_chunk(q, buffers[1]) : wide_p;
+#pragma GCC unroll 8
+    for (int strip = 0; strip < kChunk; strip += kWidth) {
+      vector_loop<kWidth>([&](int k) __attribute__((always_inline)) {
+        results[strip + k] = convert_one<Job>(
+            scheme_at(start, strip, k), accumulators, slot_at(start, strip, k),
+            [&](int input) -> auto& { return (input == 0 ? wide_p : wide_q)[strip + k]; });
+      });
+    }
+    if constexpr (Job::kHasOutput) narrow_chunk(results, to);
+  };
+
+  // Less than a chunk. Padding makes it whole, unless the padding would be accumulated too.
+  const auto convert_part = [&](i64 start, i64 length) __attribute__((always_inline)) {
+    if constexpr (kAccumulates<Job>) {
+      for (i64 strip = 0; strip < length; strip += kWidth) {
+        GQ_INDEPENDENT
+        for (i64 k = 0; k < minimum<i64>(kWidth, length - strip); ++k) {
+          [[maybe_unused]] const auto result =
+              convert_one<Job>(scheme_at(start, strip, k), accumulators, slot_at(start, strip, k),
+                               [&](int input) { return (input == 0 ? x : y)[start + strip + k]; });
+          if constexpr (Job::kHasOutput) output[start + strip + k] = narrow<Output>(result);
+        }
+      }
+    } else {
+      Input padded[2][kChunk] = {};
+      Output results[kChunk];
+      memcpy(padded[0], x + start, length * sizeof(Input));
+      if constexpr (Job::kInputs == 2) memcpy(padded[1], y + start, length * sizeof(Input));
+      convert_chunk(start, padded[0], padded[1], results);
+      memcpy(output + start, results, length * sizeof(Output));
+    }
+  };
+
+  // Only strips as wide as a chunk can begin anywhere, and so line the output up for streaming.
+  constexpr bool kAligns = kStreams<Job> && Job::kHasOutput && kWidth == kChunk;
+  i64 done = 0;
+  for (i64 part = head_of<kAligns>(output, count); done < count; part = count - done) {
+    if (part) convert_part(done, part);
+    for (done += part; done + kChunk <= count; done += kChunk) {
+      if constexpr (kStreams<Job>) {
+        prefetch<kChunk>(x + done, ahead);
+        if constexpr (Job::kInputs == 2) prefetch<kChunk>(y + done, ahead);
+      }
+      alignas(kLine) Output results[kChunk];
+      convert_chunk(done, x + done, y + done, results);
+      if constexpr (Job::kHasOutput)
+        store_lines<kStreams<Job>, sizeof results>(output + done, results);
+    }
   }
+}
+
+// With a scheme and an accumulator for each element. Both tables are padded by a chunk.
+template <class Job, class SchemeAt, class Accumulators>
+GQ_FN void convert_columns(const Job& job, i64 first, i64 count, i64 ahead, SchemeAt scheme_at,
+                           Accumulators& accumulators, i64 first_column = 0) {
+  const auto column_at = [=](i64 start, i64, i64 k) { return first_column + start + k; };
+  convert_strips<kChunk>(
+      job, first, count, ahead, [&](auto... place) { return scheme_at(column_at(place...)); },
+      column_at, accumulators);
 }
 
 // Merges the first 2 * kHalf accumulators, by halves so that this too is done in vectors.
@@ -113,22 +118,45 @@ template <int kHalf, class Accumulators> GQ_FN auto total_of(Accumulators& accum
   }
 }
 
-// Converts a run under one scheme, and returns its accumulator.
+// Converts `rows` runs that lie `pitch` elements apart under one scheme, and returns their
+// accumulator.
 template <class Job>
-GQ_FN auto convert_row(const Job& job, i64 first, i64 count, const typename Job::Scheme scheme) {
-  using Accumulator = typename AccumulatorOf<typename Job::Scheme>::Type;
+GQ_FN auto convert_row(const Job& job, i64 first, i64 count, const typename Job::Scheme scheme,
+                       i64 ahead = kNearAhead, i64 rows = 1, i64 pitch = 0) {
   // A compiler may not reorder one running float total, so each vector lane gets its own.
-  constexpr int kLanes = 32;
-  Transposed<Accumulator, kLanes> accumulators;
-  const auto same = [scheme](i64) { return scheme; };
-  if constexpr (!kSame<Accumulator, NoAccumulator>) {
-    for (int lane = 0; lane < kLanes; ++lane) accumulators.set(lane, Accumulator{});
-    for (; count >= kLanes; first += kLanes, count -= kLanes) {
-      convert_run(job, first, kLanes, same, accumulators);
+  Transposed<AccumulatorIn<Job>, kChunk> accumulators;
+  for (int lane = 0; lane < kChunk; ++lane) accumulators.set(lane, {});
+  for (i64 row = 0; row < rows; ++row) {
+    convert_strips<kChunk>(
+        job, first + row * pitch, count, ahead, [scheme](auto...) { return scheme; },
+        [](i64, i64, i64 k) { return k; }, accumulators);
+  }
+  return total_of<kChunk / 2>(accumulators);
+}
+
+// Converts up to kMost runs of kRun elements, a power of two. Run n has scheme_at(n), which is
+// padded by a chunk's worth, and leaves its accumulator in totals[n].
+template <int kRun, int kMost, class Job, class SchemeAt, class Totals>
+GQ_FN void convert_even_runs(const Job& job, i64 first, i64 runs, i64 ahead, SchemeAt scheme_at,
+                             Totals& totals) {
+  constexpr int kWidth = kRun < kLanes ? kRun : kLanes;
+  Transposed<AccumulatorIn<Job>, kMost * kWidth> lanes;
+  for (i64 n = 0; n < runs * kWidth; ++n) lanes.set(n, {});
+  convert_strips<kWidth>(
+      job, first, runs * kRun, ahead,
+      [&](u64 start, u64 strip, i64) { return scheme_at(start / kRun + strip / kRun); },
+      [](u64 start, u64 strip, i64 k) { return (start / kRun + strip / kRun) * kWidth + k; },
+      lanes);
+  // Merging neighbours across all the runs fills whole vectors, where one run at a time would not.
+  for (int width = kWidth / 2; width > 0; width /= 2) {
+    GQ_INDEPENDENT
+    for (i64 n = 0; n < runs * width; ++n) {
+      auto both = lanes.get(2 * n);
+      both.merge(lanes.get(2 * n + 1));
+      lanes.set(n, both);
     }
   }
-  convert_run(job, first, count, same, accumulators);
-  return total_of<kLanes / 2>(accumulators);
+  for (i64 n = 0; n < runs; ++n) totals.set(n, lanes.get(n));
 }
 
 }  // namespace gq

@@ -17,23 +17,30 @@ struct Box {
   Interval outer, channels, inner;
 };
 
-// Long inner runs: a vector loop along each, under one scheme.
-struct Rows {
+// Inner runs, each under one scheme. kEvenRun is their length if it is a small power of two.
+template <int kEvenRun> struct Rows {
   static constexpr int kChannels = 256;
 
   static GQ_FN i64 channels_at_once(const Layout&) { return kChannels; }
 
   template <class Accumulator, class Job, class Finish>
   static GQ_FN void visit(const Job& job, const Layout& layout, const Box& box, Finish finish) {
-    Transposed<typename Job::Scheme, kChannels> schemes;
+    Transposed<typename Job::Scheme, kChannels + 16> schemes;
     Transposed<Accumulator, kChannels> totals;
     const i64 channels = box.channels.length();
     build_schemes(job, box.channels.begin, channels, schemes);
     for (i64 n = 0; n < channels; ++n) totals.set(n, Accumulator{});
     for (i64 outer = box.outer.begin; outer < box.outer.end; ++outer) {
       i64 first = (outer * layout.channels + box.channels.begin) * layout.inner + box.inner.begin;
-      for (i64 n = 0; n < channels; ++n, first += layout.inner) {
-        totals.merge(n, convert_row(job, first, box.inner.length(), schemes.get(n)));
+      if constexpr (kEvenRun > 0) {
+        Transposed<Accumulator, kChannels> found;
+        convert_even_runs<kEvenRun, kChannels>(
+            job, first, channels, kNearAhead, [&](i64 n) { return schemes.get(n); }, found);
+        for (i64 n = 0; n < channels; ++n) totals.merge(n, found.get(n));
+      } else {
+        for (i64 n = 0; n < channels; ++n, first += layout.inner) {
+          totals.merge(n, convert_row(job, first, box.inner.length(), schemes.get(n)));
+        }
       }
     }
     finish(schemes, totals);
@@ -53,7 +60,10 @@ struct Bytes {
     for (int code = 0; code < 256; ++code) table[code] = narrow<u8>(scheme(code));
     for (i64 outer = box.outer.begin; outer < box.outer.end; ++outer) {
       const i64 first = outer * layout.inner + box.inner.begin;
-      look_up_run(table, job.inputs[0] + first, job.output_at(first), box.inner.length());
+      const u8* const x = job.inputs[0] + first;
+      write_bytes<kStreams<Job>>(
+          job.output_at(first), box.inner.length(),
+          [&](u8* y, i64 begin, i64 count) { look_up_run(table, x + begin, y, count); });
     }
     finish(schemes, Transposed<Accumulator, 1>{});
   }
@@ -63,9 +73,11 @@ struct Bytes {
 struct Columns {
   static constexpr int kChannels =
       4096;  // Whole rows stream best, but the tables are on the stack.
+  // A few rows go a strip at a time, whose part of the tables stays in the L1 cache.
+  static constexpr i64 kStrip = 1024, kRowsAtOnce = 8;
   static constexpr int kShortestLoop = 512;
   // Off a power of two, or the table's fields would compete for the same cache sets.
-  static constexpr int kTable = kChannels + 16;
+  static constexpr int kTable = kChannels + kChunk + 16;
 
   static GQ_FN i64 channels_at_once(const Layout& layout) { return kChannels / layout.inner; }
 
@@ -96,10 +108,22 @@ struct Columns {
     }
     for (i64 column = 0; column < rows * width; ++column) accumulators.set(column, Accumulator{});
 
-    for (i64 outer = box.outer.begin; outer < box.outer.end; outer += rows) {
-      const i64 first = outer * period + box.channels.begin * layout.inner;
-      const i64 count = minimum(rows, box.outer.end - outer) * width;
-      convert_run(job, first, count, [&](i64 column) { return schemes.get(column); }, accumulators);
+    constexpr i64 kSize = sizeof(typename Job::Input);
+    const i64 line = rows * width, pitch = rows * period, end = box.outer.end * period;
+    const i64 start = box.outer.begin * period + box.channels.begin * layout.inner;
+    for (i64 top = start; top < end; top += kRowsAtOnce * pitch) {
+      const i64 bottom = minimum(top + kRowsAtOnce * pitch, end);
+      for (i64 left = 0; left < line; left += kStrip) {
+        const i64 next_strip =
+            left + kStrip < line ? top + left + kStrip : top + kRowsAtOnce * pitch;
+        for (i64 first = top + left; first - left < bottom; first += pitch) {
+          const i64 next = first - left + pitch < bottom ? first + pitch : next_strip;
+          const i64 ahead = line <= kStrip && width == period ? kNearAhead : (next - first) * kSize;
+          const i64 count = minimum(minimum(kStrip, line - left), end - first);
+          convert_columns(
+              job, first, count, ahead, [&](i64 n) { return schemes.get(n); }, accumulators, left);
+        }
+      }
     }
 
     for (i64 half = rows * width / 2; half >= width; half /= 2) {

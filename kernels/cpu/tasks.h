@@ -2,6 +2,7 @@
 #pragma once
 #include "../types.cuh"
 #include "float_mode.h"
+#include "streaming.h"
 
 // The whole of a variant's generated source is one use of this macro. The caller's bytes may be
 // unaligned, hence the copy.
@@ -29,6 +30,7 @@ template <class Job> struct Workers {
   template <class Work> void for_each(i64 tasks, const Work& work) const {
     const Task task = [](const void* context, i64 index) __attribute__((noinline)) {
       (*static_cast<const Work*>(context))(index);
+      finish_streaming();
     };
     if (threads > 1) return share(task, &work, tasks, threads, kFlushes);
     for (i64 index = 0; index < tasks; ++index) task(&work, index);

@@ -164,7 +164,7 @@ template <class Code, class Rule, bool kSearches, class Restored> struct BlockQu
     const f32 steps = scaling.by_scale(x);
     if constexpr (kSame<Code, u4>) {
       // Unlike ONNX, compressed-tensors adds the zero point before it rounds.
-      return to_code<i4, Ties::kEven>((steps == steps ? steps : 0) + scaling.zero_point) + 8;
+      return round_between((steps == steps ? steps : 0) + scaling.zero_point, -8, 7) + 8;
     } else {
       return Unrounded<Code>{steps};
     }

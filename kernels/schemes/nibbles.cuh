@@ -93,7 +93,9 @@ template <class Scheme> struct PairsAcross : StatsOf<Scheme, StatsAcross> {
 
 // Between packed codes and one code to a byte, for shapes in which pairs would straddle slices.
 struct PackNibbles {
-  GQ_FN i32 operator()(Pair<u8> codes) const { return (codes.first & 15) | codes.second << 4; }
+  template <class Byte> GQ_FN i32 operator()(Pair<Byte> codes) const {
+    return (codes.first & 15) | codes.second << 4;
+  }
 };
 
 // Fills the last byte of an odd number of codes.

@@ -22,12 +22,15 @@ from gpuquant.core.scheme import Scheme
 _TASK_ELEMENTS = 1 << 17
 """About 20 microseconds of work: less does not repay handing it to another thread."""
 _MOST_TASKS = 256
+_STREAMED_BYTES = 48 << 20
+"""Read and written. With more, most of the output leaves the caches before anything can use it."""
 _COLUMNS = 4096
 """Columns::kChannels in kernels/cpu/sweep.cpp."""
 _BAND_COLUMNS = 1024
 """MapBlocks::kStrip in kernels/cpu/blocks.cpp."""
 _LONGEST_SHORT_RUN = 31
-"""convert_row in kernels/cpu/runs.h takes 32 elements at a time."""
+"""A longer run is worth a chunk of its own in kernels/cpu/runs.h."""
+_EVEN_RUNS = (8, 16, 32, 64, 128, 256)
 _ROWS_PER_TABLE = 512
 """Building a column's scheme costs as much as converting some tens of its elements."""
 
@@ -44,13 +47,34 @@ class Work(NamedTuple):
 
 
 def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
+    work = _divide(scheme, geometry)
+    written = 0 if scheme.output is None else scheme.output.itemsize
+    if _elements(geometry) * (scheme.inputs * scheme.input.itemsize + written) < _STREAMED_BYTES:
+        return work
+    return work._replace(variant=work.variant._replace(job_wrapper="Streaming"))
+
+
+def _elements(geometry: Geometry) -> int:
+    match geometry:
+        case Layout() | Blocks() | Tiles() | Images():
+            return math.prod(geometry[:3])
+        case Pitched(rows, length, _, _):
+            return rows * length
+        case Pieces() | Histogram():
+            return geometry.size
+        case _:  # A resize is bound by its arithmetic.
+            return 0
+
+
+def _divide(scheme: Scheme, geometry: Geometry) -> Work:
     match geometry:
         case Pitched(rows, length, pitch, start):
             sweep = _sweep(scheme, Layout(rows, 1, length), "SweepPitched")
             return sweep._replace(job_extension=(max(length, 1), pitch - length, start))
         case Blocks(outer, length, inner, _, is_swizzled):
             units = outer * geometry.count_along * ceil_div(inner, _BAND_COLUMNS)
-            arguments = f"Cut::{_cut(scheme, geometry)}", is_swizzled
+            cut = _cut(scheme, geometry)
+            arguments = f"Cut::{cut}", geometry.block_size * (cut == "kEvenRuns"), is_swizzled
             variant = Variant("cpu/blocks.cpp", "MapBlocks", scheme, arguments)
             tasks, share = _share(units, outer * length * inner)
             return Work(variant, tasks, (*geometry[:4], units, share))
@@ -78,8 +102,13 @@ def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
 def _cut(scheme: Scheme, blocks: Blocks) -> str:
     if blocks.inner > 1:
         return "kBands"
-    is_short = blocks.block_size <= _LONGEST_SHORT_RUN and blocks.length % blocks.block_size == 0
-    return "kShortRuns" if is_short and scheme.inputs == 1 else "kRuns"
+    if blocks.length % blocks.block_size:
+        return "kRuns"
+    if blocks.block_size in _EVEN_RUNS:
+        return "kEvenRuns"
+    return (
+        "kShortRuns" if blocks.block_size <= _LONGEST_SHORT_RUN and scheme.inputs == 1 else "kRuns"
+    )
 
 
 def _resize(scheme: Scheme, batch: Pictures) -> Work:
@@ -97,6 +126,8 @@ def _tasks_for(elements: int) -> int:
 def _share(units: int, elements: int) -> tuple[int, int]:
     """How many tasks, and how many units for each."""
     share = max(ceil_div(units, _tasks_for(elements)), 1)
+    if share > 512:
+        share = ceil_div(share, 64) * 64  # Each task's output then starts a cache line.
     return ceil_div(units, share), share
 
 
@@ -117,12 +148,15 @@ def _sweep(scheme: Scheme, layout: Layout, traversal: str) -> Work:
     rows, width, length = (max(ceil_div(n, cut), 1) for n, cut in zip(layout, cuts, strict=True))
     if cuts[2] > 1:
         length = ceil_div(length, 64) * 64  # No two tasks then write to one cache line.
+    if width > 512:
+        width = ceil_div(width, 64) * 64
     boxes = [
         max(ceil_div(n, size), 1) for n, size in zip(layout, (rows, width, length), strict=True)
     ]
     parts = boxes[0] * boxes[2]
     is_bytes = channels == 1 and scheme.input is quint8 is scheme.output
-    walk = "Bytes" if is_bytes else "Columns" if by_columns else "Rows"
+    even_run = inner if channels > 1 and inner in _EVEN_RUNS and boxes[2] == 1 else 0
+    walk = "Bytes" if is_bytes else "Columns" if by_columns else f"Rows<{even_run}>"
     variant = Variant("cpu/sweep.cpp", traversal, scheme, (walk,))
     scratch_bytes = parts * channels * scheme.accumulator_bytes if parts > 1 else 0
     return Work(variant, math.prod(boxes), (*layout, rows, width, length, *boxes), scratch_bytes)
