@@ -268,3 +268,18 @@ def test_other_builds_give_the_same_bits_when_they_stream(compiler, start):
         assert not outcome.failure, outcome
     """
     finish(start(script, CXX=compiler))
+
+
+def test_sums_do_not_depend_on_where_a_streamed_output_lies(start):
+    script = """
+    from gpuquant.backends.cpu import tasks
+    tasks._STREAMED_BYTES = 0
+    # The large terms cancel, and how many of the ones survive them shows the order.
+    gradient = np.ones(1000, np.float32)
+    gradient[[3, 500]] = 1e30, -1e30
+    x, memory = np.full(1000, 9, np.float32), np.empty(1016, np.float32)
+    run = gq.fake_quant_with_min_max_vars_gradient
+    sums = {float(run(gradient, x, 0, 1, out=memory[n : n + 1000])[2]) for n in range(16)}
+    assert len(sums) == 1, sums
+    """
+    finish(start(script))

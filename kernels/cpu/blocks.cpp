@@ -62,7 +62,7 @@ GQ_FN void map_slices(const Job job, i64 count, Sweep sweep, IndexOf index_of) {
     GQ_INDEPENDENT
     for (i64 n = 0; n < count; ++n) schemes.set(n, job.scheme(index_of(n)));
   }
-  Transposed<typename AccumulatorOf<Scheme>::Type, kCount> totals;
+  Transposed<AccumulatorIn<Job>, kCount> totals;
   sweep(job, [&](i64 n) { return schemes.get(n); }, totals);
   if constexpr (kReduces<Scheme>) {
     for (i64 n = 0; n < count; ++n) schemes.get(n).report(totals.get(n), job.emitter(index_of(n)));

@@ -1,5 +1,5 @@
 // Adds each element to its bin's 64-bit count. Integer sums are the same in any order.
-#include "runs.h"
+#include "../job.cuh"
 #include "tasks.h"
 #include "vectors.h"
 

@@ -1,8 +1,8 @@
 // Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW.
 #include "channels.h"
 #include "look_up.h"
-#include "runs.h"
 #include "tasks.h"
+#include "transposed.h"
 
 namespace gq {
 
@@ -21,7 +21,7 @@ template <class Job, int kChannels, bool kPlanar> struct Image {
       Output table[kChannels][256];
       convert.tabulate(table);
       share([&](const u8* x, Output* y, i64 count) {
-        if constexpr (sizeof(Output) == 1) {
+        if constexpr (GQ_SHUFFLES_BYTES && sizeof(Output) == 1) {
           look_up_bytes(table, x, reinterpret_cast<u8*>(y), count);
         } else {
           for (int channel = 0; channel < kChannels; ++channel) {

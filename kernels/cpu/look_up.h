@@ -4,6 +4,13 @@
 
 namespace gq {
 
+// Whether one instruction can move any byte of a vector to any place.
+#if defined(__AVX512VBMI__) && !defined(__clang__)
+#define GQ_SHUFFLES_BYTES 1
+#else
+#define GQ_SHUFFLES_BYTES 0
+#endif
+
 // The empty asm keeps the loop scalar, which is faster here than gathering into vectors.
 template <int kInputStride, int kOutputStride, class Output>
 GQ_FN void look_up(const Output* table, const u8* x, Output* y, i64 count) {
@@ -16,7 +23,7 @@ GQ_FN void look_up(const Output* table, const u8* x, Output* y, i64 count) {
 
 // The same for consecutive bytes.
 GQ_FN void look_up_run(const u8* table, const u8* x, u8* y, i64 count) {
-#if defined(__AVX512VBMI__) && !defined(__clang__)
+#if GQ_SHUFFLES_BYTES
   // One shuffle reads half of the table.
   using Bytes = u8 __attribute__((vector_size(64)));
   Bytes quarters[4], bytes{};

@@ -1,9 +1,9 @@
 // Resizes, crops or pads, and converts pictures of any sizes into one batch.
 #include "channels.h"
 #include "look_up.h"
-#include "runs.h"
 #include "stripes.h"
 #include "tasks.h"
+#include "transposed.h"
 
 namespace gq {
 

@@ -8,7 +8,6 @@
 namespace gq {
 
 template <class Job> using AccumulatorIn = typename AccumulatorOf<typename Job::Scheme>::Type;
-template <class Job> constexpr bool kAccumulates = !kSame<AccumulatorIn<Job>, NoAccumulator>;
 
 // The result of one element, which also goes into accumulators[slot] if the scheme has any.
 template <class Job, class Accumulators, class Read>
@@ -16,7 +15,7 @@ GQ_FN auto convert_one(const typename Job::Scheme& scheme, Accumulators& accumul
                        Read read) {
   auto accumulator = accumulators.get(slot);
   const auto convert = [&](auto... values) __attribute__((always_inline)) {
-    if constexpr (kAccumulates<Job>) return scheme(accumulator, values...);
+    if constexpr (kReduces<typename Job::Scheme>) return scheme(accumulator, values...);
     else return scheme(values...);
   };
   Wide<typename Job::Output> result{};
@@ -58,7 +57,7 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
 
   // Less than a chunk. Padding makes it whole, unless the padding would be accumulated too.
   const auto convert_part = [&](i64 start, i64 length) __attribute__((always_inline)) {
-    if constexpr (kAccumulates<Job>) {
+    if constexpr (kReduces<typename Job::Scheme>) {
       for (i64 strip = 0; strip < length; strip += kWidth) {
         GQ_INDEPENDENT
         for (i64 k = 0; k < minimum<i64>(kWidth, length - strip); ++k) {
@@ -79,7 +78,9 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
   };
 
   // Only strips as wide as a chunk can begin anywhere, and so line the output up for streaming.
-  constexpr bool kAligns = kStreams<Job> && Job::kHasOutput && kWidth == kChunk;
+  // A sum may not: its order, and so its rounding, would depend on the output's address.
+  constexpr bool kAligns =
+      kStreams<Job> && Job::kHasOutput && kWidth == kChunk && !kReduces<typename Job::Scheme>;
   i64 done = 0;
   for (i64 part = head_of<kAligns>(output, count); done < count; part = count - done) {
     if (part) convert_part(done, part);

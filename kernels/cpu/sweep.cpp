@@ -145,7 +145,7 @@ struct Columns {
 };
 
 template <class Job, class Walk> struct Sweep {
-  using Accumulator = typename AccumulatorOf<typename Job::Scheme>::Type;
+  using Accumulator = AccumulatorIn<Job>;
   Job job;
   Accumulator* partials;  // (parts, channels), if a reduction cuts its slices into parts.
   Workers<Job> workers;

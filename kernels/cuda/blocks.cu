@@ -55,8 +55,6 @@ struct MapShortRuns {
     __syncthreads();
 
     Job staged = job;
-    staged.inputs[0] = &inputs[0];
-    if constexpr (Job::kHasOutput) staged.results[0] = &outputs[0];
 #pragma unroll 1
     for (u32 chunk = threadIdx.x; chunk < Tile::kThreads * kRounds; chunk += Tile::kThreads) {
       const bool has_slice = chunk * kChunk < u32(count);
