@@ -104,7 +104,8 @@ def _cut(scheme: Scheme, blocks: Blocks) -> str:
         return "kBands"
     if blocks.length % blocks.block_size:
         return "kRuns"
-    if blocks.block_size in _EVEN_RUNS:
+    # Runs of 8 leave half of each vector idle, and a search repays the copies that fill it.
+    if blocks.block_size in _EVEN_RUNS and not (scheme.searches and blocks.block_size == 8):
         return "kEvenRuns"
     return (
         "kShortRuns" if blocks.block_size <= _LONGEST_SHORT_RUN and scheme.inputs == 1 else "kRuns"
