@@ -90,6 +90,11 @@ class HostClock:
 
     def free_memory(self) -> None:
         """Returns what a pool has kept."""
+        # malloc cannot always reuse an aligned block, so a heap that keeps everything only grows.
+        # A small one is left warm.
+        trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        if trim and os.sysconf("SC_AVPHYS_PAGES") < os.sysconf("SC_PHYS_PAGES") // 2:
+            trim(0)
 
     def sample(self, run: Run, seconds: float, samples: Samples) -> None:
         _wait_until_idle()
@@ -141,6 +146,7 @@ class GpuClock(HostClock):
 
     def free_memory(self) -> None:
         """CuPy and torch each keep a pool that the other cannot use."""
+        super().free_memory()
         self._cupy.get_default_memory_pool().free_all_blocks()
         if "torch" in sys.modules:
             sys.modules["torch"].cuda.empty_cache()
