@@ -75,9 +75,10 @@ def encode_blocks(
         tensor.reshape(len(tensor) if tensor.ndim > 1 else 1, -1),
         FORMATS[settings.format],
     )
+    upload, download = transfers(backend)
     with np.errstate(over="ignore"):  # The range shows an overflow.
-        rows = rows.astype(_kernel_dtype(rows.dtype), copy=False)
-    least, greatest = map(float, gq.min_max(rows))
+        x = upload(rows.astype(_kernel_dtype(rows.dtype), copy=False))
+    least, greatest = (float(download(end)) for end in gq.min_max(x))
     abs_max = max(-least, greatest)
     if not force and selection.is_mask(tensor, abs_max):
         return "mask"
@@ -87,7 +88,7 @@ def encode_blocks(
         return "odd rows"
     if not force and (reason := selection.reason_from_rows(rows)):
         return reason
-    q = blocks.quantize(rows, settings.format, settings.block, backend)
+    q = blocks.quantize(x, settings.format, settings.block, backend)
     # FP8 is stored as its bytes, which every reader of safetensors can load.
     arrays = (array for part in blocks.PARTS if (array := getattr(q, part)) is not None)
     parts = tuple(a.view(np.uint8) if "float8" in a.dtype.name else a for a in arrays)
@@ -128,10 +129,10 @@ def _kernel_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def saturate(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        if selection.is_finite(converted := np.asarray(values, dtype)):
+            return converted
     # The outermost code may stand for a little more than the type can hold. The original did not.
     narrower = min(values.dtype, dtype, key=lambda one: one.itemsize).type
     largest = values.dtype.type(np.nextafter(narrower(np.inf), narrower(0)))
-    low, high = gq.min_max(values)  # Many times faster than clipping, which is seldom needed.
-    if max(-float(low), float(high)) > float(largest):
-        np.clip(values, -largest, largest, out=values)
-    return np.asarray(values, dtype)
+    return np.asarray(np.clip(values, -largest, largest, out=values), dtype)

@@ -52,15 +52,15 @@ def reason_from_type(tensor: NDArray[Any]) -> str | None:
         raise ValueError(f"its dtype is {tensor.dtype}; expected floats, integers or booleans")
     if not tensor.size:
         return "empty"
-    return None if _is_finite(tensor) else "NaN or infinity"
+    return None if is_finite(tensor) else "NaN or infinity"
 
 
-def _is_finite(tensor: NDArray[Any]) -> bool:
+def is_finite(tensor: NDArray[Any]) -> bool:
     # np.isfinite is slow on 16-bit floats. As integers, the bits of infinity and NaN come after
     # those of all numbers: the positive ones last if signed, and the negative ones if unsigned.
     infinities = np.array([np.inf, -np.inf], tensor.dtype)
     kinds = f"i{tensor.itemsize}", f"u{tensor.itemsize}"
-    return all(tensor.view(k).max() < infinities.view(k)[n] for n, k in enumerate(kinds))
+    return all(tensor.view(k).max(initial=0) < infinities.view(k)[n] for n, k in enumerate(kinds))
 
 
 def reason_from_role(name: str, tensor: NDArray[Any]) -> str | None:
