@@ -5,6 +5,7 @@ It replaces what stands between <!-- begin NAME --> and <!-- end --> in those pa
 
 import argparse
 import re
+import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from typing import Any
 
 from bench import summary
 from bench.markdown import markdown, rows_table, steps_table
+from gpuquant import machine
 from gpuquant.benchmark import report
 from gpuquant.benchmark.report import Row, share_of_copy, speedup
 
@@ -35,7 +37,29 @@ def _machine(run: dict[str, Any]) -> str:
         else f"{about['cpu']}, {about['threads']} threads"
     )
     versions = ", ".join(f"{name} {version}" for name, version in about["versions"].items())
-    return f"{where}; {about['date']}; kernels `{about['kernel_hash']}`; {versions}."
+    if "commit" not in about:
+        return f"{where}; {about['date']}; kernels `{about['kernel_hash']}`; {versions}."
+    return f"{where}; {about['date']}; commit {about['commit']}; {versions}.{_warning(about)}"
+
+
+def _changed_since(about: dict[str, Any]) -> list[str]:
+    names = {"kernel_hash": "the kernels", "launch_hash": "the launch path"}
+    return [names[key] for key, now in machine.source_hashes().items() if about.get(key) != now]
+
+
+def _warning(about: dict[str, Any]) -> str:
+    changed = " and ".join(_changed_since(about))
+    return changed and f" **Since that commit, {changed} changed, and today's code is unmeasured.**"
+
+
+def _gpu_status(run: dict[str, Any]) -> str:
+    about, steps = run["machine"], run["rows"]
+    failed = [step["name"] for step in steps if step["status"] not in ("passed", "cut short")]
+    outcome = f"These steps failed: {', '.join(failed)}." if failed else "Every step passed."
+    return (
+        f"The GPU check last ran on commit {about['commit']}, on one "
+        f"{about['card'].get('name', 'GPU')}. {outcome}{_warning(about)}"
+    )
 
 
 def _large(rows: Sequence[Row]) -> list[Row]:
@@ -147,6 +171,7 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
     "cpu headline": {"cpu": _headline},
     "cpu rows": {"cpu": _rows},
     "cpu losses": {"cpu": _losses},
+    "gpu status": {"gpu-check": _gpu_status},
     "gpu headline": {"gpu-headline": _gpu_headline},
     "gpu": {"gpu-check": _gpu_check, "gpu-bench": _rows},
     "small calls": {
@@ -233,17 +258,30 @@ def pages() -> dict[Path, str]:
     return {path: _SECTION.sub(fill, path.read_text()) for path in paths}
 
 
-def adopt(folder: Path) -> None:
+def adopt(folder: Path, commit: str | None) -> None:
     """Copies the results of a GPU check into bench/results/. Raises ValueError if it has none."""
     runs = {path.stem: _read_gpu_run(path) for path in sorted(folder.glob("gpu-*.json"))}
     if "gpu-check" not in runs:
         raise ValueError(f"{folder} has no gpu-check.json; expected the GPU check's --out folder")
     new, old = runs["gpu-check"], _load("gpu-check")
-    # A run of a few steps adds to an earlier one, if that was of the same kernels and card.
-    if old and all(old["machine"][k] == new["machine"][k] for k in ("kernel_hash", "backend")):
+    commit = commit or _commit_of(new["machine"])
+    for run in runs.values():
+        run["machine"]["commit"] = commit
+    # A run of a few steps adds to an earlier one, if that was of the same code and card.
+    same = (*machine.source_hashes(), "backend")
+    if old and all(old["machine"].get(key) == new["machine"].get(key) for key in same):
         new["rows"] = [*{row["name"]: row for row in (*old["rows"], *new["rows"])}.values()]
     for name, run in runs.items():
         report.save(ROOT / "bench" / "results" / f"{name}.json", run)
+
+
+def _commit_of(about: dict[str, Any]) -> str:
+    """The checkout's, if that is what the run measured. The GPU's machine may have had no git."""
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    commit = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    if not commit or commit.endswith("-dirty") or _changed_since(about):
+        raise ValueError("this checkout is not a commit that the run measured; pass --commit")
+    return commit
 
 
 def _read_gpu_run(path: Path) -> dict[str, Any]:
@@ -258,9 +296,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "folder", nargs="?", type=Path, help="the GPU check's --out, to copy results from first"
     )
-    if folder := parser.parse_args(argv).folder:
+    parser.add_argument("--commit", help="the one that it measured; default: the checkout's")
+    options = parser.parse_args(argv)
+    if options.folder:
         try:
-            adopt(folder)
+            adopt(options.folder, options.commit)
         except ValueError as error:
             sys.exit(str(error))
     for path, text in pages().items():

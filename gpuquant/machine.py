@@ -3,6 +3,7 @@
 import hashlib
 import platform
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +17,7 @@ from gpuquant.backends.cpu.threads import get_num_threads
 from gpuquant.backends.source import KERNELS
 
 _PACKAGES = re.compile(r"numpy|cupy.*|torch|triton|tensorflow.*|onnxruntime|nvidia-cuda-nvrtc.*")
+_LAUNCH_PATH = ("dispatch.py", "arrays/*.py", "backends/*.py", "backends/cuda/**/*.py")
 _THROTTLES = {
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -27,10 +29,20 @@ _THROTTLES = {
 Card = dict[str, Any]
 
 
-def kernel_hash() -> str:
+def source_hashes() -> dict[str, str]:
+    """Of the code that a GPU figure depends on: the kernels, and the Python that launches them."""
+    package = Path(__file__).parent
+    launch_path = [path for pattern in _LAUNCH_PATH for path in package.glob(pattern)]
+    return {
+        "kernel_hash": _hash_of(KERNELS, KERNELS.rglob("*")),
+        "launch_hash": _hash_of(package, launch_path),
+    }
+
+
+def _hash_of(root: Path, paths: Iterable[Path]) -> str:
     digest = hashlib.sha256()
-    for path in sorted(path for path in KERNELS.rglob("*") if path.is_file()):
-        digest.update(path.relative_to(KERNELS).as_posix().encode() + b"\0" + path.read_bytes())
+    for path in sorted(path for path in paths if path.is_file()):
+        digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()[:16]
 
 
@@ -50,7 +62,7 @@ def describe(on_gpu: bool) -> dict[str, Any]:
         "threads": get_num_threads(),
         "card": current_card() if on_gpu else None,
         "versions": {"python": platform.python_version(), **dict(sorted(versions.items()))},
-        "kernel_hash": kernel_hash(),
+        **source_hashes(),
     }
 
 

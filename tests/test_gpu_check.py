@@ -143,7 +143,7 @@ def test_publish_takes_the_gpu_checks_folder(checkout, gpu_clock, tmp_path, monk
     report.save(out / "gpu-bench.json", {"machine": about, "failures": {"a": "why"}, "rows": []})
     for step in ("smoke", "memcheck"):  # As two runs with --only.
         gpu_check.run([python(step, "pass")], out, about, time.monotonic())
-        publish.main([str(out)])
+        publish.main([str(out), "--commit", "abc1234"])
 
     results = {path.name for path in checkout.glob("bench/results/gpu-*")}
     assert results == {"gpu-check.json", "gpu-headline.json", "gpu-bench.json"}
@@ -152,6 +152,13 @@ def test_publish_takes_the_gpu_checks_folder(checkout, gpu_clock, tmp_path, monk
     assert all(
         text in page for text in ("| smoke | passed", "| memcheck | passed", "Failed: a: why")
     )
+    assert "last ran on commit abc1234" in readme and "Since that commit" not in readme + page
+    with pytest.raises(SystemExit, match="pass --commit"):
+        publish.main([str(out)])
+    for key, part in (("kernel_hash", "the kernels"), ("launch_hash", "the launch path")):
+        with mock.patch.object(machine, "source_hashes", return_value={key: "edited"}):
+            for path in (checkout / "README.md", checkout / "docs/performance.md"):
+                assert f"Since that commit, {part} changed" in publish.pages()[path]
 
 
 def test_publish_refuses_a_folder_without_a_gpu_run(checkout, tmp_path):
