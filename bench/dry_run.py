@@ -11,6 +11,7 @@ from unittest import mock
 import cupy
 import numpy as np
 
+from bench.arguments import argument_at
 from gpuquant.arrays import cupy_arrays, devices
 from gpuquant.benchmark.workloads import Tensor, Workload
 
@@ -20,6 +21,7 @@ _H100 = {
     "minor": 0,
     "multiProcessorCount": 132,
     "totalGlobalMem": 80 << 30,
+    "sharedMemPerBlockOptin": 227 << 10,
 }
 
 
@@ -42,24 +44,43 @@ def empty(shape: tuple[int, ...], dtype: Any, misaligned: bool = False) -> Any:
     return cupy.ndarray(shape, dtype, _NOWHERE + misaligned * np.dtype(dtype).itemsize)
 
 
-def _module(code: str, options: tuple[str, ...]) -> Any:
-    def get_function(name: str) -> Callable[..., None]:
-        def kernel(grid: Any, block: Any, arguments: Any, stream: Any) -> None:
-            if _launches is not None:
-                _launches.append(Launch(name, code, grid[0], block[0], arguments[0].tobytes()))
+_kernels: list[tuple[str, str]] = []
 
-        return kernel
+
+def _module(code: str, options: tuple[str, ...]) -> Any:
+    def get_function(name: str) -> Any:
+        _kernels.append((name, code))
+        return SimpleNamespace(kernel=SimpleNamespace(ptr=len(_kernels) - 1))
 
     return SimpleNamespace(get_function=get_function)
+
+
+def _launch(handle: int, *arguments: int) -> None:
+    if _launches is not None:
+        blocks, threads, pointers = arguments[0], arguments[3], arguments[8]
+        _launches.append(Launch(*_kernels[handle], blocks, threads, argument_at(pointers)))
 
 
 @cache
 def _devices() -> devices.Devices:
     runtime = SimpleNamespace(
-        getDevice=int, getDeviceCount=lambda: 1, getDeviceProperties=lambda _: _H100
+        getDevice=int,
+        getDeviceCount=lambda: 1,
+        getDeviceProperties=lambda _: _H100,
+        setDevice=int,
+        memcpyAsync=lambda *arguments: None,
+        memcpyHostToDevice=1,
+        streamIsCapturing=bool,
+        is_hip=False,
     )
+    driver = SimpleNamespace(
+        ctxGetCurrent=lambda: 1, launchKernel=_launch, launchCooperativeKernel=_launch
+    )
+    null_stream = SimpleNamespace(ptr=0)
     stand_in = SimpleNamespace(
-        cuda=SimpleNamespace(runtime=runtime),
+        cuda=SimpleNamespace(
+            runtime=runtime, driver=driver, get_current_stream=lambda device: null_stream
+        ),
         ndarray=partial(cupy.ndarray, memptr=_NOWHERE),
         asarray=lambda array: empty(array.shape, array.dtype),
         RawModule=_module,
@@ -101,5 +122,4 @@ def call_of(workload: Workload) -> Callable[[], Any]:
 
 def main_launch(workload: Workload) -> Launch:
     """The last of those that go through all the data."""
-    launches = launches_of(call_of(workload))
-    return [launch for launch in launches if not launch.name.startswith("Finish")][-1]
+    return launches_of(call_of(workload))[-1]

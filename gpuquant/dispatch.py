@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from gpuquant import backends, frameworks
-from gpuquant.arrays import SIGNATURE_OF, is_native, to_spec
+from gpuquant.arrays import NUMPY, SIGNATURE_OF, Library, is_native, to_spec
+from gpuquant.backends.families import Family, without_sizes
 from gpuquant.backends.lowering import lower
 from gpuquant.backends.protocol import Backend
+from gpuquant.backends.straight_line import Call, Specialize
 from gpuquant.core.operation import Operation, Result
 from gpuquant.core.plan import Plan
 from gpuquant.core.spec import Array, Spec
+from gpuquant.core.symbols import Trace
 
 _CACHED_CALLS = 1024
 """For each operation. Ragged data would otherwise grow the cache without end."""
@@ -34,6 +37,7 @@ class _CachedOperation(Operation[Any]):
         super().__post_init__()
         # Typed, because 1, 1.0 and True are equal, but not equally good as an option.
         self._compiled = lru_cache(_CACHED_CALLS, typed=True)(self._compile)
+        self._family = lru_cache(_CACHED_CALLS, typed=True)(lambda *key: Family())
 
     def run(self, operands: Sequence[Any], options: tuple[Any, ...], out: Array = None) -> Any:
         # torch.compile reads this code and does not run it, so no operand could show what it is.
@@ -52,7 +56,7 @@ class _CachedOperation(Operation[Any]):
             if (frozen := self._freeze(options)) is None:
                 raise
         else:
-            return function(operands, out)
+            return function(operands, options, out)
         return self.run(operands, frozen, out)
 
     # What tf.autograph.experimental.do_not_convert sets. AutoGraph would rewrite all of gpuquant.
@@ -75,22 +79,47 @@ class _CachedOperation(Operation[Any]):
                 )
         return specs
 
-    def _compile(self, backend: Backend | None, out: Any, *key: Any) -> Any:
-        options, signatures = key[: len(self.option_names)], key[len(self.option_names) :]
+    def _compile(self, backend: Backend | None, out: Any, *key: Any) -> Call:
+        count = len(self.option_names)
+        options, signatures = key[:count], (*key[count:], out)
         if any(map(_can_change, options)):
             raise TypeError("an option that can change is no key")
-        if foreign := [s for s in (*signatures, out) if s is not None and not is_native(s)]:
-            return partial(self._adapt, frameworks.choose_adapter(foreign), options)
-        specs = self._specs(signatures)
-        plan = self._plan(specs, options)
-        out_spec = None if out is None else to_spec(out, "out")
-        build = partial(lower, plan, specs, out_spec, self.result_type)
-        return backends.place(backend, specs[0].library, build)
+        if foreign := [s for s in signatures if s is not None and not is_native(s)]:
+            return partial(frameworks.choose_adapter(foreign).run, self)
+        if tuple not in map(type, options):
+            return self._place(backend, signatures, options, ())
+        # The key has the types of the options, but not those of the items of a tuple.
+        known: dict[tuple[type, ...], Call] = {}
 
-    def _adapt(
-        self, adapter: Any, options: tuple[Any, ...], operands: Sequence[Any], out: Array
-    ) -> Any:
-        return adapter.run(self, operands, options, out)
+        def by_item_types(operands: Sequence[Any], options: tuple[Any, ...], out: Array) -> Any:
+            types = tuple([type(item) for o in options if type(o) is tuple for item in o])
+            if types not in known:
+                known[types] = self._place(backend, signatures, options, types)
+            return known[types](operands, options, out)
+
+        return by_item_types
+
+    def _place(
+        self,
+        forced: Backend | None,
+        signatures: Sequence[Any],
+        options: tuple[Any, ...],
+        item_types: tuple[type, ...],
+    ) -> Call:
+        """The last of the signatures is that of `out`."""
+
+        def build(backend: Backend, library: Library) -> Call:
+            def lower_for(signatures: Sequence[Any], trace: Trace) -> Specialize:
+                specs, out = self._specs(signatures[:-1]), signatures[-1]
+                plan = self._plan(specs, options)
+                out = None if out is None else to_spec(out, "out")
+                return lower(plan, specs, out, self.result_type, backend, library, trace)
+
+            key = (backend, library, item_types, *options, *map(without_sizes, signatures))
+            return self._family(*key).call_for(signatures, lower_for)
+
+        first = signatures[0]
+        return backends.place(forced, first[0] if type(first) is tuple else NUMPY, build)
 
     def _freeze(self, options: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """The options with lists and arrays read into tuples and numbers, if any is such."""

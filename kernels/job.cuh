@@ -47,6 +47,10 @@ constexpr bool kFindsRange<Scheme, decltype(void(sizeof(typename Scheme::BlockSt
 
 template <class Scheme> constexpr int kCandidates = 1;
 
+// The values that decide a reducing scheme's result, or a BlockStats. A traversal may drop others.
+enum class Needs { kAll, kExtremes, kFiniteExtremes, kFiniteMagnitude };
+template <class Reduction> constexpr Needs kNeeds = Needs::kAll;
+
 struct SquaredError {
   i32 sum = 0;
 
@@ -113,6 +117,7 @@ struct Job {
   // C++ has no empty array.
   Parameter parameters[sizeof...(ParameterTypes) ? sizeof...(ParameterTypes) : 1];
 
+  GQ_FN const Input* input_at(int input, i64 index) const { return inputs[input] + index; }
   GQ_FN Output* output_at(i64 index) const { return static_cast<Output*>(results[0]) + index; }
 
   // The same job on the elements from `first` on.

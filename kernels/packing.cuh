@@ -53,10 +53,46 @@ GQ_FN u32 pack_word(Unrounded<Code, kIsShifted> a, Unrounded<Code, kIsShifted> b
   return pack_word<To>(i32(a), i32(b), i32(c), i32(d));
 }
 
+// Shifts `above` up, and puts one code below it.
+GQ_FN u32 pack_one(Unrounded<nf4> code, u32 above) { return above << 4 | i32(code); }
+
+// The steps of E2M1 are 0.5, then 1, then 2: three ramps, each rounded by its sum with a float
+// whose neighbours are whole. Unlike e2m1::encode, that needs only the pipe that multiplies, which
+// has twice the rate of the one that compares. Saturation makes NaN zero. The sum leaves kAnchor
+// in.
+constexpr u32 kAnchor = 0x4b400000;
+
+GQ_FN u32 pack_one(Unrounded<e2m1> code, u32 above) {
+  const f32 size = absolute(code.steps);
+  f32 sum = fmaf(__saturatef(size * 0.5f), 4.0f, bit_cast<f32>(kAnchor));
+  sum = fmaf(__saturatef(fmaf(size, 0.5f, -1.0f)), 2.0f, sum);
+  sum += __saturatef(fmaf(size, 0.5f, -2.0f));
+  return __funnelshift_l(bit_cast<u32>(code.steps), above, 1) * 8 + bit_cast<u32>(sum);
+}
+
+// Two 4-bit codes, which stay unrounded until it is known what they are packed with.
+template <class Code, bool kIsShifted> struct Nibbles {
+  Unrounded<Code, kIsShifted> low, high;
+
+  // Shifts `above` up, and puts the byte below it, with kExcess too much.
+  GQ_FN u32 below(u32 above) const {
+    if constexpr (kIsFloatCode<Code>) return pack_one(low, pack_one(high, above));
+    else return pack_two(low, high, above);
+  }
+  static constexpr u32 kExcess = kSame<Code, e2m1> ? kAnchor * 0x11 : 0;
+
+  GQ_FN operator i32() const { return below(0) - kExcess; }
+};
+
 template <class Code, bool kIsShifted>
-GQ_FN i32 pack_nibbles(Unrounded<Code, kIsShifted> low, Unrounded<Code, kIsShifted> high) {
-  if constexpr (kIsFloatCode<Code>) return pack_nibbles<i32>(low, high);
-  else return pack_two(low, high, 0);
+GQ_FN auto pack_nibbles(Unrounded<Code, kIsShifted> low, Unrounded<Code, kIsShifted> high) {
+  return Nibbles<Code, kIsShifted>{low, high};
+}
+
+template <class To, class Code, bool kIsShifted>
+GQ_FN u32 pack_word(Nibbles<Code, kIsShifted> a, Nibbles<Code, kIsShifted> b,
+                    Nibbles<Code, kIsShifted> c, Nibbles<Code, kIsShifted> d) {
+  return a.below(b.below(c.below(d.below(0)))) - a.kExcess * 0x01010101;
 }
 
 template <> GQ_FN u32 pack_word<f16>(f32 low, f32 high) {

@@ -61,11 +61,20 @@ struct Picture {
       return packed;
     }
   }
+
+  // The same with its channels apart.
+  template <bool kIsNv12, class Value, int kChannels>
+  GQ_FN void read(i32 y, i32 x, Value (&values)[kChannels]) const {
+    for (int n = 0; n < kChannels; ++n) {
+      values[n] =
+          kIsNv12 ? channel_of(pixel<kChannels, kIsNv12>(y, x), n) : at(y, x)[n * channel_stride];
+    }
+  }
 };
 
 // The job's input is a table of Pictures, or else an array of images that are all like `stacked`.
 struct PictureBatch {
-  i64 images, height, width, is_planar, padding;
+  i64 images, height, width, padding;
   i64 is_list, image_stride;
   Picture stacked;  // Its address counts from the start of the array.
 
@@ -76,9 +85,10 @@ struct PictureBatch {
     return one;
   }
 
-  template <int kChannels> GQ_FN i64 output_index(i64 image, int channel, i64 y, i64 x) const {
-    return is_planar ? ((image * kChannels + channel) * height + y) * width + x
-                     : ((image * height + y) * width + x) * kChannels + channel;
+  template <int kChannels, bool kPlanar>
+  GQ_FN i64 output_index(i64 image, int channel, i64 y, i64 x) const {
+    return kPlanar ? ((image * kChannels + channel) * height + y) * width + x
+                   : ((image * height + y) * width + x) * kChannels + channel;
   }
 };
 

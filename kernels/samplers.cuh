@@ -27,14 +27,15 @@ struct Window {
 
 // Pillow's resampling, which widens its filter when it shrinks. It makes two passes, and rounds to
 // bytes after each. torchvision's is the same, but for weights that must fit 16 bits.
-template <class Filter, bool kHasShortWeights> class Antialiased {
+template <class Filter, bool kIsShort> class Antialiased {
  public:
-  static constexpr bool kIsAntialiased = true;
+  static constexpr bool kIsAntialiased = true, kHasShortWeights = kIsShort;
+  static constexpr f64 kRadius = Filter::kRadius;
 
   GQ_FN explicit Antialiased(const Axis& axis)
       : length_(axis.length),
         step_(divide(f64(axis.length), f64(axis.resized))),
-        reach_(Filter::kRadius * maximum(step_, 1.0)),
+        reach_(kRadius * maximum(step_, 1.0)),
         narrowing_(divide(1.0, maximum(step_, 1.0))) {}
 
   // No window is longer.
@@ -71,37 +72,6 @@ template <class Filter, bool kHasShortWeights> class Antialiased {
  private:
   i32 length_;
   f64 step_, reach_, narrowing_;
-};
-
-// The windows and fixed-point weights of `count` consecutive indices of the result.
-struct WeightTable {
-  i32* words;
-  i32 count;
-
-  GQ_FN i32& precision() const { return words[0]; }
-  GQ_FN i32& first(i32 n) const { return words[1 + n]; }
-  GQ_FN i32& end(i32 n) const { return words[1 + count + n]; }
-  GQ_FN i32& weight(i32 n, i32 tap) const { return words[1 + (2 + tap) * count + n]; }
-
-  // Enough words for either filter, for an axis of `length` and a result of `size`.
-  static GQ_FN i64 room(i64 length, i64 size) { return 1 + 4 * length + 8 * size; }
-};
-
-// One pixel of an antialiased pass.
-template <class Word, int kChannels> struct WeightedSum {
-  Word sums[kChannels] = {};
-
-  GQ_FN void add(Word pixel, i32 weight) {
-    for (int n = 0; n < kChannels; ++n) sums[n] += channel_of(pixel, n) * weight;
-  }
-
-  GQ_FN Word pixel(i32 precision) const {
-    Word packed{};
-    for (int n = 0; n < kChannels; ++n) {
-      packed |= to_byte((sums[n] + (1 << (precision - 1))) >> precision) << 8 * n;
-    }
-    return packed;
-  }
 };
 
 // The two source indices around one index of the result.

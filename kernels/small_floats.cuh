@@ -30,8 +30,12 @@ template <int kMantissa> struct Float8 {
   // E5M2 is the upper half of a float16. E4M3 is one too, once its exponent has a fifth bit.
   static GQ_FN f32 decode(i32 code) {
     if constexpr (kIsE4m3) {
+#if defined(GQ_CONVERTS_FLOAT8) && defined(__CUDACC_RTC__)
+      return widen(f16{__nv_cvt_fp8_to_halfraw(code, __NV_E4M3).x});
+#else
       const f32 value = widen(f16{u16((code & 0x80) << 8 | (code & 0x7f) << 7)}) * 256;
       return (code & 0x7f) == 0x7f ? not_a_number() : value;
+#endif
     } else {
       return widen(f16{u16(code << 8)});
     }
@@ -40,6 +44,21 @@ template <int kMantissa> struct Float8 {
 
 using e4m3 = Float8<3>;
 using e5m2 = Float8<2>;
+
+#ifdef __CUDACC__
+// kEntry(0) and so on, in global memory. A table this small stays in the L1 cache, where a
+// look-up is cheaper than the comparisons and selections that it replaces.
+template <class T, int kCount, T (*kEntry)(int)> struct alignas(128) Table {
+  T at[kCount] = {};
+
+  constexpr __device__ Table() {
+    for (int n = 0; n < kCount; ++n) at[n] = kEntry(n);
+  }
+};
+
+template <class T, int kCount, T (*kEntry)(int)>
+__device__ constexpr Table<T, kCount, kEntry> kTable;
+#endif
 
 struct e2m1 {
   static constexpr int kMantissaBits = 1;
@@ -56,10 +75,20 @@ struct e2m1 {
     return v == v ? code | (bit_cast<u32>(v) >> 28 & 8) : 0;
   }
 
+#ifdef __CUDACC__
+  static constexpr GQ_FN f32 level(int code) {
+    const f32 magnitude =
+        code & 6 ? ((2 + (code & 1)) << (code >> 1 & 3)) * 0.25f : (code & 1) * 0.5f;
+    return code & 8 ? -magnitude : magnitude;
+  }
+
+  static GQ_FN f32 decode(u32 code) { return kTable<f32, 16, level>.at[code]; }
+#else
   static GQ_FN f32 decode(i32 code) {
     const u32 level = code & 7, magnitude = level < 2 ? level * 0x3f000000 : (level + 252) << 22;
     return bit_cast<f32>(magnitude | u32(code & 8) << 28);
   }
+#endif
 };
 
 // Quantiles of the normal distribution: Dettmers et al., "QLoRA" (2023).
@@ -74,37 +103,39 @@ struct nf4 {
     return kLevels[code];
   }
 
-  // All of these unroll at compile time, so that no table has to lie in memory.
+  // A value above this gets at least that code.
+  static constexpr GQ_FN f32 midpoint(int code) { return (level(code - 1) + level(code)) * 0.5f; }
+
 #ifdef __CUDACC__
-  // A binary search, in which the earlier comparisons select the next midpoint.
-  template <int kCode, int kStep> static GQ_FN f32 midpoint() {
-    constexpr f32 kMidpoint = (level(kCode - 1) + level(kCode)) * 0.5f;
-    return kMidpoint;
+  // Values are taken in fixed point, with 1 as 2^30, which holds each midpoint exactly. That range
+  // is cut into cells so narrow that none has two midpoints. Adding a cell's entry to a value puts
+  // its code into the top four bits: one is carried into them only past the midpoint.
+  static constexpr int kCellBits = 26, kZeroCell = 48;  // -1 to 1 is then one cache line.
+
+  static constexpr GQ_FN u32 entry(int cell) {
+    const i64 start = (cell - kZeroCell) * (1LL << kCellBits);
+    u32 code = 0;
+    while (code < 15 && midpoint(code + 1) * 0x1p30 < start) ++code;
+    const i64 next = code < 15 ? i64(midpoint(code + 1) * 0x1p30) : 1LL << 32;
+    const i64 end = start + (1 << kCellBits);
+    return ((code + 1) << 28) - 1 - u32(next < end ? next : end);
   }
 
-  template <int kCode, int kStep, class... Later>
-  static GQ_FN f32 midpoint(bool is_above, Later... later) {
-    const f32 low = midpoint<kCode - kStep, (kStep >> 1)>(later...);
-    const f32 high = midpoint<kCode + kStep, (kStep >> 1)>(later...);
-    return is_above ? high : low;
-  }
-
+  // The conversion saturates, and makes NaN zero.
   static GQ_FN i32 encode(f32 v) {
-    // NaN fails the first comparison and passes the others, which gives it the code of zero.
-    const bool a = v > midpoint<8, 4>(), b = !(v <= midpoint<8, 4>(a));
-    const bool c = !(v <= midpoint<8, 4>(a, b));
-    const i32 odd = 8 * a + 4 * b + 2 * c + 1;
-    return v <= midpoint<8, 4>(a, b, c) ? odd - 1 : odd;
+    const i32 fixed = __float2int_rz(v * 0x1p30f);
+    return ((kTable<u32, kZeroCell + 32, entry>.at + kZeroCell)[fixed >> kCellBits] + fixed) >> 28;
   }
+
+  static GQ_FN f32 decode(u32 code) { return kTable<f32, 16, level>.at[code]; }
 #else
   // The host counts the midpoints below v, which vectorises.
   template <int kCode = 15> static GQ_FN i32 encode(f32 v) {
-    constexpr f32 kMidpoint = (level(kCode - 1) + level(kCode)) * 0.5f;
+    constexpr f32 kMidpoint = midpoint(kCode);
     const i32 is_above = kMidpoint < 0 ? !(v <= kMidpoint) : v > kMidpoint;
     if constexpr (kCode == 1) return is_above;
     else return is_above + encode<kCode - 1>(v);
   }
-#endif
 
   template <int kFirst = 0, int kBits = 4> static GQ_FN f32 decode(i32 code) {
     constexpr f32 kLevel = level(kFirst);
@@ -118,6 +149,7 @@ struct nf4 {
       return bit_cast<f32>((low & ~mask) | (high & mask));
     }
   }
+#endif
 };
 
 template <class Code>

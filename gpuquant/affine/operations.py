@@ -19,7 +19,7 @@ from gpuquant.core.dtypes import FLOATS, float32
 from gpuquant.core.geometry import Slicing
 from gpuquant.core.operands import value_type
 from gpuquant.core.options import check_flag
-from gpuquant.core.plan import HostCall, Plan, Step, plan_of, sweep
+from gpuquant.core.plan import HostCall, Plan, Step, in_memory, plan_of, sweep
 from gpuquant.core.spec import Array, Spec
 from gpuquant.dispatch import operation
 from gpuquant.schemes import affine as schemes
@@ -234,7 +234,7 @@ def _quantize_dynamic(
     if not symmetric and len(code.zero_points) == 1:
         raise ValueError(f"symmetric is False, but {code.dtype} has no zero point other than 0")
     slicing = slice_for(x.shape, axis, block_size, code.is_packed)
-    blocks = None if sample else slicing.in_one_pass
+    blocks = None if sample else in_memory(slicing, x)[0].in_one_pass
     scheme = schemes.dynamic(input, code, symmetric, takes_range=blocks is None)
     if blocks is None:
         found = range_pass(min_max.find(input, True), slicing, x, sample, (0.0,))

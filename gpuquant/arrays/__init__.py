@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuquant.arrays import aligned_arrays, cupy_arrays, numpy_arrays
-from gpuquant.arrays.library import Library
+from gpuquant.arrays.library import ORDINARY, Library
 from gpuquant.arrays.numpy_arrays import NUMPY
 from gpuquant.arrays.tensor_list import ArrayList, TensorList
 from gpuquant.core.forks import fork_waits
@@ -75,8 +75,7 @@ def to_spec(signature: Any, name: str, position: int = 0, on_gpu: bool = False) 
     is_readable = library.device is None or not on_gpu
     if isinstance(shape, Pieces | Ragged):
         return Spec(name, position, library, dtype, (), is_readable=is_readable, pieces=shape)
-    strides, is_plain, is_writable = layout or (None, True, True)
-    memory = (strides, is_plain, is_writable, is_readable)
+    memory = (*(layout or ORDINARY), is_readable)
     return Spec(name, position, library, dtype, tuple(shape), label, *memory)
 
 

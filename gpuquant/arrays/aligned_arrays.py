@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,20 @@ class Aligned(np.ndarray[Any, Any]):
 
 class _AlignedLibrary(NumpyLibrary):
     name = "aligned NumPy"
+    has_float8 = False
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Array]:
         assert order is None
         size = math.prod(shape) * dtype.itemsize + ALIGNMENT
-        empty, address = NUMPY.allocator((size,), quint8, None), self.address
-        return lambda: np.ndarray(shape, dtype, (memory := empty()), -address(memory) % ALIGNMENT)
+        return partial(_aligned_in, NUMPY.allocator((size,), quint8, None), shape, dtype)
 
     def labelled(self, codes: NDArray[Any], label: str) -> Array:
         return codes.view(labelled_bytes(label))
+
+
+def _aligned_in(allocate: Callable[[], Array], shape: tuple[int, ...], dtype: DType) -> Array:
+    memory = allocate()
+    return np.ndarray(shape, dtype, memory, -NUMPY.address(memory) % ALIGNMENT)
 
 
 ALIGNED = _AlignedLibrary()

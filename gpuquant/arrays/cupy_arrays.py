@@ -1,7 +1,6 @@
 """CuPy arrays."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
@@ -10,19 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.arrays import devices
+from gpuquant.arrays.gpu_library import GpuLibrary
 from gpuquant.arrays.library import Library, Signature, in_order
 from gpuquant.arrays.numpy_arrays import NUMPY
 from gpuquant.core.dtypes import DType, is_from_ml_dtypes, quint8
 from gpuquant.core.spec import Array, Order
 
 
-class CupyLibrary(Library):
+class CupyLibrary(GpuLibrary):
     name = "CuPy"
-    device: int
     address = attrgetter("data.ptr")
 
     def __init__(self, gpus: devices.Devices, device: int) -> None:
-        self._gpus, self._cupy, self.device = gpus, gpus.cupy, device
+        self.gpus, self._cupy, self.device = gpus, gpus.cupy, device
+        current_stream = gpus.cupy.cuda.get_current_stream
+        self.stream = lambda: current_stream(device).ptr
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Array]:
         return in_order(lambda shape: partial(self._cupy.ndarray, shape, dtype), shape, order)
@@ -33,10 +34,8 @@ class CupyLibrary(Library):
         label = (array.dtype.metadata or {}).get("gpuquant")
         return NUMPY.labelled(values, label) if label else values
 
-    def from_numpy(self, array: NDArray[Any]) -> Array:
-        with self.current():
-            # Flat, because CuPy uploads a 0-d array by filling it, which loses the sign of -0.
-            return self._cupy.asarray(array.reshape(-1)).reshape(array.shape)
+    def _upload_through_pinned(self, array: NDArray[Any]) -> Array:
+        return self._cupy.asarray(array)
 
     def assign(self, target: Array, source: Array) -> None:
         with self.current():
@@ -47,9 +46,6 @@ class CupyLibrary(Library):
                     table = np.arange(256, dtype=quint8).view(kind).astype(target.dtype)
                 source = self.from_numpy(table).take(source.view(quint8))
             target[...] = source
-
-    def current(self) -> AbstractContextManager[Any]:
-        return self._gpus.on(self.device)
 
     def wait(self) -> None:
         with self.current():
@@ -68,5 +64,8 @@ def library(device: int | None = None) -> Library:
 def signature(array: Array) -> Signature:
     dtype = array.dtype
     type = dtype if dtype.metadata is None else dtype.metadata.get("gpuquant", dtype)
-    layout = None if array.flags.c_contiguous else (array.strides, True, True)
-    return _library(devices.load(), array.data.device_id), type, array.shape, layout
+    memory, is_contiguous = array.data, array.flags.c_contiguous
+    layout = None
+    if (misalignment := memory.ptr & 15) or not is_contiguous:
+        layout = (None if is_contiguous else array.strides, True, True, misalignment)
+    return _library(devices.load(), memory.device_id), type, array.shape, layout

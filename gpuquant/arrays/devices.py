@@ -1,12 +1,13 @@
 """The GPUs, as CuPy sees them. This is the one place where CuPy is imported."""
 
 import atexit
+import ctypes
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,19 +15,37 @@ from typing import Any, NamedTuple
 
 from gpuquant.core.errors import BackendError
 
+NO_ROCM = "gpuquant's kernels run on NVIDIA's cards, not on ROCm; move the arrays to the host"
+
 
 class Gpu(NamedTuple):
     name: str
     compute_capability: str
     multiprocessors: int
     memory: int
+    shared_bytes: int
+    """The most shared memory that one thread block can have."""
+
+    @property
+    def dynamic_shared_bytes(self) -> int:
+        """What that leaves beside a kernel's own few variables."""
+        return self.shared_bytes - 2048
+
+    def check_support(self) -> None:
+        if tuple(map(int, self.compute_capability.split("."))) < (7, 5):
+            raise BackendError(
+                f"{self.name} has compute capability {self.compute_capability}; gpuquant needs 7.5 "
+                "or later. Move the arrays to the host"
+            )
 
 
 class Devices:
     def __init__(self, cupy: Any) -> None:
-        self.cupy = cupy
+        self.cupy, self.driver, self.runtime = cupy, cupy.cuda.driver, cupy.cuda.runtime
+        if self.runtime.is_hip:
+            raise BackendError(NO_ROCM)
         self.current: Callable[[], int] = cupy.cuda.runtime.getDevice
-        self._context_of = cache(self._find_context)
+        self.context_of = cache(self._find_context)
         try:
             self.gpus = [self._describe(n) for n in range(cupy.cuda.runtime.getDeviceCount())]
         except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -42,13 +61,21 @@ class Devices:
             f"{properties['major']}.{properties['minor']}",
             properties["multiProcessorCount"],
             properties["totalGlobalMem"],
+            properties["sharedMemPerBlockOptin"],
         )
+
+    @cached_property
+    def libcuda(self) -> Any:
+        """For the few calls that CuPy does not offer."""
+        return ctypes.CDLL("libcuda.so.1")
 
     def on(self, device: int) -> AbstractContextManager[Any]:
         """CuPy allocates and launches on the current device, not on an array's own."""
-        if self.current() == device:
-            return nullcontext()
-        return self._switched_to(device)
+        if self.current() != device:
+            return self._switched_to(device)
+        if not self.driver.ctxGetCurrent():  # A new thread has none, and a launch needs one.
+            self.driver.ctxSetCurrent(self.context_of(device))
+        return nullcontext()
 
     @contextmanager
     def _switched_to(self, device: int) -> Iterator[None]:
@@ -56,7 +83,7 @@ class Devices:
         # hundreds of megabytes, on a GPU that the program may never use.
         contexts = self.cupy.cuda.driver
         before, device_before = contexts.ctxGetCurrent(), self.current()
-        contexts.ctxSetCurrent(self._context_of(device))
+        contexts.ctxSetCurrent(self.context_of(device))
         try:
             yield
         finally:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,11 +13,13 @@ from gpuquant.core.dtypes import DType, quint8
 from gpuquant.core.spec import Array, Order
 
 Signature: TypeAlias = tuple[
-    "Library", Any, tuple[int, ...], tuple[tuple[int, ...] | None, bool, bool] | None
+    "Library", Any, tuple[int, ...], tuple[tuple[int, ...] | None, bool, bool, int] | None
 ]
 """What a call's plan depends on, in a form that is quick to make and to hash: the library, its own
 name for the type, the shape, and the layout. The layout is None for an ordinary contiguous array,
-and else the strides, is_plain and is_writable of a Spec."""
+and else the strides, is_plain, is_writable and misalignment of a Spec."""
+ORDINARY = (None, True, True, 0)
+"""The layout that None stands for."""
 
 
 class Library(ABC):
@@ -27,14 +29,17 @@ class Library(ABC):
     device: int | None = None
     """The CUDA device, or None for the host."""
     address: Callable[[Array], int]
-    stream: Callable[[], int] | None = None
-    """Gives the stream to launch on. If there is no such function, it is CuPy's current one."""
+    has_float8 = False
+    """Whether its `labelled` FP8 codes are arrays of that dtype."""
     note_write: Callable[[Array], None] | None = None
     """Tells the library that a kernel has changed one of its arrays, if it needs to know."""
 
     @abstractmethod
     def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Array]:
-        """A function that makes such an array, uninitialised. The device must be current."""
+        """A function that makes such an array, uninitialised. The device must be current.
+
+        It is a partial and no closure, so that its sizes can be Symbols.
+        """
 
     @abstractmethod
     def to_numpy(self, array: Array) -> NDArray[Any]:
@@ -70,7 +75,7 @@ class Library(ABC):
     def dense(self, array: Array, signature: Signature, dtype: DType) -> Array:
         """The array itself if it is C-contiguous and of that type, or else such a copy."""
         _, kind, shape, layout = signature
-        strides, is_plain, _ = layout or (None, True, True)
+        strides, is_plain, *_ = layout or ORDINARY
         if strides is None and is_plain and self.decode_type(kind)[0] == dtype:
             return array
         copy = self.empty(tuple(shape), dtype)
@@ -95,4 +100,8 @@ def in_order(
         return allocate(shape)
     empty = allocate(tuple(shape[axis] for axis in order))
     inverse = tuple(map(order.index, range(len(order))))
-    return lambda: empty().transpose(inverse)
+    return partial(_transposed, empty, inverse)
+
+
+def _transposed(allocate: Callable[[], Array], axes: tuple[int, ...]) -> Array:
+    return allocate().transpose(axes)

@@ -24,6 +24,7 @@ _FIRST_FIELDS = (
 
 class NumpyLibrary(Library):
     name = "NumPy"
+    has_float8 = True
 
     @staticmethod
     def address(array: NDArray[Any]) -> int:
@@ -65,4 +66,4 @@ def signature(array: NDArray[Any]) -> Signature:
     if flags.carray:
         return NUMPY, type, array.shape, None
     strides = None if flags.c_contiguous else array.strides
-    return NUMPY, type, array.shape, (strides, flags.aligned, flags.writeable)
+    return NUMPY, type, array.shape, (strides, flags.aligned, flags.writeable, 0)

@@ -4,58 +4,24 @@ CuPy's importers would either ignore torch's stream or cost an event for every c
 """
 
 import math
-import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch._ops import _len_torch_dispatch_stack_pre_dispatch
-from torch.autograd import forward_ad
 
-from gpuquant.arrays import devices, host_memory
-from gpuquant.arrays.library import Library, Signature, labelled_bytes
+from gpuquant.arrays import devices, host_memory, torch_internals
+from gpuquant.arrays.gpu_library import GpuLibrary
+from gpuquant.arrays.library import ORDINARY, Library, Signature
+from gpuquant.arrays.torch_codes import PACKED_CLASSES, PackedCodes
+from gpuquant.arrays.torch_internals import has_transforms, is_in_forward_mode, is_transformed
 from gpuquant.core.dtypes import DType, is_from_ml_dtypes, quint8
+from gpuquant.core.errors import BackendError
 from gpuquant.core.spec import Order, dense_strides
 
-
-class PackedCodes(torch.Tensor):  # type: ignore[misc]
-    """uint8 that holds two 4-bit codes in each byte. torch has no type that says which."""
-
-    label: str
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        """Copies, views and moves keep the label, and results of another type lose it."""
-        with torch._C.DisableTorchFunctionSubclass():
-            result = function(*args, **(kwargs or {}))
-        if type(result) is torch.Tensor and result.dtype is torch.uint8:
-            return result.as_subclass(cls)
-        is_bytes = type(result) is np.ndarray and result.dtype == np.uint8
-        return result.view(labelled_bytes(cls.label)) if is_bytes else result
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """Stored as a plain tensor, since torch.load refuses classes that it does not know."""
-        return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: Any) -> torch.Tensor:
-        return self.clone()
-
-
-class PackedInt4(PackedCodes):
-    label = "int4"
-
-
-class PackedUint4(PackedCodes):
-    label = "uint4"
-
-
-PACKED_CLASSES = {kind.label: kind for kind in (PackedInt4, PackedUint4)}
+_KNOWN_KINDS = 4096
 
 
 @cache
@@ -68,32 +34,18 @@ class TorchLibrary(Library):
     address = staticmethod(torch.Tensor.data_ptr)
     # Autograd must learn of a write, or it would use a saved tensor that has changed.
     note_write = staticmethod(torch.autograd.graph.increment_version)
+    has_float8 = True
 
     def __init__(self, place: torch.device) -> None:
         self._place = place
-        self.device = place.index if place.type == "cuda" else None
-        if self.device is not None:
-            # What torch.compile and Triton call. The public form builds an object, in microseconds.
-            self.stream = partial(torch._C._cuda_getCurrentRawStream, self.device)
 
     def allocator(
         self, shape: tuple[int, ...], dtype: DType, order: Order
     ) -> Callable[[], torch.Tensor]:
         strides = dense_strides(shape, quint8, order)  # torch counts them in elements.
-        kind = torch_dtype(dtype)
-        if self.device is not None:
-            return partial(torch.empty_strided, shape, strides, dtype=kind, device=self._place)
-        # What torch.compile's code calls. It parses no arguments, and so takes half the time.
-        empty = partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, kind)
-        if math.prod(shape) * dtype.itemsize < host_memory.LARGE:
-            return empty
-
-        def empty_on_huge_pages() -> torch.Tensor:
-            tensor = empty()
-            host_memory.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
-            return tensor
-
-        return empty_on_huge_pages
+        empty = torch_internals.allocator(self._place, shape, strides, torch_dtype(dtype))
+        is_large = self.device is None and math.prod(shape) * dtype.itemsize >= host_memory.LARGE
+        return partial(_on_huge_pages, empty) if is_large else empty
 
     @cache  # noqa: B019 (there is one library for each device, and it never dies)
     def decode_type(self, type: Any) -> tuple[DType, str | None]:
@@ -129,50 +81,55 @@ class TorchLibrary(Library):
             return self.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(array.dtype))
         # A tensor made in inference mode could not be updated outside it.
         with torch.inference_mode(False):
-            tensor = torch.from_numpy(array)
-            if self.device is None:
-                return tensor
-            return tensor.pin_memory().to(self._place, non_blocking=True)
+            return torch.from_numpy(array)
 
-    def current(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.device is None else devices.load().on(self.device)
+
+def _on_huge_pages(empty: Callable[[], torch.Tensor]) -> torch.Tensor:
+    tensor = empty()
+    host_memory.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
+
+
+class TorchGpuLibrary(GpuLibrary, TorchLibrary):
+    manages_graphs = True
+
+    def __init__(self, device: int) -> None:
+        if torch.version.hip:
+            raise BackendError(devices.NO_ROCM)
+        super().__init__(torch.device("cuda", device))
+        self.device, self.stream = device, torch_internals.stream_getter(device)
+
+    @cached_property
+    def gpus(self) -> devices.Devices:  # type: ignore[override]
+        return devices.load()
+
+    def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
+        with torch.inference_mode(False):
+            return super().from_numpy(array)
+
+    def _upload_through_pinned(self, array: NDArray[Any]) -> torch.Tensor:
+        return HOST.from_numpy(array).pin_memory().to(self._place, non_blocking=True)
 
     def wait(self) -> None:
-        if self.device is not None:
-            torch.cuda.synchronize(self._place)
+        torch.cuda.synchronize(self._place)
 
 
-_library = cache(TorchLibrary)
-HOST = _library(torch.device("cpu"))
+HOST = TorchLibrary(torch.device("cpu"))
+_on_gpu = cache(TorchGpuLibrary)
 
 
 def gpu_library(device: int) -> Library | None:
-    return _library(torch.device("cuda", device)) if torch.cuda.is_available() else None
+    return _on_gpu(device) if torch.cuda.is_available() else None
 
 
-class _Thread(threading.local):
-    is_in_operator = False
-    """Set while one of our own operators runs, which is below all of torch's transforms."""
+class Borrowed(torch.Tensor):  # type: ignore[misc]
+    """A tensor that is read as it is, where `is_transformed` cannot tell whether that is safe."""
 
-
-THREAD = _Thread()
-
-
-def is_transformed() -> bool:
-    """Whether something must see this thread's operations: a tracer, a mode, vmap or forward AD."""
-    return (
-        bool(
-            torch._C._len_torch_dispatch_stack()
-            or torch._C._is_tracing()
-            or torch._C._are_functorch_transforms_active()
-            or forward_ad._current_level >= 0
-            or (
-                torch._C._is_torch_function_mode_enabled()
-                and _len_torch_dispatch_stack_pre_dispatch()
-            )
-        )
-        and not THREAD.is_in_operator
-    )
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return torch_internals.call_as_plain(function, args, kwargs or {})
 
 
 def signature_for(kind: type) -> Callable[[Any], Signature | type]:
@@ -181,29 +138,65 @@ def signature_for(kind: type) -> Callable[[Any], Signature | type]:
     return signature if is_plain else type
 
 
+class _Kind(NamedTuple):
+    """Tensors that differ only in where they lie."""
+
+    fits: Callable[[torch.Tensor], bool] | None
+    is_tracked: bool
+    itemsize: int
+    extent: int
+    """In bytes."""
+    alignment: int
+    """A mask for the bits of an address that a kernel minds."""
+    signature: Signature
+
+
+_known: dict[tuple[torch.Size, torch.dtype], _Kind] = {}
+"""The last kind with each shape and type. Testing for it takes a third of the time of reading it."""
+
+
 def signature(tensor: torch.Tensor) -> Signature | type:
     """For a tensor that torch is following, or that no kernel can read, its class."""
-    is_tracked = tensor.requires_grad
-    if (is_tracked and torch.is_grad_enabled()) or is_transformed():
-        return type(tensor)
-    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
-        return type(tensor)
     try:
-        shape, is_contiguous, itemsize = tensor.shape, tensor.is_contiguous(), tensor.itemsize
+        kind = _known.get(key := (tensor.shape, tensor.dtype))
+        if not (kind and kind.fits(tensor)) or is_in_forward_mode():  # type: ignore[misc]
+            if (kind := _read_kind(tensor, key)) is None:
+                return type(tensor)
+        _, is_tracked, itemsize, extent, alignment, usual = kind
         # FSDP, for one, frees the storage of a tensor that lives on.
         room = tensor.untyped_storage().nbytes() - tensor.storage_offset() * itemsize
+        address = tensor.data_ptr()
     except RuntimeError:  # A nested tensor has no shape, and one that escaped vmap no storage.
         return type(tensor)
-    library = HOST if tensor.is_cpu else _library(tensor.device)
-    kind = tensor.label if isinstance(tensor, PackedCodes) else tensor.dtype
-    is_plain = not tensor.is_neg()
-    if is_contiguous:
-        strides, needed = None, tensor.nbytes
-    else:
-        strides = tuple([stride * itemsize for stride in tensor.stride()])
-        needed = itemsize + sum([(n - 1) * step for n, step in zip(shape, strides, strict=True)])
-    if (needed > room or not tensor.data_ptr()) and tensor.numel():
+    if (is_tracked and torch.is_grad_enabled()) or (extent and (extent > room or not address)):
         return type(tensor)
-    if is_contiguous and is_plain and not is_tracked:
-        return library, kind, shape, None
-    return library, kind, shape, (strides, is_plain, not is_tracked)
+    if not address & alignment:
+        return usual
+    return *usual[:3], (*(usual[3] or ORDINARY)[:3], address & alignment)
+
+
+def _read_kind(tensor: torch.Tensor, key: tuple[torch.Size, torch.dtype]) -> _Kind | None:
+    if is_transformed() and type(tensor) is not Borrowed:
+        return None
+    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+        return None
+    (shape, dtype), itemsize = key, tensor.itemsize
+    strides, extent = None, tensor.nbytes
+    if not tensor.is_contiguous():
+        strides = tuple([stride * itemsize for stride in tensor.stride()])
+        extent = itemsize + sum([(n - 1) * step for n, step in zip(shape, strides, strict=True)])
+    is_tracked, library = (
+        tensor.requires_grad,
+        HOST if tensor.is_cpu else _on_gpu(tensor.get_device()),
+    )
+    layout = (strides, not tensor.is_neg(), not is_tracked, 0)
+    label = tensor.label if isinstance(tensor, PackedCodes) else None
+    usual = library, label or dtype, shape, None if layout == ORDINARY else layout
+    # Inside one of our operators, a transform may be active that a later call has to respect.
+    fits = None if has_transforms() else torch_internals.guard_for(tensor)
+    kind = _Kind(fits, is_tracked, itemsize, extent, 0 if library is HOST else 15, usual)
+    if fits:
+        if len(_known) >= _KNOWN_KINDS:
+            _known.clear()
+        _known[key] = kind
+    return kind

@@ -132,6 +132,6 @@ def _host_backend() -> Backend:
     except BackendError as error:
         warnings.warn(
             f"gpuquant is using its NumPy reference, which gives the same bits slowly: {error}",
-            stacklevel=6,
+            stacklevel=7,
         )
         return _REFERENCE

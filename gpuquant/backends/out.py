@@ -1,6 +1,7 @@
 """Checks of the `out` argument. Only an overlap depends on addresses, and waits for the call."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from gpuquant.arrays import Library, signature, to_spec
 from gpuquant.arrays.tensor_list import ArrayList
@@ -40,17 +41,17 @@ def check_outside_list(out: Spec, address: int, listed: ArrayList) -> None:
 
 def _overlap_check(out: Spec, operand: Spec, in_place: bool) -> Callable[[int], None]:
     (out_begin, out_end), (begin, end) = out.extent, operand.extent
-    least, most = begin - out_end, end - out_begin
-
-    def check(distance: int) -> None:
-        if not least < distance < most:
-            return
-        if distance == 0 and not in_place:
-            raise ValueError(f"out is the input, {operand.name}; expected another array")
-        if distance or not is_alike:
-            raise ValueError(
-                f"out overlaps {operand.name} in part; expected the very same elements, or none"
-            )
-
     is_alike = (out.dtype.itemsize, out.steps) == (operand.dtype.itemsize, operand.steps)
-    return check
+    least, most = begin - out_end, end - out_begin
+    return partial(_check_distance, operand.name, least, most, in_place, is_alike)
+
+
+def _check_distance(
+    name: str, least: int, most: int, in_place: bool, is_alike: bool, distance: int
+) -> None:
+    if not least < distance < most:
+        return
+    if distance == 0 and not in_place:
+        raise ValueError(f"out is the input, {name}; expected another array")
+    if distance or not is_alike:
+        raise ValueError(f"out overlaps {name} in part; expected the very same elements, or none")

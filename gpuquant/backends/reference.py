@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuquant.arrays import Library, TensorList
-from gpuquant.backends.protocol import Backend
+from gpuquant.backends.protocol import Backend, Task
 from gpuquant.core.geometry import (
     Blocks,
     Geometry,
@@ -29,8 +29,8 @@ from gpuquant.reference.resize import gather
 class ReferenceBackend(Backend):
     is_compiled = False
 
-    def bind(self, scheme: Scheme, geometry: Geometry, library: Library) -> Callable[..., None]:
-        return partial(_run, scheme, geometry)
+    def bind(self, task: Task, library: Library) -> Callable[..., None]:
+        return partial(_run, task.scheme, task.geometry)
 
     def describe(self) -> str:
         return "NumPy"
@@ -45,6 +45,7 @@ def _run(
 ) -> None:
     # Like a kernel, this sees an array as the memory that it fills.
     targets = [result.ravel("K") for result in results]
+    parameters = [p.ravel("K") if isinstance(p, np.ndarray) else p for p in parameters]
     first = len(targets) - len(scheme.reports)
     targets[first:] = [
         t.view(dtype.base) for t, dtype in zip(targets[first:], scheme.reports, strict=True)

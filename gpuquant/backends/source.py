@@ -5,6 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuquant.core.dtypes import DType
 from gpuquant.core.geometry import Pictures
 from gpuquant.core.scheme import Scheme
@@ -30,41 +32,46 @@ class Variant(NamedTuple):
     file: str
     traversal: str
     scheme: Scheme
-    arguments: tuple[str | int, ...]
-    """The traversal's template arguments after the job."""
-    job_wrapper: str = ""
-    """A template that the job goes into first."""
+    arguments: tuple[str, ...]
+    """The traversal's template arguments after the job, as `spell` gives them."""
+    job_wrappers: tuple[str, ...] = ()
+    """Templates that the job goes into first, from the innermost out. "{}" is its place."""
+    finder: Scheme | None = None
+    """Its job is the traversal's last template argument."""
 
     @property
     def name(self) -> str:
         return f"{self.traversal}_{self.scheme.name}"
 
     def source(self) -> str:
-        scheme = self.scheme
-        output = "Nothing" if scheme.output is None else scheme.output
-        own = len(scheme.parameters) - scheme.shared_parameters
-        shared = [instance("Shared", dtype) for dtype in scheme.parameters[own:]]
-        types = (
-            scheme.input,
-            scheme.inputs,
-            output,
-            len(scheme.reports),
-            *scheme.parameters[:own],
-            *shared,
-        )
-        job = instance("Job", scheme, *types)
-        job = instance(self.job_wrapper, job) if self.job_wrapper else job
-        traversal = instance(self.traversal, job, *self.arguments)
-        traits = scheme.accumulator_bytes, scheme.finds_range, scheme.searches
+        job = _job_of(self.scheme)
+        for wrapper in self.job_wrappers:
+            job = wrapper.format(job)
+        schemes = [self.scheme, *filter(None, [self.finder])]
+        traversal = instance(self.traversal, job, *self.arguments, *map(_job_of, schemes[1:]))
+        headers = [f"schemes/{scheme.header}.cuh" for scheme in schemes]
         return (
-            f"{join_sources(self.file, f'schemes/{scheme.header}.cuh')}using namespace gq;\n"
-            f"static_assert(kHasTraits<{_spell(scheme)}, {', '.join(map(_spell, traits))}>);\n"
+            f"{join_sources(self.file, *headers)}using namespace gq;\n"
+            f"static_assert({' && '.join(map(_traits_of, schemes))});\n"
             f"GQ_ENTRY({self.name}, {traversal})\n"
         )
 
 
+def _job_of(scheme: Scheme) -> str:
+    output = "Nothing" if scheme.output is None else scheme.output
+    own = len(scheme.parameters) - scheme.shared_parameters
+    shared = [instance("Shared", dtype) for dtype in scheme.parameters[own:]]
+    types = (scheme.input, scheme.inputs, output, len(scheme.reports))
+    return instance("Job", scheme, *types, *scheme.parameters[:own], *shared)
+
+
+def _traits_of(scheme: Scheme) -> str:
+    traits = scheme.accumulator_bytes, scheme.finds_range, scheme.searches
+    return instance("kHasTraits", scheme, *traits)
+
+
 def instance(template: str, *arguments: Scheme | DType | str | int) -> str:
-    return f"{template}<{', '.join(map(_spell, arguments))}>" if arguments else template
+    return f"{template}<{', '.join(map(spell, arguments))}>" if arguments else template
 
 
 def sampler_of(batch: Pictures) -> str:
@@ -74,13 +81,14 @@ def sampler_of(batch: Pictures) -> str:
     return "OpenCvBilinear" if batch.like == "opencv" else "TensorFlowBilinear"
 
 
-def _spell(argument: Scheme | DType | str | int) -> str:
+def spell(argument: Scheme | DType | str | int) -> str:
+    """As C++."""
     if isinstance(argument, Scheme):
         return instance(argument.name, *argument.template_arguments)
-    if isinstance(argument, str | int):
+    if not isinstance(argument, np.dtype):
         return str(argument).lower() if isinstance(argument, bool) else str(argument)
     if argument.shape:
-        return f"Pair<{_spell(argument.base)}>"
+        return f"Pair<{spell(argument.base)}>"
     return _TYPE_NAMES.get(argument.name, f"{argument.kind}{8 * argument.itemsize}")
 
 

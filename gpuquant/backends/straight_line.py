@@ -5,42 +5,54 @@ would double that, so they are written out and compiled, as dataclasses does for
 source holds only generated names, and is compiled once for all the functions that share it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
+
+from gpuquant.core.symbols import Trace
+
+Call: TypeAlias = Callable[[Sequence[Any], tuple[Any, ...], Any], Any]
+"""call(operands, options, out)."""
+Specialize: TypeAlias = Callable[[Sequence[Any]], Call | None]
+"""Gives the call for some sizes, or None if they need another lowering."""
 
 
 class FunctionBuilder:
     """Its methods take and return the names of variables."""
 
-    def __init__(self) -> None:
-        self._constants: list[Any] = []
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
         self._lines: list[str] = []
-
-    def constant(self, value: Any) -> str:
-        self._constants.append(value)
-        return f"c{len(self._constants)}"
+        self.constant = trace.name_of
 
     def call(self, function: Callable[..., Any], *arguments: str) -> str:
-        self._constants.append(function)
         name = f"v{len(self._lines)}"
-        self._lines.append(f"{name} = c{len(self._constants)}({', '.join(arguments)})")
+        self._lines.append(f"{name} = {self.constant(function)}({', '.join(arguments)})")
         return name
 
-    def build(self, operands: int, result: str) -> Callable[..., Any]:
-        """run(operands, out). Its variables x0, x1 and so on are the operands."""
-        body = "\n        ".join([*self._lines, f"return {result}"])
-        return _factory(len(self._constants), operands, body)(*self._constants)
+    def build(self, operands: int, result: str, wrap: Callable[[Call], Call]) -> Specialize:
+        """The variables x0, x1 and so on are the call's operands."""
+        trace, wrapper = self._trace, self.constant(wrap)
+        trace.is_open = False
+        lines = (*self._lines, f"return {result}")
+        bind = _compile(len(trace.constants), tuple(trace.lines), operands, lines, wrapper)
+        return bind(*trace.constants)
 
 
 @lru_cache(maxsize=512)
-def _factory(constants: int, operands: int, body: str) -> Callable[..., Callable[..., Any]]:
-    source = f"""
-def bind({", ".join(f"c{n + 1}" for n in range(constants))}):
-    def run(operands, out):
-        {"".join(f"x{n}, " for n in range(operands))}= operands
-        {body}
-    return run"""
+def _compile(
+    constants: int, once: tuple[str, ...], operands: int, lines: tuple[str, ...], wrapper: str
+) -> Callable[..., Specialize]:
+    source = [
+        f"def bind({', '.join(f'c{n + 1}' for n in range(constants))}):",
+        "    def specialize(sizes):",
+        *(f"        {line}" for line in once),
+        "        def call(operands, options, out):",
+        f"            {''.join(f'x{n}, ' for n in range(operands))}= operands",
+        *(f"            {line}" for line in lines),
+        f"        return {wrapper}(call)",
+        "    return specialize",
+    ]
     namespace: dict[str, Any] = {}
-    exec(compile(source, "<gpuquant plan>", "exec"), namespace)
+    exec(compile("\n".join(source), "<gpuquant plan>", "exec"), namespace)
     return namespace["bind"]  # type: ignore[no-any-return]

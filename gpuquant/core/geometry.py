@@ -136,7 +136,7 @@ class Pictures(NamedTuple):
     def words(self) -> tuple[int, ...]:
         """PictureBatch in kernels/pictures.cuh."""
         stacked = self.stacked or Picture(0, (0, 0, 0, 0), (0, 0, 0, 0), 0, False)
-        result = self.images, self.height, self.width, self.planar, self.padding
+        result = self.images, self.height, self.width, self.padding
         return *result, self.stacked is None, self.image_stride, *stacked.words
 
 
@@ -190,6 +190,20 @@ class Slicing(NamedTuple):
         return tuple(
             n if side == 1 else ceil_div(n, side)
             for n, side in zip(shape, self.block_shape, strict=True)
+        )
+
+    def permuted(self, order: tuple[int, ...]) -> "Slicing | None":
+        """The same slices with the axes in that order, or None if no Slicing describes them."""
+        shape, axis, size, is_packed, rows = self
+        moved = tuple(shape[n] for n in order)
+        if is_packed or axis is None:
+            return None if is_packed else Slicing(moved)
+        if not rows:
+            return Slicing(moved, order.index(axis), size)
+        if {*order[-2:]} != {axis - 1, axis}:
+            return None
+        return Slicing(
+            moved, axis, *((size, False, rows) if order[-1] == axis else (rows, False, size))
         )
 
     @property

@@ -3,6 +3,7 @@
 Steps name their arrays by the values below, which a backend turns into memory and addresses.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -110,17 +111,29 @@ class Plan(NamedTuple):
         return {value.operand.position for value in inputs if not isinstance(value, Buffer)}
 
 
+def in_memory(slicing: Slicing, operand: Spec) -> tuple[Slicing, Order]:
+    """The slicing with its axes as they lie in a dense permuted operand, and their order."""
+    order = operand.order
+    permuted = order and slicing.permuted(order)
+    return (permuted, order) if permuted else (slicing, None)
+
+
 def sweep(
     scheme: Scheme, slicing: Slicing, inputs: Sequence[Spec], parameters: Sequence[Parameter] = ()
 ) -> Step:
-    """One pass over inputs of the slicing's shape, into new buffers."""
-    # With a single slice the order of the elements does not matter, so the input's own is kept.
-    order = inputs[0].order if slicing.axis is None and not slicing.is_packed else None
-    slices = slicing.slices
+    """One pass over inputs of the slicing's shape, into new buffers of the first one's layout."""
+    walked, order = in_memory(slicing, inputs[0])
+    # Blocks have an array of slices with the tensor's own axes, so it lies in the same order.
+    slices, slice_order = slicing.slices, order if slicing.block_size else None
+    if slice_order:
+        parameters = [
+            p._replace(order=order) if type(p) is Dense and math.prod(slices) > 1 else p
+            for p in parameters
+        ]
     results = [] if scheme.output is None else [Buffer(slicing.shape, scheme.output, order)]
-    results += [Buffer(slices, dtype) for dtype in scheme.reports]
+    results += [Buffer(slices, dtype, slice_order) for dtype in scheme.reports]
     dense = [Dense(operand, scheme.input, order) for operand in inputs]
-    return Step(scheme, slicing.geometry, dense, parameters, results)
+    return Step(scheme, walked.geometry, dense, parameters, results)
 
 
 def plan_of(last: Step, slicing: Slicing, *before: Step | HostCall, **traits: Any) -> Plan:

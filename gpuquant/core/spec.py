@@ -28,6 +28,8 @@ class Spec(NamedTuple):
     is_plain: bool = True
     """Whether a kernel can read its memory as it is: aligned, and with no pending negation."""
     is_writable: bool = True
+    misalignment: int = 0
+    """On a GPU, its address modulo 16, which limits the width of a kernel's accesses."""
     is_readable: bool = True
     """Whether the host may look at its values. On a GPU that would block the stream."""
     scalar_type: type | None = None
@@ -60,6 +62,19 @@ class Spec(NamedTuple):
         """The length and stride of each axis, but for those of length 1, whose stride is unused."""
         strides = self.strides or dense_strides(self.shape, self.dtype, None)
         return [step for step in zip(self.shape, strides, strict=True) if step[0] != 1]
+
+    def levels(self, order: Order) -> list[tuple[int, int]]:
+        """Its steps with the axes in that order, where neighbours that lie end to end are one."""
+        strides = self.strides or dense_strides(self.shape, self.dtype, None)
+        levels: list[tuple[int, int]] = []
+        for axis in order or range(len(self.shape)):
+            length, stride = self.shape[axis], strides[axis]
+            if length == 1:
+                continue
+            if levels and levels[-1][1] == length * stride:
+                length *= levels.pop()[0]
+            levels.append((length, stride))
+        return levels
 
     @property
     def extent(self) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuquant.core import dtypes
 from gpuquant.core.dtypes import FLOATS, DType, float32, quint8
-from gpuquant.core.geometry import Slicing
+from gpuquant.core.geometry import Layout, Slicing
 from gpuquant.core.operands import check_same_shape, per_slice, value_type
 from gpuquant.core.options import check_flag
 from gpuquant.core.plan import Buffer, Dense, Parameter, Plan, Step, sweep
@@ -156,13 +156,10 @@ def _quantizing(
     x: Spec, name: str, blocks: Cut, rule: Any, scale_dtype: Any, restores: bool
 ) -> Plan:
     input, format, slicing = value_type(x), format_of(name), blocks.slicing
-    rule, scale_type, is_whole = (
-        format.rule(rule),
-        format.scale_type(scale_dtype),
-        slicing.axis is None,
-    )
+    rule, scale_type = format.rule(rule), format.scale_type(scale_dtype)
+    ranges = None if rule == "search" else _ranges_found_first(x, blocks)
     scheme = schemes.quantize(
-        input, format.code, rule, scale_type, restores=restores, takes_range=is_whole
+        input, format.code, rule, scale_type, restores=restores, takes_range=ranges is not None
     )
     size = min(slicing.block_size or 1, max(x.shape[-1], 1))
     if rule == "search" and size > _LONGEST_SEARCH:
@@ -170,8 +167,8 @@ def _quantizing(
 
     first: list[Step] = []
     parameters: Sequence[Any] = [1.0, math.sqrt(_ERROR_UNITS / size), 2 * size]
-    if is_whole:
-        first = [sweep(min_max.find(input, True), slicing, (x,), (0.0,))]
+    if ranges is not None:
+        first = [sweep(min_max.find(input, True), ranges, (x,), (0.0,))]
         parameters = first[0].results
     elif name == "nvfp4":
         first = [sweep(schemes.global_scale(input), Slicing(x.shape), (x,))]
@@ -186,11 +183,24 @@ def _quantizing(
         )
         codes = _typed(blocks.codes_shape, quint8 if format.is_packed else np.dtype(format.code))
         results = [codes, scales, *[Buffer(scales.shape, quint8)] * (name == "uint4")]
-    geometry = blocks.geometry(in_pairs=format.is_packed and not restores)
+    in_pairs = format.is_packed and not restores
+    geometry = blocks.geometry(in_pairs)
+    if ranges is not None and ranges.axis is not None:
+        geometry = Layout(1, x.shape[0], x.shape[1] // (1 + in_pairs))
     last = Step(scheme, geometry, (Dense(x, input),), parameters, results)
     reports: Any = [*results[1:], *(first[0].results if name == "nvfp4" and not restores else ())]
     # With a scale for the whole tensor, or scales out of order, no part can be done by itself.
-    return Plan((*first, last), results[:1], reports, **_by_rows(blocks, not first))
+    return Plan((*first, last), results[:1], reports, **_by_rows(blocks, name != "nvfp4"))
+
+
+def _ranges_found_first(x: Spec, blocks: Cut) -> Slicing | None:
+    """The slices, if a kernel could not hold one while it finds the scale."""
+    _, axis, size, _, rows = blocks.slicing
+    if axis is None:
+        return blocks.slicing
+    # The rows of a transposed matrix are columns in memory, which a thread block sees only part of.
+    is_transposed = len(x.shape) == 2 and x.order == (1, 0) and not (rows or blocks.is_swizzled)
+    return Slicing(x.shape, 0) if is_transposed and size and size >= x.shape[1] > 128 else None
 
 
 def _typed(shape: tuple[int, ...], dtype: DType) -> Buffer:

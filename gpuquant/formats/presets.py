@@ -1,6 +1,7 @@
 """What each format's name stands for, and how its blocks cut a tensor."""
 
 import math
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ def cut(name: str, shape: tuple[int, ...], block: Any, is_swizzled: bool) -> Cut
         size = _ANY_ROW if block == "row" else check_count("block", block, 1, _ANY_ROW)
         slicing = Slicing(shape, len(shape) - 1, size)
     # A tracer's stand-in for an unknown length has no parity.
-    if format.is_packed and (size % 2 or (type(shape[-1]) is int and shape[-1] % 2)):
+    if format.is_packed and (size % 2 or (isinstance(shape[-1], Integral) and shape[-1] % 2)):
         raise ValueError(
             f"the last axis has length {shape[-1]} and block is {block!r}; "
             f"expected even ones, since {name} packs two codes in a byte"

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpuquant.arrays.torch_arrays import PACKED_CLASSES, is_transformed
+from gpuquant.arrays.torch_codes import PACKED_CLASSES
+from gpuquant.arrays.torch_internals import is_transformed
 from gpuquant.core.dtypes import name_of
 
 SCHEMA = "(Tensor[] tensors, SymInt[] integers, float[] floats, str form) -> Tensor[]"

@@ -10,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from gpuquant import arrays, frameworks
-from gpuquant.arrays import torch_arrays
+from gpuquant.arrays import torch_arrays, torch_internals
 from gpuquant.core.codes import CODES
 from gpuquant.core.dtypes import name_of, quint8
 from gpuquant.core.operation import OPERATIONS, Operation
@@ -106,7 +106,7 @@ def _refuse_forward_mode(operation: Operation[Any]) -> None:
 def _kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
     _refuse_forward_mode(operation)
     tensors = [tensor.detach() for tensor in encoded[0]]
-    thread, was_inside = torch_arrays.THREAD, torch_arrays.THREAD.is_in_operator
+    thread, was_inside = torch_internals.THREAD, torch_internals.THREAD.is_in_operator
     thread.is_in_operator = True
     try:
         results = operation.unpack(operation.run(*decode(tensors, *encoded[1:])))

@@ -41,7 +41,7 @@ _TRACED = _Traced()
 
 def traced(type: DType | str, shape: Sequence[Any], strides: Sequence[Any] | None = None) -> Any:
     """The signature of an array that a framework holds. `type` is a dtype, or a label of bytes."""
-    return _TRACED, type, tuple(shape), strides and (tuple(strides), True, True)
+    return _TRACED, type, tuple(shape), strides and (tuple(strides), True, True, 0)
 
 
 @lru_cache(maxsize=1024)

@@ -35,7 +35,9 @@ def fake_quantize(
     x: Values, scale: Values, zero_point: Values, *, dtype: DType, rounding: str
 ) -> tuple[Values]:
     (codes,) = quantize(x, scale, zero_point, dtype=dtype, rounding=rounding)
-    return dequantize(_stored(codes, dtype), nan_unless(scale != 0, scale), zero_point, dtype=dtype)
+    scale = nan_unless(scale != 0, scale)
+    (restored,) = dequantize(_stored(codes, dtype), scale, zero_point, dtype=dtype)
+    return (np.where(np.isnan(x), x, restored),)
 
 
 def fake_quantize_gradients(

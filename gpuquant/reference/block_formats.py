@@ -64,7 +64,9 @@ def quantize(
     codes, restored, stored, zero_point = (
         np.choose(best, field) for field in zip(*choices, strict=True)
     )
-    return (restored,) if restores else (codes, stored, zero_point)[: 3 if code == "uint4" else 2]
+    if restores:
+        return (np.where(np.isnan(x), x, restored),)
+    return (codes, stored, zero_point)[: 3 if code == "uint4" else 2]
 
 
 def dequantize(

@@ -18,6 +18,7 @@ from gpuquant.verify import (  # noqa: F401 (they register)
     definition_cases,
     format_cases,
     tensorflow_cases,
+    view_cases,
 )
 from gpuquant.verify.case import CASES, Case, Defined, Trial, View
 from gpuquant.verify.exhaustive import EXHAUSTIVE_CASES

@@ -20,7 +20,7 @@ _TILES = (
 )
 
 
-def _both_ways(x: Any, format: str, **options: Any) -> tuple[Any, ...]:
+def both_ways(x: Any, format: str, **options: Any) -> tuple[Any, ...]:
     q = formats.quantize(x, format, **options)
     parts = (formats.quantized.as_bytes(q.codes), q.scales, q.global_scale, q.zero_points)
     return *(part for part in parts if part is not None), formats.dequantize(q)
@@ -53,7 +53,7 @@ def block_format(rng: Rng, format: str, rule: str | None, dtype: DType) -> Itera
         options["scale_dtype"] = dtype
     hard = _hard_blocks(rng, dtype)
     for x in (hard, hard[:240], noise(rng, (3, 5, 70), dtype), noise(rng, (0, 32), dtype)):
-        yield partial(_both_ways, x, format, **options)
+        yield partial(both_ways, x, format, **options)
     yield partial(
         formats.fake_quantize, hard if format != "nvfp4" else hard[:240], format, **options
     )
@@ -63,13 +63,13 @@ def block_format(rng: Rng, format: str, rule: str | None, dtype: DType) -> Itera
 def block_format_layouts(rng: Rng) -> Iterator[Trial]:
     for format in ("mxfp8", "nvfp4"):
         for shape in ((256, 128), (3, 50, 200)):
-            yield partial(_both_ways, noise(rng, shape, bfloat16), format, swizzle=True)
+            yield partial(both_ways, noise(rng, shape, bfloat16), format, swizzle=True)
     rows = noise(rng, (5, 9000), bfloat16)
-    yield partial(_both_ways, rows, "int8", scale_dtype="float16")
-    yield partial(_both_ways, rows, "int4", block="row", scale_rule="search")
-    yield partial(_both_ways, rows, "fp8", block="tensor")
+    yield partial(both_ways, rows, "int8", scale_dtype="float16")
+    yield partial(both_ways, rows, "int4", block="row", scale_rule="search")
+    yield partial(both_ways, rows, "fp8", block="tensor")
     for shape, tile in _TILES:
-        yield partial(_both_ways, noise(rng, shape, bfloat16), "fp8", block=tile)
+        yield partial(both_ways, noise(rng, shape, bfloat16), "fp8", block=tile)
 
 
 def _codes_and_scale(*arguments: Any, **options: Any) -> tuple[Any, ...]:

@@ -64,7 +64,7 @@ template <class Job, class Sampler, int kChannels, bool kIsNv12, bool kPlanar> s
   }
 
   GQ_FN Output* output_at(i64 image, int channel, i32 y, i32 x) const {
-    return jobs[0].output_at(batch.output_index<kChannels>(image, channel, y, x));
+    return jobs[0].output_at(batch.output_index<kChannels, kPlanar>(image, channel, y, x));
   }
 
   GQ_FN void pad(const Converter& convert, i64 image, i32 y, i32 begin, i32 end) const {

@@ -2,7 +2,7 @@
 // each short run.
 #pragma once
 #include "chunks.h"
-#include "streaming.h"
+#include "readers.h"
 #include "transposed.h"
 
 namespace gq {
@@ -35,7 +35,7 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
   using Input = typename Job::Input;
   using Output = typename Job::Output;
   // Copies, because a store through a char pointer could change the job for all the compiler knows.
-  const Input *const x = job.inputs[0] + first, *const y = job.inputs[Job::kInputs - 1] + first;
+  auto x = reader_of(job, 0, first), y = reader_of(job, Job::kInputs - 1, first);
   Output* const output = job.output_at(Job::kHasOutput ? first : 0);
 
   const auto convert_chunk = [&](i64 start, const Input* p, const Input* q,
@@ -57,21 +57,23 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
 
   // Less than a chunk. Padding makes it whole, unless the padding would be accumulated too.
   const auto convert_part = [&](i64 start, i64 length) __attribute__((always_inline)) {
+    const Input* const p = x.next(length);
+    const Input* const q = Job::kInputs == 2 ? y.next(length) : p;
     if constexpr (kReduces<typename Job::Scheme>) {
       for (i64 strip = 0; strip < length; strip += kWidth) {
         GQ_INDEPENDENT
         for (i64 k = 0; k < minimum<i64>(kWidth, length - strip); ++k) {
           [[maybe_unused]] const auto result =
               convert_one<Job>(scheme_at(start, strip, k), accumulators, slot_at(start, strip, k),
-                               [&](int input) { return (input == 0 ? x : y)[start + strip + k]; });
+                               [&](int input) { return (input == 0 ? p : q)[strip + k]; });
           if constexpr (Job::kHasOutput) output[start + strip + k] = narrow<Output>(result);
         }
       }
     } else {
       Input padded[2][kChunk] = {};
       Output results[kChunk];
-      memcpy(padded[0], x + start, length * sizeof(Input));
-      if constexpr (Job::kInputs == 2) memcpy(padded[1], y + start, length * sizeof(Input));
+      memcpy(padded[0], p, length * sizeof(Input));
+      if constexpr (Job::kInputs == 2) memcpy(padded[1], q, length * sizeof(Input));
       convert_chunk(start, padded[0], padded[1], results);
       memcpy(output + start, results, length * sizeof(Output));
     }
@@ -86,11 +88,12 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
     if (part) convert_part(done, part);
     for (done += part; done + kChunk <= count; done += kChunk) {
       if constexpr (kStreams<Job>) {
-        prefetch<kChunk>(x + done, ahead);
-        if constexpr (Job::kInputs == 2) prefetch<kChunk>(y + done, ahead);
+        x.fetch(ahead);
+        if constexpr (Job::kInputs == 2) y.fetch(ahead);
       }
+      const Input* const p = x.next(kChunk);
       alignas(kLine) Output results[kChunk];
-      convert_chunk(done, x + done, y + done, results);
+      convert_chunk(done, p, Job::kInputs == 2 ? y.next(kChunk) : p, results);
       if constexpr (Job::kHasOutput)
         store_lines<kStreams<Job>, sizeof results>(output + done, results);
     }

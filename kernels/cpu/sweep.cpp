@@ -60,7 +60,7 @@ struct Bytes {
     for (int code = 0; code < 256; ++code) table[code] = narrow<u8>(scheme(code));
     for (i64 outer = box.outer.begin; outer < box.outer.end; ++outer) {
       const i64 first = outer * layout.inner + box.inner.begin;
-      const u8* const x = job.inputs[0] + first;
+      const u8* const x = job.input_at(0, first);
       write_bytes<kStreams<Job>>(
           job.output_at(first), box.inner.length(),
           [&](u8* y, i64 begin, i64 count) { look_up_run(table, x + begin, y, count); });
@@ -198,7 +198,7 @@ template <class Job, class Walk> struct Sweep {
 };
 
 // Writes rows that lie `gap` elements apart. No run may straddle two rows.
-template <class Job> struct PitchedJob : Job {
+template <class Job> struct SpacedOutput : Job {
   i64 row_length, gap, start;
 
   GQ_FN auto* output_at(i64 index) const {
@@ -206,6 +206,6 @@ template <class Job> struct PitchedJob : Job {
   }
 };
 
-template <class Job, class Walk> using SweepPitched = Sweep<PitchedJob<Job>, Walk>;
+template <class Job, class Walk> using SweepPitched = Sweep<SpacedOutput<Job>, Walk>;
 
 }  // namespace gq

@@ -4,6 +4,37 @@
 
 namespace gq {
 
+// The windows and fixed-point weights of `count` consecutive indices of the result.
+struct WeightTable {
+  i32* words;
+  i32 count;
+
+  GQ_FN i32& precision() const { return words[0]; }
+  GQ_FN i32& first(i32 n) const { return words[1 + n]; }
+  GQ_FN i32& end(i32 n) const { return words[1 + count + n]; }
+  GQ_FN i32& weight(i32 n, i32 tap) const { return words[1 + (2 + tap) * count + n]; }
+
+  // Enough words for either filter, for an axis of `length` and a result of `size`.
+  static GQ_FN i64 room(i64 length, i64 size) { return 1 + 4 * length + 8 * size; }
+};
+
+// One pixel of an antialiased pass.
+template <class Word, int kChannels> struct WeightedSum {
+  Word sums[kChannels] = {};
+
+  GQ_FN void add(Word pixel, i32 weight) {
+    for (int n = 0; n < kChannels; ++n) sums[n] += channel_of(pixel, n) * weight;
+  }
+
+  GQ_FN Word pixel(i32 precision) const {
+    Word packed{};
+    for (int n = 0; n < kChannels; ++n) {
+      packed |= to_byte((sums[n] + (1 << (precision - 1))) >> precision) << 8 * n;
+    }
+    return packed;
+  }
+};
+
 // Consecutive windows, laid out so that the loops over them vectorise.
 template <class Sampler> struct Windows {
   static constexpr int kCount = 16;

@@ -26,9 +26,49 @@ struct MapRuns {
   }
 };
 
-// Runs of kTeam * kChunk elements, so short that a team would fill only parts of sectors, and spend
-// more on its scheme than on its elements. They pass through shared memory, where each thread takes
-// a chunk of its own, in each of kRounds rounds.
+// Short runs that all fill a team's batches exactly, so that there is no edge to mind. Each team
+// takes kRounds of them, to have enough loads in flight.
+template <class Job, class TileType, int kTeam, int kRounds, bool kSwizzles> struct MapEvenRuns {
+  using Tile = TileType;
+  static constexpr int kTeams = Tile::kThreads / kTeam, kStride = kTeam * Tile::kLanes;
+  static constexpr int kLength = kStride * Tile::kPacks, kRuns = kTeams * kRounds;
+  Job job;
+  i64 slices;
+  Divisor blocks_in_row;
+
+  GQ_FN void run() const {
+    const i64 first = i64(blockIdx.x) * kRuns;
+    if (first + kRuns <= slices) map<true>(first);
+    else map<false>(first);
+  }
+
+  template <bool kIsFull> GQ_FN void map(i64 first) const {
+    const auto own = job.from(first * kLength);
+    const auto run_in = [](int round) { return round * kTeams + int(threadIdx.x / kTeam); };
+    const auto exists = [&](int round) { return kIsFull || first + run_in(round) < slices; };
+    const auto index = [&](int round) {
+      return index_of<kSwizzles>(first + run_in(round), blocks_in_row);
+    };
+    Batch<Job, Tile> runs[kRounds];
+    typename Job::Scheme schemes[kRounds];
+#pragma unroll
+    for (int n = 0; n < kRounds; ++n) {
+      const int start = run_in(n) * kLength + member_of_team<kTeam>() * Tile::kLanes;
+      runs[n] = {own, start, kStride, 0, exists(n)};
+    }
+#pragma unroll
+    for (int n = 0; n < kRounds; ++n) {
+      schemes[n] = scheme_of_slice<Tile, kTeam>(job, runs[n], exists(n), index(n));
+    }
+#pragma unroll
+    for (int n = 0; n < kRounds; ++n) {
+      convert_slice<Tile, kTeam>(job, schemes[n], runs[n], exists(n), index(n));
+    }
+  }
+};
+
+// Short runs of kTeam * kChunk elements that are no whole packs, such as rows of 3. They pass
+// through shared memory, where each thread takes a chunk of its own, in each of kRounds rounds.
 template <class Job, class TileType, int kTeam, int kChunk, int kRounds, bool kSwizzles>
 struct MapShortRuns {
   using Tile = TileType;
@@ -37,19 +77,18 @@ struct MapShortRuns {
   static constexpr int kElements = Tile::kThreads * kChunk * kRounds;
   // The widest pack that divides a chunk.
   static constexpr int kLanes = (kChunk | Tile::kLanes) & -(kChunk | Tile::kLanes);
-  static constexpr bool kHasGaps = kChunk > Tile::kLanes&& Tile::kSpan % kChunk == 0;
-  using Padded = Padding<kChunk, kHasGaps ? Tile::kLanes : 0>;
-  using Chunk = Batch<Job, gq::Tile<Tile::kThreads, kLanes, kChunk / kLanes, Memory::kShared>>;
+  using ChunkTile = gq::Tile<Tile::kThreads, kLanes, kChunk / kLanes, Memory::kShared>;
+  using Chunk = Batch<Job, ChunkTile>;
   Job job;
   i64 size;
   Divisor blocks_in_row;
 
   GQ_FN void run() const {
-    __shared__ Uninitialized<Input, Padded::place_of(kElements)> inputs;
-    __shared__ Uninitialized<Output, Job::kHasOutput ? Padded::place_of(kElements) : 1> outputs;
+    __shared__ Uninitialized<Input, kElements> inputs;
+    __shared__ Uninitialized<Output, Job::kHasOutput ? kElements : 1> outputs;
     const i64 start = i64(blockIdx.x) * kElements;
     const int count = int(minimum<i64>(size - start, kElements));
-    Transfer<Input, Tile, Padded> incoming;
+    Transfer<Input, Tile> incoming;
     incoming.template load<Tile::kMemory>(job.inputs[0] + start, count);
     incoming.template store<Memory::kShared>(&inputs[0], count);
     __syncthreads();
@@ -61,15 +100,15 @@ struct MapShortRuns {
       const i64 slice = i64(blockIdx.x) * (kElements / (kTeam * kChunk)) + chunk / kTeam;
       // A thread without a slice converts the first again, into a place that nobody reads. That
       // spares the others a test for each pack.
-      staged.inputs[0] = &inputs[has_slice ? chunk * Padded::place_of(kChunk) : 0];
-      if constexpr (Job::kHasOutput) staged.results[0] = &outputs[chunk * Padded::place_of(kChunk)];
-      map_slice<Tile, kTeam>(job, Chunk(staged, 0, kLanes, kChunk, true), has_slice,
-                             index_of<kSwizzles>(slice, blocks_in_row));
+      staged.inputs[0] = &inputs[has_slice ? chunk * kChunk : 0];
+      if constexpr (Job::kHasOutput) staged.results[0] = &outputs[chunk * kChunk];
+      map_slice<ChunkTile, kTeam>(job, Chunk(staged, 0, kLanes, kChunk, true), has_slice,
+                                  index_of<kSwizzles>(slice, blocks_in_row));
     }
 
     if constexpr (Job::kHasOutput) {
       __syncthreads();
-      Transfer<Output, Tile, Padded> outgoing;
+      Transfer<Output, Tile> outgoing;
       outgoing.template load<Memory::kShared>(&outputs[0], count);
       outgoing.template store<Tile::kMemory>(job.output_at(start), count);
     }

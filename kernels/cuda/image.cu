@@ -1,6 +1,6 @@
-// Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW.
+// Converts NHWC pixels with one scheme for each channel, into NHWC or NCHW. Thread blocks are
+// long-lived, to spread the cost of their tables.
 #include "channels.cuh"
-#include "staging.cuh"
 #include "strides.cuh"
 
 namespace gq {
@@ -8,11 +8,12 @@ namespace gq {
 // The stride is a multiple of kChannels, so every pack of a thread starts on the same channel.
 template <class Job, class TileType, int kChannels> struct ImageInterleaved {
   using Tile = TileType;
-  Channels<Job, Tile, kChannels> channels;
+  using Channels = gq::Channels<Job, Tile, kChannels>;
+  Channels channels;
   Strides strides;
 
   GQ_FN void run() const {
-    ChannelConverter<Job> converters[kChannels];
+    ChannelConverter<Job, Channels::kPrivatePitch> converters[kChannels];
     strides.walk<Tile>(channels.jobs[0], [&] {
       channels.prepare(int(Strides::column<Tile>() % kChannels), converters);
       return [&](i64, int lane, auto x) { return converters[lane % kChannels](x); };
@@ -20,40 +21,136 @@ template <class Job, class TileType, int kChannels> struct ImageInterleaved {
   }
 };
 
-// A thread block stages a tile of whole pixels in shared memory. A thread then takes kPixels of
-// them at a time, and writes one pack to each plane. A plane is a multiple of kPixels, and not 1.
-template <class Job, class TileType, int kChannels, int kPixels> struct ImagePlanar {
+// A thread loads a group of kLanes whole pixels, and writes one pack to each plane. A plane is a
+// multiple of a group, unless kRealigns. That is for packs of one word of bytes: a thread then
+// completes each aligned word with bytes from the thread before, and a warp's first only lends
+// them.
+template <class Job, class TileType, int kChannels, bool kRealigns> struct ImagePlanar {
   using Tile = TileType;
   using Input = typename Job::Input;
-  static constexpr int kTilePixels = Tile::kElements / kChannels;
-  static_assert(Tile::kPacks % kChannels == 0 && kTilePixels <= 1 << 15);
-  Channels<Job, Tile, kChannels> channels;
+  using Output = typename Job::Output;
+  using Channels = gq::Channels<Job, Tile, kChannels>;
+  using Group = Pack<Input, Tile::kLanes>[kChannels];
+  static constexpr int kLanes = Tile::kLanes, kWarpSpan = (kWarp - kRealigns) * kLanes;
+  static constexpr int kSpan = Tile::kThreads / kWarp * kWarpSpan,
+                       kTilePixels = kSpan * Tile::kPacks;
+  static_assert(kTilePixels <= 1 << 15 && (!kRealigns || (kLanes == 4 && sizeof(Output) == 1)));
+  Channels channels;
   i64 pixels;
   Rows planes;
 
-  GQ_FN void run() const {
-    const Job& job = channels.jobs[0];
-    const i64 start = i64(blockIdx.x) * kTilePixels, plane = planes.length.value;
-    const int count = int(minimum<i64>(pixels - start, kTilePixels));
-    Transfer<Input, Tile, NoPadding> incoming;
-    incoming.template load<Tile::kMemory>(job.inputs[0] + start * kChannels, count * kChannels);
-    ChannelConverter<Job> converters[kChannels];
-    channels.prepare(0, converters);
-    __shared__ Uninitialized<Input, Tile::kElements> staged;
-    incoming.template store<Memory::kShared>(&staged[0], count * kChannels);
-    __syncthreads();
+  // Where this thread's nth group lies in a tile.
+  static GQ_FN int offset_of(int n) {
+    return n * kSpan + threadIdx.x / kWarp * kWarpSpan +
+           (int(threadIdx.x % kWarp) - kRealigns) * kLanes;
+  }
 
-    const RowsInTile images = planes.from(start);
-    const i64 other_planes = (kChannels - 1) * plane;
-    auto* const output = job.output_at(start + images.first * other_planes);
-#pragma unroll 2
-    for (int pixel = threadIdx.x * kPixels; pixel < count; pixel += Tile::kThreads * kPixels) {
-      auto* const target = output + pixel + u32(images.of(pixel)) * other_planes;
+  GQ_FN void run() const {
+    ChannelConverter<Job, Channels::kPrivatePitch> converters[kChannels];
+    Group groups[Tile::kPacks];
+    i64 start = i64(blockIdx.x) * kTilePixels;
+    load(start, groups);
+    channels.prepare(0, converters);
+#pragma unroll 1
+    while (true) {
+      const int count = int(minimum<i64>(pixels - start, kTilePixels));
+      const RowsInTile images = planes.from(start);
+      Output* const output = channels.jobs[0].output_at(start + images.first * other_planes());
 #pragma unroll
-      for (int channel = 0; channel < kChannels; ++channel) {
-        pack_of<typename Job::Output, kPixels>([&](int lane) {
-          return converters[channel](widen(staged[(pixel + lane) * kChannels + channel]));
-        }).template store<Tile::kMemory>(target + channel * plane);
+      for (int n = 0; n < Tile::kPacks; ++n) {
+        Pack<Output, kLanes> results[kChannels];
+#pragma unroll
+        for (int channel = 0; channel < kChannels; ++channel) {
+          results[channel] = pack_of<Output, kLanes>([&](int pixel) {
+            const int at = pixel * kChannels + channel;
+            return converters[channel](groups[n][at / kLanes].widened(at % kLanes));
+          });
+        }
+        if constexpr (kRealigns)
+          store_realigned(results, output, images, start, offset_of(n), count);
+        else if (offset_of(n) < count) store(results, place_of(output, images, offset_of(n)));
+      }
+      if ((start += i64(gridDim.x) * kTilePixels) >= pixels) return;
+      load(start, groups);
+    }
+  }
+
+  GQ_FN i64 other_planes() const { return (kChannels - 1) * planes.length.value; }
+
+  GQ_FN Output* place_of(Output* output, const RowsInTile& images, int offset) const {
+    return output + offset + u32(images.of(offset)) * other_planes();
+  }
+
+  GQ_FN void load(i64 start, Group (&groups)[Tile::kPacks]) const {
+    const Input* const tile = channels.jobs[0].inputs[0] + start * kChannels;
+    const int count = int(minimum<i64>(pixels - start, kTilePixels));
+#pragma unroll
+    for (int n = 0; n < Tile::kPacks; ++n) {
+      const Input* const source = tile + offset_of(n) * kChannels;
+      const bool is_whole = offset_of(n) + kLanes <= count && (start > 0 || offset_of(n) >= 0);
+#pragma unroll
+      for (int k = 0; k < kChannels; ++k) {
+        groups[n][k] = {};
+        if (is_whole) groups[n][k].template load<Tile::kMemory>(source + k * kLanes);
+      }
+      if constexpr (kRealigns) {
+        const int left = (count - offset_of(n)) * kChannels;
+        if (left <= 0 || left >= kLanes * kChannels) continue;
+#pragma unroll
+        for (int k = 0; k < kChannels; ++k) {
+          Input values[kLanes] = {};
+#pragma unroll
+          for (int at = 0; at < kLanes; ++at) {
+            if (k * kLanes + at < left) values[at] = source[k * kLanes + at];
+          }
+          groups[n][k] = bit_cast<Pack<Input, kLanes>>(values);
+        }
+      }
+    }
+  }
+
+  GQ_FN void store(const Pack<Output, kLanes> (&results)[kChannels], Output* target) const {
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      results[channel].template store<Tile::kMemory>(target + channel * planes.length.value);
+    }
+  }
+
+  // An aligned word within one plane is written by the thread that has its last pixel. One that
+  // straddles two planes is written byte by byte, each by the thread that has it.
+  GQ_FN void store_realigned(const Pack<Output, kLanes> (&results)[kChannels], Output* output,
+                             const RowsInTile& images, i64 start, int offset, int count) const {
+    u32 earlier[kChannels];
+#pragma unroll
+    for (int n = 0; n < kChannels; ++n)
+      earlier[n] = __shfl_up_sync(0xffffffff, results[n].word(0), 1);
+    if (threadIdx.x % kWarp == 0 || offset >= count) return;
+    const i64 plane = planes.length.value;
+    // Of a pixel in its image.
+    const auto position_of = [&](int at) {
+      return start + at - (images.first + images.of(at)) * plane;
+    };
+    const auto store_word = [&](Output* target, int channel, u32 borrowed) {
+      const u32 word = __funnelshift_l(earlier[channel], results[channel].word(0), 8 * borrowed);
+      *reinterpret_cast<u32*>(target - borrowed) = word;
+    };
+    const i64 position = position_of(offset);
+    if (position >= kLanes && position + 2 * kLanes <= plane) {
+      Output* const first = place_of(output, images, offset);
+#pragma unroll
+      for (int n = 0; n < kChannels; ++n)
+        store_word(first + n * plane, n, u32(u64(first + n * plane)) % 4);
+      return;
+    }
+#pragma unroll 1
+    for (int pixel = 0; pixel < minimum(kLanes, count - offset); ++pixel) {
+#pragma unroll
+      for (int n = 0; n < kChannels; ++n) {
+        Output* const target = place_of(output, images, offset + pixel) + n * plane;
+        const i64 in_word = u64(target) % 4, word_start = position_of(offset + pixel) - in_word;
+        if (word_start < 0 || word_start + 4 > plane)
+          *target = Output(results[n].word(0) >> 8 * pixel);
+        else if (in_word == 3) store_word(target - pixel, n, 3 - pixel);
       }
     }
   }

@@ -1,5 +1,6 @@
 // What every GPU traversal shares. A traversal is a struct that holds its arguments and has run().
 #pragma once
+#include "../arithmetic.cuh"
 #include "../job.cuh"
 
 // The whole of a variant's generated source is one use of this macro.
@@ -10,6 +11,8 @@
   }
 
 namespace gq {
+
+constexpr int kWarp = 32;
 
 // Streaming accesses are global ones that the caches evict first.
 enum class Memory { kGlobal, kStreaming, kShared };
@@ -31,6 +34,10 @@ struct Divisor {
   u64 multiplier, shift;
 
   GQ_FN i64 quotient(i64 n) const { return __umul64hi(2 * u64(n), multiplier) >> u32(shift); }
+  // For n < 2^31, the multiplier's upper half is enough, once it is rounded up.
+  GQ_FN u32 small_quotient(u32 n) const {
+    return __umulhi(2 * n, u32(multiplier >> 32) + 1) >> u32(shift);
+  }
   GQ_FN i64 remainder(i64 n) const { return n - quotient(n) * value; }
 };
 
@@ -62,6 +69,14 @@ template <class T, int kCount> struct Uninitialized {
 
   GQ_FN T& operator[](int index) { return reinterpret_cast<T*>(bytes)[index]; }
 };
+
+// As many bytes of shared memory as the launch asked for. The emulator has its own.
+#ifdef __CUDACC_RTC__
+GQ_FN void* dynamic_shared() {
+  extern __shared__ uint4 memory[];
+  return memory;
+}
+#endif
 
 template <class Tile> GQ_FN i64 thread_in_grid() {
   return i64(blockIdx.x) * Tile::kThreads + threadIdx.x;

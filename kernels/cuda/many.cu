@@ -2,6 +2,7 @@
 //
 // A thread block takes one piece of a few tiles. The host lists the pieces, which spares it a
 // search of ten dependent loads before its first useful one.
+#include "extremes.cuh"
 #include "merge.cuh"
 #include "runs.cuh"
 #include "shared_converter.cuh"
@@ -25,10 +26,11 @@ template <class Job, class TileType> struct ReduceMany {
 
   GQ_FN void run() const {
     Accumulator accumulator;
-    convert_piece<Tile>(job, PieceTable(job).pieces[blockIdx.x], [&](i64 slice) {
-      return
-          [&accumulator, scheme = job.scheme(slice)](i64, int, auto x) { scheme(accumulator, x); };
-    });
+    const Piece piece = PieceTable(job).pieces[blockIdx.x];
+    const auto scheme = job.scheme(piece.slice);
+    reduce_with<Job, Tile, typename Job::Scheme>(
+        [&](int, auto x) { scheme(accumulator, x); },
+        [&](auto convert) { convert_piece<Tile>(job, piece, [&](i64) { return convert; }); });
     merge_in_team<Tile, Tile::kThreads>(accumulator);
     if (threadIdx.x == 0) partials[blockIdx.x] = accumulator;
   }

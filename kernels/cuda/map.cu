@@ -40,37 +40,8 @@ template <class Job, class TileType, bool kBackwards> struct MapTensor {
   }
 };
 
-// The same into rows that lie `gap` elements apart. No pack may straddle two rows.
-template <class Job> struct PitchedJob : Job {
-  Rows rows;
-  i64 gap, start;
-
-  struct InTile : Job {
-    RowsInTile rows;
-    i64 gap;
-    bool has_single_elements;  // Which Rows cannot count.
-
-    GQ_FN InTile from(int offset) const {
-      InTile rest = *this;
-      static_cast<Job&>(rest) = Job::from(offset);
-      rest.rows.skipped += offset;
-      return rest;
-    }
-
-    GQ_FN auto* output_at(int offset) const {
-      const u32 row = has_single_elements ? rows.skipped + offset : rows.of(offset);
-      return Job::output_at(offset) + row * gap;
-    }
-  };
-
-  GQ_FN InTile from(i64 first) const {
-    InTile tile{Job::from(first), rows.from(first), gap, rows.length.value == 1};
-    tile.results[0] = Job::output_at(start + first + tile.rows.first * gap);
-    return tile;
-  }
-};
-
-template <class Job, class Tile> using MapPitched = MapTensor<PitchedJob<Job>, Tile, false>;
+// The same into rows that lie apart.
+template <class Job, class Tile> using MapPitched = MapTensor<SpacedOutput<Job>, Tile, false>;
 
 // Runs of at least kShortestRow elements share a scheme. A thread block builds one for each row
 // that its tile touches, in shared memory. kRagged says that a pack may straddle two rows.

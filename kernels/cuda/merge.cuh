@@ -5,7 +5,20 @@
 
 namespace gq {
 
-constexpr int kWarp = 32;
+// Merges those of threads that lie a multiple of kApart apart, in groups of kGroup neighbours.
+template <int kApart, int kGroup, class Accumulator>
+GQ_FN void merge_in_warp(Accumulator& accumulator) {
+  struct Words {
+    u32 at[sizeof(Accumulator) / sizeof(u32)];
+  };
+#pragma unroll
+  for (int distance = kGroup / 2; distance >= kApart; distance /= 2) {
+    Words words = bit_cast<Words>(accumulator);
+#pragma unroll
+    for (u32& word : words.at) word = __shfl_xor_sync(0xffffffff, word, distance);
+    accumulator.merge(bit_cast<Accumulator>(words));
+  }
+}
 
 // Leaves the total of a team, which is kTeam neighbouring threads, in each of them.
 template <class Tile, int kTeam, class Accumulator>
@@ -20,16 +33,7 @@ GQ_FN void merge_in_team(Accumulator& accumulator) {
     accumulator = of_warp[(warp & -kWarps) + (threadIdx.x & (kWarps - 1))];
     merge_in_team<Tile, kWarps>(accumulator);
   } else {
-    struct Words {
-      u32 at[sizeof(Accumulator) / sizeof(u32)];
-    };
-#pragma unroll
-    for (int distance = kTeam / 2; distance > 0; distance /= 2) {
-      Words words = bit_cast<Words>(accumulator);
-#pragma unroll
-      for (u32& word : words.at) word = __shfl_xor_sync(0xffffffff, word, distance);
-      accumulator.merge(bit_cast<Accumulator>(words));
-    }
+    merge_in_warp<1, kTeam>(accumulator);
   }
 }
 

@@ -4,7 +4,7 @@
 // convert(index of the pack, lane, inputs...), which returns the output, or nothing just to look.
 #pragma once
 #include "../packing.cuh"
-#include "kernel.cuh"
+#include "spaced_rows.cuh"
 
 namespace gq {
 
@@ -38,13 +38,17 @@ template <class T, int kLanes> struct Pack {
 
   GQ_FN T operator[](int lane) const { return bit_cast<Lanes>(*this).at[lane]; }
 
+  // Its nth 32 bits.
+  GQ_FN u32 word(int n) const {
+    return bit_cast<typename Pack<u32, sizeof words / 4>::Lanes>(*this).at[n];
+  }
+
   GQ_FN auto widened(int lane) const {
     // From a whole word, a bfloat16 takes one instruction, and from half of one, two.
     constexpr bool kIsPair = kSame<T, Pair<bf16>>;
     if constexpr (kIsPair || (kSame<T, bf16> && kLanes > 1)) {
-      const u32 word =
-          bit_cast<typename Pack<u32, sizeof words / 4>::Lanes>(*this).at[lane >> !kIsPair];
-      const Pair<f32> both{bit_cast<f32>(word << 16), bit_cast<f32>(word & 0xffff0000)};
+      const u32 bits = word(lane >> !kIsPair);
+      const Pair<f32> both{bit_cast<f32>(bits << 16), bit_cast<f32>(bits & 0xffff0000)};
       if constexpr (kIsPair) return both;
       else return lane % 2 ? both.second : both.first;
     } else {
@@ -101,7 +105,7 @@ template <class Job, int kLanes, Memory kMemory> struct Operands {
 
   template <class Index> GQ_FN void load(const Job& job, Index index) {
 #pragma unroll
-    for (int n = 0; n < Job::kInputs; ++n) packs[n].template load<kMemory>(job.inputs[n] + index);
+    for (int n = 0; n < Job::kInputs; ++n) packs[n].template load<kMemory>(job.input_at(n, index));
   }
 
   // Calls convert(lane, inputs...), and stores the results, if there are any.
@@ -120,6 +124,9 @@ template <class Job, int kLanes, Memory kMemory> struct Operands {
   }
 };
 
+// For a converter that also has add(operands), which looks at whole packs.
+template <class Convert> constexpr bool kTakesPacks = false;
+
 // A thread's packs at first, first + stride and so on, as far as they lie wholly before `end`.
 // Loading and converting are two steps, so that a traversal can work while loads are in flight.
 // 32-bit indices, into a job that starts nearby, take half the instructions of 64-bit ones.
@@ -127,20 +134,38 @@ template <class Job, int kLanes, Memory kMemory> struct Operands {
 // throughout a warp, or the warp goes both ways.
 template <class Job, class Tile, class Index = int> class Batch {
  public:
+  using Packs = Operands<Job, Tile::kLanes, Tile::kMemory>;
+
+  Batch() = default;
+
   GQ_FN Batch(const Job& job, Index first, Index stride, Index end, bool is_full)
+      : Batch(job, first, stride, end, is_full,
+              [&](int pack, Packs& packs) { packs.load(job_, pack * stride); }) {}
+
+  // fetch(n, packs) gets the nth packs from somewhere else than the job's inputs.
+  template <class Fetch>
+  GQ_FN Batch(const Job& job, Index first, Index stride, Index end, bool is_full, Fetch fetch)
       : job_(job.from(first)),
         first_(first),
         stride_(stride),
         room_(end - first - Tile::kLanes),
         is_full_(is_full) {
-    for_each_pack([&](int pack) { operands_[pack].load(job_, pack * stride_); });
+    for_each_pack([&](int pack) { fetch(pack, operands_[pack]); });
+  }
+
+  // Calls visit(n, index, packs) for the nth packs.
+  template <class Visit> GQ_FN void visit_packs(Visit visit) const {
+    for_each_pack([&](int pack) { visit(pack, first_ + pack * stride_, operands_[pack]); });
   }
 
   template <class Convert> GQ_FN void convert(Convert convert) const {
-    for_each_pack([&](int pack) {
-      const Index index = first_ + pack * stride_;
-      operands_[pack].convert(job_, pack * stride_,
-                              [&](int lane, auto... x) { return convert(index, lane, x...); });
+    visit_packs([&](int pack, Index index, const Packs& packs) {
+      if constexpr (kTakesPacks<Convert>) {
+        convert.add(packs);
+      } else {
+        packs.convert(job_, pack * stride_,
+                      [&](int lane, auto... x) { return convert(index, lane, x...); });
+      }
     });
   }
 
@@ -157,10 +182,10 @@ template <class Job, class Tile, class Index = int> class Batch {
     }
   }
 
-  const Job job_;
-  const Index first_, stride_, room_;
-  const bool is_full_;
-  Operands<Job, Tile::kLanes, Tile::kMemory> operands_[Tile::kPacks];
+  Job job_;
+  Index first_, stride_, room_;
+  bool is_full_;
+  Packs operands_[Tile::kPacks];
 };
 
 template <class Tile, class Index> GQ_FN Index pack_start(Index index) {

@@ -1,24 +1,29 @@
 // Reduces every slice, and writes an output on the way if the job has one.
-//
-// The first pass leaves partial results as a (parts, channels) matrix, and Finish merges them. No
-// atomics: they would need a third launch to clear their target, and make float sums vary.
 #include "columns.cuh"
-#include "merge.cuh"
+#include "extremes.cuh"
+#include "finish.cuh"
 #include "runs.cuh"
 
 namespace gq {
 
 // A team of threads works on one channel. Its rows are cut into pieces of one batch per thread,
-// which the channel's teams take in turn. A lone team reports at once, and needs no second pass.
+// which the channel's teams take in turn. A lone team reports at once, and needs no second phase.
 template <class Job, class TileType, int kTeam, bool kRagged> struct ReduceRows {
   using Tile = TileType;
   using Accumulator = typename Job::Scheme::Accumulator;
   Job job;
   Accumulator* partials;
-  i64 inner, pieces, parts;
+  i64 inner, pieces;
   Divisor pieces_per_row, channels;
+  Finish finish;
 
   GQ_FN void run() const {
+    if (finish.phases.has_first()) reduce_part(finish.parts);
+    __shared__ Uninitialized<Accumulator, Tile::kThreads> merged;
+    finish.run<Tile>(job, partials, merged);
+  }
+
+  GQ_FN void reduce_part(i64 parts) const {
     using Piece = Run<Job, Tile, kTeam, kRagged>;
     const i64 team_index = i64(blockIdx.x) * (Tile::kThreads / kTeam) + threadIdx.x / kTeam;
     const i64 part = channels.quotient(team_index), channel = team_index - part * channels.value;
@@ -34,10 +39,12 @@ template <class Job, class TileType, int kTeam, bool kRagged> struct ReduceRows 
     const Piece first = load(part);
     const auto scheme = job.element_scheme(channel);
     Accumulator accumulator;
-    const auto add = [&](int, int, auto... x) { return scheme(accumulator, x...); };
-    first.convert(add);
+    const auto add = [&](int, auto... x) { return scheme(accumulator, x...); };
+    reduce_with<Job, Tile, typename Job::Scheme>(add, [&](auto convert) {
+      first.convert(convert);
 #pragma unroll 1
-    for (i64 piece = part + parts; piece < pieces; piece += parts) load(piece).convert(add);
+      for (i64 piece = part + parts; piece < pieces; piece += parts) load(piece).convert(convert);
+    });
     merge_in_team<Tile, kTeam>(accumulator);
 
     if (!has_work || member_of_team<kTeam>() != 0) return;
@@ -54,13 +61,19 @@ template <class Job, class TileType> struct ReduceColumns {
   Job job;
   Accumulator* partials;
   Columns columns;
+  Finish finish;
 
   GQ_FN void run() const {
+    __shared__ Uninitialized<Accumulator, Tile::kSpan> accumulators;
+    if (finish.phases.has_first()) reduce_part(accumulators);
+    finish.run<Tile>(job, partials, accumulators);
+  }
+
+  GQ_FN void reduce_part(Uninitialized<Accumulator, Tile::kSpan>& accumulators) const {
     Accumulator of_lane[Tile::kLanes];
     columns.walk<Tile>(
         job, [&](const auto& scheme, int lane, auto... x) { return scheme(of_lane[lane], x...); });
 
-    __shared__ Uninitialized<Accumulator, Tile::kSpan> accumulators;
 #pragma unroll
     for (int lane = 0; lane < Tile::kLanes; ++lane) {
       accumulators[threadIdx.x * Tile::kLanes + lane] = of_lane[lane];
@@ -81,34 +94,6 @@ template <class Job, class TileType> struct ReduceColumns {
           .template store<Memory::kGlobal>(
               reinterpret_cast<u32*>(partials + part * columns.channels.value + channel));
     }
-  }
-};
-
-// A thread block finishes 2^width_log2 neighbouring channels, and spreads their parts over its
-// threads.
-template <class Job, class TileType> struct Finish {
-  using Tile = TileType;
-  using Accumulator = typename Job::Scheme::Accumulator;
-  Job job;
-  const Accumulator* partials;
-  i64 parts, channels, width_log2;
-
-  GQ_FN void run() const {
-    const int width = 1 << width_log2, stride = Tile::kThreads >> width_log2;
-    const i64 channel = i64(blockIdx.x) * width + (threadIdx.x & (width - 1));
-
-    Accumulator accumulator;
-    if (channel < channels) {
-#pragma unroll 8
-      for (i64 part = threadIdx.x >> width_log2; part < parts; part += stride) {
-        accumulator.merge(partials[part * channels + channel]);
-      }
-    }
-    __shared__ Uninitialized<Accumulator, Tile::kThreads> accumulators;
-    accumulators[threadIdx.x] = accumulator;
-    fold<Tile>(accumulators, Tile::kThreads, width);
-    if (int(threadIdx.x) < width && channel < channels)
-      job.report(channel, accumulators[threadIdx.x]);
   }
 };
 

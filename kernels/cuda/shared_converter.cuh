@@ -5,9 +5,10 @@
 
 namespace gq {
 
-template <class Tile, class Job> GQ_FN auto shared_converter(const Job& job, i64 slice) {
+// Only that thread calls build(), which returns the scheme.
+template <class Tile, class Job, class Build> GQ_FN auto shared_converter(Build build) {
   __shared__ Uninitialized<typename Job::Scheme, 1> shared;
-  if (threadIdx.x == 0) shared[0] = job.scheme(slice);
+  if (threadIdx.x == 0) shared[0] = build();
   __syncthreads();
   if constexpr (kSame<typename Job::Input, u8> && kSame<typename Job::Output, u8>) {
     // At two bytes an element, memory is faster than any formula but a table.
@@ -20,6 +21,10 @@ template <class Tile, class Job> GQ_FN auto shared_converter(const Job& job, i64
   } else {
     return [scheme = shared[0]](i64, int, auto... x) { return scheme(x...); };
   }
+}
+
+template <class Tile, class Job> GQ_FN auto shared_converter(const Job& job, i64 slice) {
+  return shared_converter<Tile, Job>([&] { return job.scheme(slice); });
 }
 
 }  // namespace gq

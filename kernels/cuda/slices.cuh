@@ -1,8 +1,8 @@
 // The work on a quantization block that has a scheme of its own. A scheme that finds its own range
 // does so in the same kernel, on values that stay in registers.
 #pragma once
+#include "extremes.cuh"
 #include "merge.cuh"
-#include "packs.cuh"
 
 namespace gq {
 
@@ -28,7 +28,8 @@ template <bool kSwizzles> GQ_FN i64 index_of(i64 slice, const Divisor& blocks) {
 template <class Tile, int kTeam, class Job, class Elements>
 GQ_FN auto stats_of(const Elements& elements) {
   typename Job::Scheme::BlockStats stats;
-  elements.convert([&](auto, int, auto x) { stats.add(x); });
+  reduce_with<Job, Tile, decltype(stats)>([&](int, auto x) { stats.add(x); },
+                                          [&](auto convert) { elements.convert(convert); });
   merge_in_team<Tile, kTeam>(stats);
   return stats;
 }
@@ -56,27 +57,42 @@ GQ_FN auto scheme_that_suits(const Job& job, const Elements& elements) {
   }
 }
 
-// By a team, whose threads each hold some of the elements. `index` is that of the slice's
-// parameters and reports. A team without a slice has no elements, but takes part in the merges.
+// These are for a team, whose threads each hold some of the elements. `index` is that of the
+// slice's parameters and reports. A team without a slice has no elements, but takes part in merges.
+template <int kTeam> GQ_FN bool reports(bool has_slice) {
+  return has_slice && (threadIdx.x & (kTeam - 1)) == 0;
+}
+
 template <class Tile, int kTeam, class Job, class Elements>
-GQ_FN void map_slice(const Job& job, const Elements& elements, bool has_slice, i64 index) {
-  using Scheme = typename Job::Scheme;
-  [[maybe_unused]] const bool reports = has_slice && (threadIdx.x & (kTeam - 1)) == 0;
-  Scheme scheme;
-  if constexpr (kFindsRange<Scheme>) {
-    scheme = scheme_that_suits<Tile, kTeam>(job, elements);
-    if (reports) scheme.report(job.emitter(index));
+GQ_FN auto scheme_of_slice(const Job& job, const Elements& elements, bool has_slice, i64 index) {
+  if constexpr (kFindsRange<typename Job::Scheme>) {
+    const auto scheme = scheme_that_suits<Tile, kTeam>(job, elements);
+    if (reports<kTeam>(has_slice)) scheme.report(job.emitter(index));
+    return scheme;
   } else {
-    scheme = job.element_scheme(has_slice ? index : 0);
+    return job.element_scheme(has_slice ? index : 0);
   }
+}
+
+template <class Tile, int kTeam, class Job, class Elements>
+GQ_FN void convert_slice(const Job& job, const typename Job::Scheme& scheme,
+                         const Elements& elements, bool has_slice, i64 index) {
+  using Scheme = typename Job::Scheme;
   if constexpr (kReduces<Scheme>) {
     typename Scheme::Accumulator total;
-    elements.convert([&](auto, int, auto... x) { return scheme(total, x...); });
+    reduce_with<Job, Tile, Scheme>([&](int, auto... x) { return scheme(total, x...); },
+                                   [&](auto convert) { elements.convert(convert); });
     merge_in_team<Tile, kTeam>(total);
-    if (reports) job.report(index, total);
+    if (reports<kTeam>(has_slice)) job.report(index, total);
   } else {
     elements.convert([&](auto, int, auto... x) { return scheme(x...); });
   }
+}
+
+template <class Tile, int kTeam, class Job, class Elements>
+GQ_FN void map_slice(const Job& job, const Elements& elements, bool has_slice, i64 index) {
+  const auto scheme = scheme_of_slice<Tile, kTeam>(job, elements, has_slice, index);
+  convert_slice<Tile, kTeam>(job, scheme, elements, has_slice, index);
 }
 
 }  // namespace gq

@@ -5,36 +5,22 @@
 
 namespace gq {
 
-// Shared memory leaves kGap elements free after every kChunk. Threads that each read a chunk of
-// their own then use different banks.
-template <int kChunk, int kGap> struct Padding {
-  static constexpr __device__ int place_of(u32 index) { return index + index / kChunk * kGap; }
-};
-
-using NoPadding = Padding<1, 0>;
-
 // A thread's part of the first `count` elements of a tile, on their way. Every thread of the thread
-// block takes part. If there are gaps, kChunk divides the tile's span.
-template <class T, class Tile, class Padding> class Transfer {
+// block takes part.
+template <class T, class Tile> class Transfer {
  public:
   template <Memory kMemory> GQ_FN void load(const T* source, int count) {
-    for_each<kMemory>(count, [&](auto& pack, int at) { pack.template load<kMemory>(source + at); });
+    for_each(count, [&](auto& pack, int at) { pack.template load<kMemory>(source + at); });
   }
 
   template <Memory kMemory> GQ_FN void store(T* target, int count) {
-    for_each<kMemory>(count,
-                      [&](auto& pack, int at) { pack.template store<kMemory>(target + at); });
+    for_each(count, [&](auto& pack, int at) { pack.template store<kMemory>(target + at); });
   }
 
  private:
-  template <Memory kMemory, class Visit> GQ_FN void for_each(int count, Visit visit) {
-    const auto place_of = [](int index) {
-      return kMemory == Memory::kShared ? Padding::place_of(index) : index;
-    };
+  template <class Visit> GQ_FN void for_each(int count, Visit visit) {
     const int first = threadIdx.x * Tile::kLanes, room = count - first - Tile::kLanes;
-    const auto visit_pack = [&](int n) {
-      visit(packs_[n], place_of(first) + place_of(n * Tile::kSpan));
-    };
+    const auto visit_pack = [&](int n) { visit(packs_[n], first + n * Tile::kSpan); };
     if (count == Tile::kElements) {
 #pragma unroll
       for (int n = 0; n < Tile::kPacks; ++n) visit_pack(n);
@@ -45,7 +31,7 @@ template <class T, class Tile, class Padding> class Transfer {
       if (n * Tile::kSpan <= room) visit_pack(n);
     }
     const int last = pack_start<Tile>(count) + threadIdx.x;
-    if (Tile::kLanes > 1 && last < count) visit(tail_, place_of(last));
+    if (Tile::kLanes > 1 && last < count) visit(tail_, last);
   }
 
   Pack<T, Tile::kLanes> packs_[Tile::kPacks];

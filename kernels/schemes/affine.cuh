@@ -93,7 +93,8 @@ template <class Code, class Division, Ties kTies> struct AffineFakeQuantize {
     else return f32(quantize(x) - quantize.zero_point) + zero;
   }
 
-  GQ_FN f32 operator()(f32 x) const { return rounded(x) * scale; }
+  // An integer code cannot hold NaN, but hiding it would hide a model that has diverged.
+  GQ_FN f32 operator()(f32 x) const { return x == x ? rounded(x) * scale : x; }
 };
 
 // Passes the gradient where the code does not saturate.
@@ -161,6 +162,9 @@ struct MinMaxWithZero : MinMax<f32> {
   GQ_FN void add(f32 x) { MinMax::add(nan_if_infinite(x)); }
   GQ_FN f32 magnitude() const { return maximum(-low, high); }
 };
+
+template <> constexpr Needs kNeeds<AbsMax> = Needs::kFiniteMagnitude;
+template <> constexpr Needs kNeeds<MinMaxWithZero> = Needs::kFiniteExtremes;
 
 // Chooses the scale and zero point that suit the slice's own values, and reports them.
 template <class Code, class ZeroPoint, class Values> struct DynamicQuantize {

@@ -135,6 +135,8 @@ struct FindGlobalScale {
   }
 };
 
+template <> constexpr Needs kNeeds<FindGlobalScale> = kNeeds<AbsMax>;
+
 // The outermost code may stand for a little more than float16 holds, though its input did not.
 template <class Float> GQ_FN f32 kept_finite(f32 value) {
   return kSame<Float, f16> ? clamp(value, -65504.0f, 65504.0f) : value;
@@ -181,7 +183,7 @@ template <class Code, class Rule, bool kSearches, class Restored> struct BlockQu
   }
 
   GQ_FN auto operator()(f32 x) const {
-    if constexpr (kRestores) return kept_finite<Restored>(restore(x));
+    if constexpr (kRestores) return x == x ? kept_finite<Restored>(restore(x)) : x;
     else return encode(x);
   }
 

@@ -45,6 +45,10 @@ template <class T, bool kFiniteOnly> struct FindMinMax {
   }
 };
 
+template <bool kFiniteOnly>
+constexpr Needs kNeeds<FindMinMax<f32, kFiniteOnly>> =
+    kFiniteOnly ? Needs::kFiniteExtremes : Needs::kExtremes;
+
 // Widens the finite extremes found so far. They stay inverted infinities until there is a value.
 struct RunningMinMax {
   using Accumulator = MinMax<f32>;
@@ -60,6 +64,7 @@ struct RunningMinMax {
   }
 };
 
+template <> constexpr Needs kNeeds<RunningMinMax> = Needs::kFiniteExtremes;
 // A calibrator has its extremes widened in place.
 template <> constexpr bool kOnlyReportsParameters<RunningMinMax> = true;
 

@@ -10,7 +10,7 @@ namespace gq {
 template <class Scheme> constexpr bool kStartsHigh = false;
 
 template <class Scheme>
-GQ_FN i32 convert_pair(const Scheme& first, const Scheme& second, Pair<f32> x) {
+GQ_FN auto convert_pair(const Scheme& first, const Scheme& second, Pair<f32> x) {
   if constexpr (kStartsHigh<Scheme>) return pack_nibbles(second(x.second), first(x.first));
   else return pack_nibbles(first(x.first), second(x.second));
 }
@@ -34,6 +34,8 @@ template <class BlockStats> struct StatsAlong {
   GQ_FN void add(Pair<f32> x) { both.add(x.first), both.add(x.second); }
   GQ_FN void merge(const StatsAlong& other) { both.merge(other.both); }
 };
+
+template <class BlockStats> constexpr Needs kNeeds<StatsAlong<BlockStats>> = kNeeds<BlockStats>;
 
 // Both elements belong to one slice.
 template <class Scheme> struct PairsAlong : StatsOf<Scheme, StatsAlong> {
@@ -66,6 +68,8 @@ template <class BlockStats> struct StatsAcross {
     first.merge(other.first), second.merge(other.second);
   }
 };
+
+template <class BlockStats> constexpr Needs kNeeds<StatsAcross<BlockStats>> = kNeeds<BlockStats>;
 
 // The elements belong to neighbouring slices, so parameters and reports come in pairs too.
 template <class Scheme> struct PairsAcross : StatsOf<Scheme, StatsAcross> {

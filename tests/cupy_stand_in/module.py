@@ -1,22 +1,27 @@
 """The part of the cupy module that gpuquant uses."""
 
+import itertools
 import weakref
 from abc import ABC, abstractmethod
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
+from bench.arguments import argument_at
 from gpuquant.arrays import devices
 from tests.cupy_stand_in.arrays import ndarray
 from tests.cupy_stand_in.contexts import Contexts
-from tests.cupy_stand_in.errors import KernelFault
+from tests.cupy_stand_in.errors import DriverError
+from tests.cupy_stand_in.graphs import Graphs
 from tests.cupy_stand_in.memory import Allocation, aligned_junk, untouched_zeros
 from tests.cupy_stand_in.transfers import Transfers
+
+SHARED_BYTES = {75: 64 << 10, 80: 163 << 10, 86: 99 << 10, 90: 227 << 10, 120: 99 << 10}
 
 
 @dataclass
@@ -27,17 +32,36 @@ class Launch:
     threads: int
     argument: bytes = field(repr=False)
     device: int
-    stream: int | None
+    stream: int
     only_the_ends: bool
+    shared_bytes: int = 0
+    """Of dynamic shared memory."""
+    is_cooperative: bool = False
     counts: Any = None
     executions: Any = None
     """Only the PTX executor counts these two."""
 
 
+class RawKernel:
+    """Also its own `kernel`, which in CuPy is the function that was loaded for one device."""
+
+    max_dynamic_shared_size_bytes = 48 << 10
+    _handles = itertools.count(1)
+
+    def __init__(self, name, source, device, run):
+        self.name, self.source, self.device, self.run = name, source, device, run
+        self.ptr = next(self._handles)
+
+    @property
+    def kernel(self):
+        return self
+
+
 class CupyStandIn(ABC):
     """Two devices. `launches`, `host_waits` and `contexts` record what a call did.
 
-    While `only_the_ends` is set, a launch runs only its first and its last block.
+    While `only_the_ends` is set, a launch runs only its first and its last block. A cooperative
+    launch is refused if it has more than `resident_threads` in all.
     """
 
     def __init__(self, name, arch, multiprocessors, memory):
@@ -50,6 +74,7 @@ class CupyStandIn(ABC):
             "minor": arch % 10,
             "multiProcessorCount": multiprocessors,
             "totalGlobalMem": memory,
+            "sharedMemPerBlockOptin": SHARED_BYTES[arch],
         }
         runtime = SimpleNamespace(
             getDeviceProperties=lambda device: properties,
@@ -57,6 +82,7 @@ class CupyStandIn(ABC):
             deviceSynchronize=self._synchronize,
             pointerGetAttributes=self._pointer_attributes,
             CUDARuntimeError=OSError,
+            is_hip=False,
         )
         self.cuda = SimpleNamespace(runtime=runtime)
         self._allocations = weakref.WeakValueDictionary()
@@ -65,6 +91,20 @@ class CupyStandIn(ABC):
         self.contexts = self._contexts.created
         self.transfers = Transfers(self._contexts, self._allocations)
         self.transfers.install(self.cuda)
+        self._graphs = Graphs(self._run)
+        self._graphs.install(self.cuda)
+        self._kernels = weakref.WeakValueDictionary()
+        self._whole_device = self.resident_threads = multiprocessors * 2048
+        vars(self.cuda.driver).update(
+            launchKernel=self._launch,
+            launchCooperativeKernel=partial(self._launch, is_cooperative=True),
+            CUDADriverError=DriverError,
+        )
+        self._allocator = self._allocate_block
+        self.cuda.get_allocator = lambda: self._allocator
+        self.cuda.using_allocator = lambda allocator: mock.patch.object(
+            self, "_allocator", allocator or self._allocate_block
+        )
 
     @abstractmethod
     def _track(self, allocation):
@@ -81,14 +121,17 @@ class CupyStandIn(ABC):
         self.launches.clear()
         self.host_waits, self.only_the_ends = 0, False
         self._contexts.reset()
-        gpu._context_of.cache_clear()
+        self.resident_threads = self._whole_device
+        gpu.context_of.cache_clear()
         with mock.patch.object(devices, "load", lambda: gpu):
             yield self
 
     @cached_property
     def _devices(self):
         """Always the same, because gpuquant keeps its compiled kernels by this object."""
-        return devices.Devices(self)
+        gpus = devices.Devices(self)
+        gpus.libcuda = self._graphs.libcuda
+        return gpus
 
     @property
     def current_device(self):
@@ -99,7 +142,13 @@ class CupyStandIn(ABC):
         self.host_waits += 1
 
     def ndarray(self, shape, dtype):
-        return self._allocate(aligned_junk(int(np.prod(shape)), dtype)).reshape(shape)
+        block = self._allocator(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        block.array = self._allocate(aligned_junk(int(np.prod(shape)), dtype)).reshape(shape)
+        return block.array
+
+    def _allocate_block(self, size):
+        """Whoever keeps what an allocator returned keeps the memory."""
+        return SimpleNamespace()
 
     def from_dlpack(self, producer):
         capsule = producer.__dlpack__(stream=None)
@@ -136,24 +185,36 @@ class CupyStandIn(ABC):
         return SimpleNamespace(get_function=lambda name: self._kernel(code, options, name))
 
     def _kernel(self, source, options, name):
-        self._contexts.activate()
-        run = self._build(source, options, name)
-
-        def kernel(grid, block, arguments, stream=None):
-            (blocks,), (threads,), (argument,) = grid, block, arguments
-            if not isinstance(argument, np.void):
-                raise KernelFault(f"{name}: the argument is a {type(argument)}, not a struct")
-            launch = Launch(
-                name=name,
-                source=source,
-                blocks=blocks,
-                threads=threads,
-                argument=argument.tobytes(),
-                device=self._contexts.activate(),
-                stream=stream and stream.ptr,
-                only_the_ends=self.only_the_ends,
-            )
-            self.launches.append(launch)
-            run(launch)
-
+        device = self._contexts.activate()
+        kernel = RawKernel(name, source, device, self._build(source, options, name))
+        self._kernels[kernel.ptr] = kernel
         return kernel
+
+    def _launch(self, handle, *arguments, is_cooperative=False):
+        blocks, _, _, threads, _, _, shared_bytes, stream, pointers, *_ = arguments
+        kernel = self._kernels[handle]  # A KeyError if its module has been unloaded.
+        if not self.cuda.driver.ctxGetCurrent() or kernel.device != self.current_device:
+            raise DriverError("CUDA_ERROR_INVALID_CONTEXT")
+        if shared_bytes > kernel.max_dynamic_shared_size_bytes:
+            raise DriverError("CUDA_ERROR_INVALID_VALUE")
+        if is_cooperative and blocks * threads > self.resident_threads:
+            raise DriverError("CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE")
+        launch = Launch(
+            name=kernel.name,
+            source=kernel.source,
+            blocks=blocks,
+            threads=threads,
+            argument=argument_at(pointers),
+            device=kernel.device,
+            stream=stream,
+            only_the_ends=self.only_the_ends,
+            shared_bytes=shared_bytes,
+            is_cooperative=is_cooperative,
+        )
+        if not self._graphs.capture(stream, kernel, launch):
+            self._run(kernel, launch)
+
+    def _run(self, kernel, launch):
+        self.transfers.reach(launch.stream)
+        self.launches.append(launch)
+        kernel.run(launch)

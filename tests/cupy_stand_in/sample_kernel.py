@@ -1,5 +1,6 @@
 """A small, sound kernel in which the tests of the emulator and the PTX executor plant bugs."""
 
+import ctypes
 import struct
 
 import numpy as np
@@ -27,9 +28,15 @@ def with_bug(sound, buggy):
     return KERNEL.replace(sound, buggy)
 
 
-def run(cupy, source, blocks=2):
+def run(cupy, source, blocks=2, is_cooperative=False):
     values = cupy.asarray(np.arange(128, dtype=np.uint32))
     output = cupy.ndarray((SIZE,), np.uint32)
     kernel = cupy.RawModule(source, ("--fmad=false",)).get_function("reverse")
-    kernel((blocks,), (64,), (np.void(struct.pack("3Q", values.data.ptr, output.data.ptr, SIZE)),))
+    argument = struct.pack("3Q", values.data.ptr, output.data.ptr, SIZE)
+    pointers = (ctypes.c_char_p * 1)(argument)
+    driver, shape = cupy.cuda.driver, (blocks, 1, 1, 64, 1, 1, 0, 0, ctypes.addressof(pointers))
+    if is_cooperative:
+        driver.launchCooperativeKernel(kernel.kernel.ptr, *shape)
+    else:
+        driver.launchKernel(kernel.kernel.ptr, *shape, 0)
     return output.get()

@@ -1,7 +1,7 @@
 """Runs the unmodified CUDA kernels on the CPU, behind a stand-in for CuPy.
 
 It checks bounds, alignment, unwritten reads, races, divergence, undefined arithmetic and argument
-sizes. It knows nothing of speed or graphs, and its results are never GPU results.
+sizes. It knows nothing of speed, and its results are never GPU results.
 """
 
 from functools import cache
@@ -15,8 +15,8 @@ __all__ = ["EmulatedCupy", "KernelFault", "emulated_gpu"]
 
 class EmulatedCupy(CupyStandIn):
     def __init__(self):
-        # One multiprocessor, so that test-sized inputs loop within threads as large ones do.
-        super().__init__("Emulator (not a GPU)", arch=90, multiprocessors=1, memory=2**30)
+        # Few multiprocessors, so that test-sized inputs loop within threads as large ones do.
+        super().__init__("Emulator (not a GPU)", arch=90, multiprocessors=2, memory=2**30)
 
     def _track(self, allocation):
         track(allocation)

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "../../kernels/cpu/float_mode.h"
@@ -34,12 +35,16 @@ constexpr size_t kStackSize = 64 << 10;
 
 Kernel kernel;
 alignas(16) char argument[4096];
+alignas(16) char dynamic_shared[256 << 10];
+size_t dynamic_bytes;
+bool is_cooperative;
 alignas(64) char stacks[kMostThreads][kStackSize];
 unsigned blocks, threads, block, thread;
 int device;
 
 // Time moves on at each launch, block and barrier.
-uint64_t now = 1, launch_start, block_start;
+// A barrier across the grid starts a new phase, in which each block gets a new turn.
+uint64_t now = 1, phase_start, turn_start, block_start;
 
 jmp_buf launcher;
 char fault[256];
@@ -83,7 +88,7 @@ const Allocation& allocation_at(Address begin, size_t size, bool is_write) {
 
 // Only a barrier orders two threads, and nothing orders two blocks.
 bool is_unordered(Access earlier, unsigned accessor, bool is_global) {
-  if (is_global && launch_start <= earlier.time && earlier.time < block_start) {
+  if (is_global && phase_start <= earlier.time && earlier.time < turn_start) {
     return accessor != Access::kAtomic || earlier.thread != Access::kAtomic;
   }
   return earlier.time == now && earlier.thread != accessor;
@@ -111,8 +116,10 @@ void check(const void* pointer, size_t size, bool is_write, bool is_atomic = fal
   if (contains(stacks[thread], kStackSize, begin)) return;
   if (contains(argument, kernel.argument_size, begin)) return;
   if (kernel.image_begin <= begin && begin < kernel.shared_begin) return;  // Constants.
-  if (kernel.shared_begin <= begin && begin + size <= kernel.image_end) {
-    Shadow* shadow = &shared_shadow[begin - kernel.shared_begin];
+  const bool is_static = kernel.shared_begin <= begin && begin + size <= kernel.image_end;
+  if (is_static || contains(dynamic_shared, dynamic_bytes, begin + size - 1)) {
+    Shadow* shadow = is_static ? &shared_shadow[dynamic_bytes + begin - kernel.shared_begin]
+                               : &shared_shadow[begin - Address(dynamic_shared)];
     for (size_t n = 0; n < size; ++n) check_element(shadow[n], is_write, accessor, false);
     return;
   }
@@ -126,11 +133,12 @@ void check(const void* pointer, size_t size, bool is_write, bool is_atomic = fal
 
 // ---- Threads
 
-enum class State { kRunning, kAtBarrier, kAtShuffle, kDone };
+enum class State { kRunning, kAtBarrier, kAtShuffle, kInGrid, kDone };
 
 struct Fiber {
   jmp_buf resume;
   State state;
+  char* stack_top;
   const char* barrier_file;
   int barrier_line, source_lane;
   unsigned mask, offered, received;
@@ -140,8 +148,9 @@ Fiber fibers[kMostThreads];
 unsigned started_fibers;
 jmp_buf scheduler;
 
-void wait_as(State state) {
+__attribute__((noinline)) void wait_as(State state) {
   fibers[thread].state = state;
+  fibers[thread].stack_top = static_cast<char*>(__builtin_frame_address(0)) - 256;
   if (!_setjmp(fibers[thread].resume)) _longjmp(scheduler, 1);
 }
 
@@ -203,14 +212,58 @@ bool pass_barrier() {
   return first.state == State::kAtBarrier;
 }
 
-void run_block() {
-  block_start = ++now;
-  for (unsigned n = 0; n < threads; ++n) fibers[n].state = State::kRunning;
-  do {
+// Until the block is done, or its first thread waits for the grid. True in the first case.
+bool take_turn() {
+  turn_start = ++now;
+  for (;;) {
     for (thread = 0; thread < threads; ++thread) {
       if (fibers[thread].state == State::kRunning) resume();
     }
-  } while (exchange() || pass_barrier());
+    if (exchange()) continue;
+    if (fibers[0].state == State::kInGrid) return false;
+    if (!pass_barrier()) return true;
+  }
+}
+
+// All that is a block's own, copied aside while other blocks use the same memory.
+class WaitingBlock {
+ public:
+  WaitingBlock() : index_(block), start_(block_start), shadow_(shared_shadow) {
+    keep(fibers, threads * sizeof(Fiber));
+    keep(dynamic_shared, dynamic_bytes);
+    keep(reinterpret_cast<void*>(kernel.shared_begin), kernel.image_end - kernel.shared_begin);
+    for (unsigned n = 0; n < threads; ++n) {
+      keep(fibers[n].stack_top, stacks[n] + kStackSize - fibers[n].stack_top);
+    }
+  }
+
+  void go_on() const {
+    for (const auto& [place, bytes] : copies_) memcpy(place, bytes.data(), bytes.size());
+    block = index_, block_start = start_, shared_shadow = shadow_, started_fibers = threads;
+    fibers[0].state = State::kRunning;
+    if (!take_turn()) fail("a second barrier across the grid");
+  }
+
+ private:
+  void keep(void* place, size_t size) {
+    copies_.emplace_back(place, std::string(static_cast<char*>(place), size));
+  }
+
+  unsigned index_;
+  uint64_t start_;
+  std::vector<Shadow> shadow_;
+  std::vector<std::pair<void*, std::string>> copies_;
+};
+
+std::vector<WaitingBlock> waiting;
+unsigned arrivals;
+
+void run_block() {
+  block_start = ++now;
+  for (unsigned n = 0; n < threads; ++n) fibers[n].state = State::kRunning;
+  if (take_turn()) return;
+  waiting.emplace_back();
+  started_fibers = 0;  // The next block needs them from their beginning.
 }
 
 }  // namespace
@@ -227,15 +280,18 @@ EXPORT void emulator_release(Address begin) { allocations.erase(begin); }
 // Returns the first fault, or an empty string. Two blocks are enough to test a huge grid's indices.
 EXPORT const char* emulator_launch(void (*describe)(Kernel*), unsigned grid, unsigned block_size,
                                    const char* bytes, size_t size, int current_device,
-                                   bool only_the_ends, bool flushes) {
+                                   size_t shared_bytes, bool cooperates, bool only_the_ends,
+                                   bool flushes) {
   describe(&kernel);
   if (size != kernel.argument_size) return "the argument and the parameter differ in size";
   if (size > sizeof argument) return "the argument exceeds 4 KiB";
   if (grid == 0 || block_size == 0 || block_size > kMostThreads) return "invalid launch shape";
   if (kernel.image_end - kernel.shared_begin > 48 << 10) return "over 48 KiB of shared memory";
   memcpy(argument, bytes, size);
-  blocks = grid, threads = block_size, device = current_device, launch_start = ++now;
-  shared_shadow.assign(kernel.image_end - kernel.shared_begin, {});
+  blocks = grid, threads = block_size, device = current_device, phase_start = ++now;
+  dynamic_bytes = shared_bytes, is_cooperative = cooperates, arrivals = 0;
+  waiting.clear();
+  shared_shadow.assign(dynamic_bytes + kernel.image_end - kernel.shared_begin, {});
 
   const gq::FloatMode as_under_cupy(flushes);
   if (_setjmp(launcher)) {
@@ -246,6 +302,9 @@ EXPORT const char* emulator_launch(void (*describe)(Kernel*), unsigned grid, uns
     if (only_the_ends && block == 1) block = blocks - 1;
     run_block();
   }
+  if (arrivals && arrivals != blocks) fail("some blocks never reach the barrier across the grid");
+  phase_start = ++now;
+  for (const WaitingBlock& one : waiting) one.go_on();
   return "";
 }
 
@@ -258,6 +317,15 @@ EXPORT unsigned emulator_grid() { return blocks; }
 EXPORT void emulator_barrier(const char* file, int line) {
   fibers[thread].barrier_file = file, fibers[thread].barrier_line = line;
   wait_as(State::kAtBarrier);
+}
+
+EXPORT void* emulator_dynamic_shared() { return dynamic_shared; }
+
+EXPORT void emulator_arrive_in_grid(bool waits) {
+  if (!is_cooperative) fail("a barrier across the grid in an ordinary launch");
+  if (thread != 0) fail("only a block's first thread may arrive in the grid");
+  ++arrivals;
+  if (waits) wait_as(State::kInGrid);
 }
 
 EXPORT unsigned emulator_shuffle(unsigned mask, unsigned value, int source_lane) {

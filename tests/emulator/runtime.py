@@ -42,6 +42,8 @@ def runtime():
         ctypes.c_char_p,
         word,
         number,
+        word,
+        ctypes.c_bool,
         ctypes.c_bool,
         ctypes.c_bool,
     ]
@@ -67,6 +69,8 @@ def build_kernel(source, name):
                 launch.argument,
                 len(launch.argument),
                 launch.device,
+                launch.shared_bytes,
+                launch.is_cooperative,
                 launch.only_the_ends,
                 flushes,
             )

@@ -27,6 +27,8 @@ Index emulator_block();
 Index emulator_grid();
 void emulator_barrier(const char* file, int line);
 unsigned emulator_shuffle(unsigned mask, unsigned value, int source_lane);
+void emulator_arrive_in_grid(bool waits);
+void* emulator_dynamic_shared();
 unsigned long long emulator_atomic_add(void* target, unsigned long long value, int size);
 }
 #pragma GCC visibility pop
@@ -38,6 +40,40 @@ unsigned long long emulator_atomic_add(void* target, unsigned long long value, i
 
 inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, int distance) {
   return emulator_shuffle(mask, value, (threadIdx.x % 32) ^ distance);
+}
+
+inline unsigned __shfl_up_sync(unsigned mask, unsigned value, unsigned distance) {
+  const unsigned lane = threadIdx.x % 32;
+  return emulator_shuffle(mask, value, lane < distance ? lane : lane - distance);
+}
+
+inline int __shfl_sync(unsigned mask, int value, int lane) {
+  return emulator_shuffle(mask, value, lane);
+}
+
+// The kernels' own are in PTX.
+inline void arrive_in_grid(bool waits) { emulator_arrive_in_grid(waits); }
+inline void* dynamic_shared() { return emulator_dynamic_shared(); }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  unsigned result = 0;
+  for (int n = 0; n < 4; ++n) {
+    result |= unsigned((1ULL * high << 32 | low) >> 8 * (selectors >> 4 * n & 7) & 255) << 8 * n;
+  }
+  return result;
+}
+
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return (1ULL * high << 32 | low) << shift % 32 >> 32;
+}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (1ULL * high << 32 | low) >> shift % 32;
+}
+
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
+  for (int n = 0; n < 32; n += 8) sum += (a >> n & 255) * (b >> n & 255);
+  return sum;
 }
 
 template <class T> T __ldcs(const T* source) { return *source; }

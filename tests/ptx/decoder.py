@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from tests.cupy_stand_in import KernelFault
 from tests.ptx.flow import rank_basic_blocks
 from tests.ptx.interface import NO_GUARD, AddressRange, Control, Instruction, find_opcode
-from tests.ptx.symbols import Symbols
+from tests.ptx.symbols import DYNAMIC_SHARED, Symbols
 
 MOST_THREADS_IN_A_BLOCK = 1024
 
@@ -19,6 +21,8 @@ _ENTRY = re.compile(
 _STATEMENT = re.compile(r"\s*([{}]|[$\w]+:(?!:)|[^;]+;)")
 _REGISTERS = re.compile(r"\.reg\s+\.\w+\s+(?P<names>.+)")
 _SHARED = re.compile(r"\.shared \.align (?P<alignment>\d+) \.b8 (?P<name>\w+)\[(?P<bytes>\d+)\]")
+_DYNAMIC_SHARED = re.compile(r"\.extern \.shared \.align 16 \.b8 (?P<name>\w+)\[\]")
+_TABLE = re.compile(r"\.global \.align \d+ \.b8 (\w+)\[(\d+)\] = \{([^}]*)\}")
 _INSTRUCTION = re.compile(
     r"(?:@(?P<negation>!?)(?P<guard>\S+)\s+)?(?P<opcode>\S+)\s*(?P<operands>.*)", re.DOTALL
 )
@@ -34,6 +38,9 @@ class Program:
     code: list[Instruction]
     initial_registers: list[int]
     shared_variables: list[AddressRange]
+    dynamic_shared: int | None
+    """Its address, if the kernel has any."""
+    tables: list[np.ndarray]
 
 
 def decode(ptx):
@@ -42,6 +49,10 @@ def decode(ptx):
     if not entry or re.search(r"\.func\b", text):
         raise KernelFault("expected one kernel with one struct parameter, and no functions")
     symbols, code, labels, branches = Symbols(entry["parameter"]), [], {}, []
+    for name, size, values in _TABLE.findall(text):
+        symbols.declare_table(name, int(size), [*map(int, values.split(","))])
+    if dynamic := _DYNAMIC_SHARED.search(text):
+        symbols.declare_dynamic_shared(dynamic["name"])
     for line, statement in _statements(text, entry.end()):
         if statement == "{":
             symbols.open_scope()
@@ -66,6 +77,8 @@ def decode(ptx):
         code,
         symbols.initial_registers,
         symbols.shared_variables,
+        DYNAMIC_SHARED if dynamic else None,
+        symbols.tables,
     )
 
 
@@ -94,7 +107,7 @@ def _decode_instruction(parts, symbols, line):
         guard_is_negated=bool(parts["negation"]),
         line=line,
     )
-    if instruction.control == Control.NONE:
+    if instruction.control in (Control.NONE, Control.POLL):
         name, operands, instruction.address_offset = _normalize(parts["opcode"], parts["operands"])
         opcode = find_opcode(name)
         # A further operand changes what some opcodes mean, such as min and setp.
@@ -110,6 +123,8 @@ def _control_of(opcode, operands):
         return Control.BRANCH
     if (opcode, operands) == ("bar.sync", "0"):
         return Control.BARRIER
+    if opcode.startswith("ld.acquire."):
+        return Control.POLL
     return Control.RETURN if opcode == "ret" else Control.NONE
 
 

@@ -7,7 +7,7 @@ def rank_basic_blocks(code):
     """Sets `rank` and `starts_basic_block` in the instructions."""
     starts = {0}
     for position, instruction in enumerate(code):
-        if instruction.control != Control.NONE:
+        if instruction.control not in (Control.NONE, Control.POLL):
             starts.add(position + 1)
         if instruction.control == Control.BRANCH:
             starts.add(instruction.branch_target)

@@ -11,7 +11,7 @@ from tests.cupy_stand_in.headers import with_digest_of
 
 MACHINE = Path(__file__).with_name("machine")
 
-SPECIAL_REGISTERS = ("%tid.x", "%ctaid.x", "%nctaid.x", "%ntid.x", "_")
+SPECIAL_REGISTERS = ("%tid.x", "%ctaid.x", "%nctaid.x", "%ntid.x", "%envreg1", "%envreg2", "_")
 NO_GUARD = -1
 MOST_OPERANDS = 6
 
@@ -21,6 +21,7 @@ class Control(IntEnum):
     BRANCH = 1
     RETURN = 2
     BARRIER = 3
+    POLL = 4
 
 
 class Opcode(Structure):
@@ -87,6 +88,7 @@ class Launch(Structure):
         ("argument", Span),
         ("blocks", c_uint64),
         ("threads", c_uint64),
+        ("workspace", c_uint64),
         ("only_the_ends", c_bool),
         ("executions", POINTER(c_uint64)),
     )

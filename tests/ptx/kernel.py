@@ -2,6 +2,8 @@
 
 from ctypes import c_uint8, c_uint64
 
+import numpy as np
+
 from tests.cupy_stand_in import KernelFault
 from tests.ptx.decoder import decode
 from tests.ptx.interface import AddressRange, Counts, Instruction, Launch, Span, machine
@@ -17,7 +19,7 @@ class Kernel:
         self._lines = [instruction.line for instruction in program.code]
         self._code = Span.of(Instruction, program.code)
         self._initial_registers = Span.of(c_uint64, program.initial_registers)
-        self._shared_variables = Span.of(AddressRange, program.shared_variables)
+        self._program = program
 
     def run(self, launch, allocations):
         """Returns the Counts, and how often a warp ran each line.
@@ -34,14 +36,20 @@ class Kernel:
                 f"{self.name}: invalid launch of {launch.blocks} blocks of {launch.threads} threads"
             )
         executions = (c_uint64 * len(self._lines))()
+        shared, start = [*self._program.shared_variables], self._program.dynamic_shared
+        if start is not None:
+            shared.append(AddressRange(start, start + launch.shared_bytes))
+        workspace = np.zeros(8, np.uint8)
+        own = [(x.ctypes.data, x.ctypes.data + x.size) for x in (workspace, *self._program.tables)]
         request = Launch(
             code=self._code,
             initial_registers=self._initial_registers,
-            shared_variables=self._shared_variables,
-            allocations=Span.of(AddressRange, sorted(allocations)),
+            shared_variables=Span.of(AddressRange, shared),
+            allocations=Span.of(AddressRange, sorted([*allocations, *own])),
             argument=Span.of(c_uint8, launch.argument),
             blocks=launch.blocks,
             threads=launch.threads,
+            workspace=workspace.ctypes.data if launch.is_cooperative else 0,
             only_the_ends=launch.only_the_ends,
             executions=executions,
         )

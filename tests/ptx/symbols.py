@@ -2,11 +2,15 @@
 
 import re
 
+import numpy as np
+
 from tests.cupy_stand_in import KernelFault
+from tests.cupy_stand_in.memory import aligned_junk
 from tests.ptx.interface import SPECIAL_REGISTERS, AddressRange
 
 JUNK = 0xCDCD_CDCD_CDCD_CDCD
 SHARED_GAP = 128  # Bytes. One word in each bank.
+DYNAMIC_SHARED = (64 << 10) + 16  # Past all static variables.
 
 _FLOAT_BITS = re.compile(r"0[fF][0-9A-Fa-f]{8}|0[dD][0-9A-Fa-f]{16}")
 _INTEGER = re.compile(r"-?(0|[1-9]\d*|0x[0-9A-Fa-f]+)U?")
@@ -16,6 +20,7 @@ class Symbols:
     def __init__(self, parameter):
         self.initial_registers = [JUNK] * len(SPECIAL_REGISTERS)
         self.shared_variables = []
+        self.tables = []
         self._addresses = {parameter: 0}
         self._constant_registers = {}
         # From a name to its register, or to None until its first use: most are never used.
@@ -40,6 +45,15 @@ class Symbols:
         start = (taken // SHARED_GAP + 2) * SHARED_GAP + alignment % SHARED_GAP
         self._addresses[name] = start
         self.shared_variables.append(AddressRange(start, start + size))
+
+    def declare_dynamic_shared(self, name):
+        self._addresses[name] = DYNAMIC_SHARED
+
+    def declare_table(self, name, size, values):
+        """Constants in global memory. PTX leaves out the zeros at their end."""
+        self.tables.append(table := aligned_junk(size, np.uint8))
+        table[:] = values + [0] * (size - len(values))
+        self._addresses[name] = table.ctypes.data
 
     def register_of(self, operand):
         for scope in reversed(self._scopes):

@@ -1,9 +1,12 @@
 """How the host cuts a call into tasks. Pure, and blind to the thread count, so that sums repeat."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuquant.backends.source import Variant, sampler_of
+from gpuquant.backends.protocol import Task
+from gpuquant.backends.source import Variant, sampler_of, spell
+from gpuquant.backends.views import SpacedRows, Transposed
 from gpuquant.core.dtypes import quint8
 from gpuquant.core.geometry import (
     Blocks,
@@ -46,12 +49,34 @@ class Work(NamedTuple):
     """Whether it takes memory by itself. Its scratch is then a flag, set if it found none."""
 
 
-def divide_work(scheme: Scheme, geometry: Geometry) -> Work:
-    work = _divide(scheme, geometry)
+def can_read(task: Task) -> bool:
+    """Whether the loops can read the task's view where it lies."""
+    if isinstance(task.view, Transposed):
+        return _panel_of(task) is not None
+    if isinstance(task.geometry, Blocks):
+        return _cut(task.scheme, task.geometry) != "kShortRuns"
+    return isinstance(task.geometry, Layout | Tiles) and not _maps_bytes(task.scheme)
+
+
+def divide_work(task: Task) -> Work:
+    scheme, geometry, view = task[:3]
+    work = _in_panels(task) if isinstance(view, Transposed) else _divide(scheme, geometry)
+    wrappers, extension = work.variant.job_wrappers, work.job_extension
     written = 0 if scheme.output is None else scheme.output.itemsize
-    if _elements(geometry) * (scheme.inputs * scheme.input.itemsize + written) < _STREAMED_BYTES:
-        return work
-    return work._replace(variant=work.variant._replace(job_wrapper="Streaming"))
+    if isinstance(view, SpacedRows):
+        wrappers, extension = ("SpacedInputs<{}>", *wrappers), (view.length, *view.gaps, *extension)
+    if _elements(geometry) * (scheme.inputs * scheme.input.itemsize + written) >= _STREAMED_BYTES:
+        wrappers = ("Streaming<{}>", *wrappers)
+    variant = work.variant._replace(job_wrappers=wrappers)
+    return work._replace(variant=variant, job_extension=extension)
+
+
+def _panel_of(task: Task) -> None:
+    return None
+
+
+def _in_panels(task: Task) -> Work:
+    raise NotImplementedError
 
 
 def _elements(geometry: Geometry) -> int:
@@ -74,29 +99,39 @@ def _divide(scheme: Scheme, geometry: Geometry) -> Work:
         case Blocks(outer, length, inner, _, is_swizzled):
             units = outer * geometry.count_along * ceil_div(inner, _BAND_COLUMNS)
             cut = _cut(scheme, geometry)
-            arguments = f"Cut::{cut}", geometry.block_size * (cut == "kEvenRuns"), is_swizzled
-            variant = Variant("cpu/blocks.cpp", "MapBlocks", scheme, arguments)
+            arguments = f"Cut::{cut}", geometry.block_size if cut == "kEvenRuns" else 0, is_swizzled
+            variant = _variant("cpu/blocks.cpp", "MapBlocks", scheme, arguments)
             tasks, share = _share(units, outer * length * inner)
             return Work(variant, tasks, (*geometry[:4], units, share))
         case Tiles(outer, rows, columns, _, _):
             tasks, share = _share(outer * math.prod(geometry.counts), outer * rows * columns)
-            variant = Variant("cpu/blocks.cpp", "MapTiles", scheme, ())
+            variant = _variant("cpu/blocks.cpp", "MapTiles", scheme, ())
             return Work(variant, tasks, (*geometry, *geometry.counts, share))
         case Histogram(size):
             # Larger tasks, since each has counters of its own to clear and to add up.
             tasks, share = _share(size, min(size // 4, max(size // 32, 2 * _TASK_ELEMENTS)))
-            return Work(Variant("cpu/histogram.cpp", "Histogram", scheme, ()), tasks, (size, share))
+            return Work(
+                _variant("cpu/histogram.cpp", "Histogram", scheme, ()), tasks, (size, share)
+            )
         case Images(images, plane, channels, planar):
-            variant = Variant("cpu/image.cpp", "Image", scheme, (channels, planar))
+            variant = _variant("cpu/image.cpp", "Image", scheme, (channels, planar))
             tasks, share = _share(images * plane, images * plane * channels)
             return Work(variant, tasks, (images * plane, share, plane))
         case Pieces(tensors, pieces, size, _):
-            variant = Variant("cpu/many.cpp", "Many", scheme, ())
+            variant = _variant("cpu/many.cpp", "Many", scheme, ())
             return Work(variant, min(_tasks_for(size), tensors), (tensors, pieces))
         case Pictures():
             return _resize(scheme, geometry)
         case _:
             return _sweep(scheme, geometry, "Sweep")
+
+
+def _variant(file: str, traversal: str, scheme: Scheme, arguments: Sequence[str | int]) -> Variant:
+    return Variant(file, traversal, scheme, tuple(map(spell, arguments)))
+
+
+def _maps_bytes(scheme: Scheme) -> bool:
+    return scheme.input is quint8 is scheme.output
 
 
 def _cut(scheme: Scheme, blocks: Blocks) -> str:
@@ -114,7 +149,7 @@ def _cut(scheme: Scheme, blocks: Blocks) -> str:
 
 def _resize(scheme: Scheme, batch: Pictures) -> Work:
     forms = batch.channels, batch.source == "NV12", batch.planar
-    variant = Variant("cpu/resize.cpp", "Resize", scheme, (sampler_of(batch), *forms))
+    variant = _variant("cpu/resize.cpp", "Resize", scheme, (sampler_of(batch), *forms))
     side = batch.lengths // (2 if batch.stacked else 2 * batch.images)
     elements = batch.images * batch.channels * (side * side + batch.height * batch.width)
     return Work(variant, _tasks_for(elements), batch.words, 1, allocates=True)
@@ -155,9 +190,9 @@ def _sweep(scheme: Scheme, layout: Layout, traversal: str) -> Work:
         max(ceil_div(n, size), 1) for n, size in zip(layout, (rows, width, length), strict=True)
     ]
     parts = boxes[0] * boxes[2]
-    is_bytes = channels == 1 and scheme.input is quint8 is scheme.output
+    is_bytes = channels == 1 and _maps_bytes(scheme)
     even_run = inner if channels > 1 and inner in _EVEN_RUNS and boxes[2] == 1 else 0
     walk = "Bytes" if is_bytes else "Columns" if by_columns else f"Rows<{even_run}>"
-    variant = Variant("cpu/sweep.cpp", traversal, scheme, (walk,))
+    variant = _variant("cpu/sweep.cpp", traversal, scheme, (walk,))
     scratch_bytes = parts * channels * scheme.accumulator_bytes if parts > 1 else 0
     return Work(variant, math.prod(boxes), (*layout, rows, width, length, *boxes), scratch_bytes)

@@ -6,17 +6,19 @@ from typing import Any
 
 from gpuquant.arrays import Library
 from gpuquant.arrays.devices import Devices
-from gpuquant.backends.cuda import driver
-from gpuquant.backends.cuda.launches import Request, choose_launches
+from gpuquant.arrays.gpu_library import GpuLibrary
+from gpuquant.backends.cuda import driver, graphs
+from gpuquant.backends.cuda.driver import Run
+from gpuquant.backends.cuda.launches import Launches, choose_launches
+from gpuquant.backends.cuda.launches.kernel import Launch
 from gpuquant.backends.cuda.tuning import Tuning
 from gpuquant.backends.job import pack_words
-from gpuquant.backends.protocol import Backend
+from gpuquant.backends.protocol import Backend, Task
 from gpuquant.backends.source import Variant
-from gpuquant.core.dtypes import qint32
-from gpuquant.core.geometry import Geometry
-from gpuquant.core.scheme import Scheme
-
-_Run = Callable[[bytes], None]
+from gpuquant.backends.straight_line import Call
+from gpuquant.core.dtypes import quint8
+from gpuquant.core.spec import Array
+from gpuquant.core.symbols import derived
 
 
 class CudaBackend(Backend):
@@ -33,55 +35,77 @@ class CudaBackend(Backend):
             for index, gpu in enumerate(self._gpus.gpus)
         )
 
-    def enter(self, function: Callable[..., object], library: Library) -> Callable[..., object]:
-        current_device, device = self._gpus.current, library.device
+    def enter(self, library: Library, call: Call) -> Call:
+        assert isinstance(library, GpuLibrary)
+        gpus = self._gpus
+        current_context, context = gpus.driver.ctxGetCurrent, gpus.context_of(library.device)
+        if not library.manages_graphs:
+            call = _safe_in_graphs(library, call)
 
-        def on_its_device(operands: Any, out: Any) -> object:
-            if current_device() == device:
-                return function(operands, out)
+        def in_its_context(operands: Any, options: Any, out: Any) -> Any:
+            if current_context() == context:
+                return call(operands, options, out)
             with library.current():
-                return function(operands, out)
+                return call(operands, options, out)
 
-        return on_its_device
+        return in_its_context
 
-    def bind(self, scheme: Scheme, geometry: Geometry, library: Library) -> _Run:
-        # How wide a kernel's accesses can be depends on where its arrays start, which only the
-        # call knows. A job begins with their addresses, lowest byte first.
-        last_input, output = 8 * (scheme.inputs - 1), 8 * scheme.inputs
-        by_offsets: dict[int, _Run] = {}
+    def accepts(self, task: Task, library: Library) -> bool:
+        return self._choose(task, library) is not None
 
-        def run(job: bytes) -> None:
-            offsets = (job[0] | job[last_input]) % 16 * 16 + job[output] % 16
-            if offsets not in by_offsets:
-                by_offsets[offsets] = self._prepare(scheme, geometry, library, *divmod(offsets, 16))
-            by_offsets[offsets](job)
+    def bind(self, task: Task, library: Library) -> Run:
+        chosen = self._choose(task, library)
+        assert chosen is not None and isinstance(library, GpuLibrary)
+        launches, scratch_bytes, extension = chosen
+        if len(launches) == 1 and not scratch_bytes:
+            return self._launcher(library, launches[0], extension)
+        launchers = tuple(self._launcher(library, launch, ()) for launch in launches)
+        allocate = library.allocator((scratch_bytes,), quint8, None)
+        return derived(_with_scratch, launchers, allocate, library.address, *extension)  # type: ignore[no-any-return]
 
-        return run
-
-    def _prepare(self, scheme: Scheme, geometry: Geometry, library: Library, *offsets: int) -> _Run:
+    def _choose(self, task: Task, library: Library) -> Launches | None:
         assert library.device is not None
-        sms = self._gpus.gpus[library.device].multiprocessors
-        request = Request(scheme, offsets[0], offsets[1], sms, self._tuning)
-        launches, scratch_bytes = choose_launches(request, geometry)
-        launchers = [
-            driver.launcher(
-                self._kernel(variant, library.device), blocks, threads, pack_words(*fields), library
-            )
-            for variant, blocks, threads, fields in launches
-        ]
-        if len(launchers) == 1:
-            return launchers[0]
-        allocate = library.allocator((scratch_bytes // qint32.itemsize,), qint32, None)
+        return choose_launches(task, self._gpus.gpus[library.device], self._tuning)
 
-        def in_two_passes(job: bytes) -> None:
-            # Fresh for each call, since a shared buffer would race between streams. Freeing it
-            # before the kernels have run is safe: the pool gives it only to the same stream.
-            scratch = allocate()
-            job += pack_words(library.address(scratch))
-            for launch in launchers:
-                launch(job)
+    def _launcher(self, library: GpuLibrary, launch: Launch, before: tuple[int, ...]) -> Run:
+        variant, blocks, threads, fields, shared, has_phases = launch
+        gpu = self._gpus.gpus[library.device]
+        kernel = self._kernel(variant, library.device, gpu.dynamic_shared_bytes if shared else 0)
+        make = driver.phased_launcher if has_phases else driver.launcher
+        return derived(make, library, kernel, blocks, threads, shared, *before, *fields)  # type: ignore[no-any-return]
 
-        return in_two_passes
+    def _compile(self, variant: Variant, device: int, shared: int) -> driver.Kernel:
+        self._gpus.gpus[device].check_support()
+        return driver.compile_kernel(self._gpus, variant.source(), variant.name, device, shared)
 
-    def _compile(self, variant: Variant, device: int) -> driver.Kernel:
-        return driver.compile_kernel(self._gpus, variant.source(), variant.name, device)
+
+def _with_scratch(
+    launchers: tuple[Run, ...],
+    allocate: Callable[[], Array],
+    address: Callable[[Array], int],
+    *extension: int,
+) -> Run:
+    before = pack_words(*extension)
+
+    def run(job: bytes) -> None:
+        # Fresh for each call, since a shared buffer would race between streams. Freeing it before
+        # the kernels have run is safe: the pool gives it only to the same stream.
+        scratch = allocate()
+        job += before + address(scratch).to_bytes(8, "little")
+        for launch in launchers:
+            launch(job)
+
+    return run
+
+
+def _safe_in_graphs(library: GpuLibrary, call: Call) -> Call:
+    gpus, current_stream = library.gpus, library.stream
+    is_capturing = gpus.runtime.streamIsCapturing
+
+    def guarded(operands: Any, options: Any, out: Any) -> Any:
+        # The default stream, which is 0, cannot be captured.
+        if (stream := current_stream()) and is_capturing(stream):
+            return graphs.capture(gpus, stream, call, operands, options, out)
+        return call(operands, options, out)
+
+    return guarded

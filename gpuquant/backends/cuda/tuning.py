@@ -1,6 +1,6 @@
 """The GPU's tuning table.
 
-No value here has been timed on a GPU. Each comment gives the reasoning behind the starting point.
+A gain is over the next best value, on the card that is named. A value without one is reasoned.
 """
 
 from dataclasses import dataclass
@@ -10,28 +10,50 @@ from dataclasses import dataclass
 class Tuning:
     threads: int = 256
     pack_bytes: int = 16
-    """One access on the wider side. A warp then covers whole sectors on the narrower side too."""
     load_bytes: int = 64
-    """In flight for each thread: 64 KiB on a half-occupied SM, where Hopper needs 32 to 48."""
+    store_bytes: int = 32
     most_elements: int = 32
-    """This bounds a thread's unrolling, and so its registers, where inputs are narrow."""
     held_bytes: int = 128
-    """Of a slice, in each thread's registers. More spreads the cost of its scheme further."""
+    few_threads_per_sm: int = 256
     streaming: bool = False
-    """Evict-first accesses in a map. Off, so that the model's first layer finds the codes in L2."""
     backwards: bool = True
-    """A map starts at the end, which is what a reduction or a producer touched last."""
     shortest_row: int = 16
-    """Below this, building a scheme for each row costs more than converting the row."""
     packs_per_column: int = 32
-    """Spreads the cost of a thread's schemes, one for each lane."""
-    shortest_reduced_row: int = 512
-    """Shorter rows leave a team too little between edges, so they are reduced as columns..."""
-    fewest_reduced_rows: int = 32
-    """...if there are this many, to keep the partial results small beside the input."""
-    row_blocks_per_sm: int = 16
-    """Several waves even out the SMs, and leave the second pass eight loads for each thread."""
     column_blocks_per_sm: int = 4
-    """One resident wave: every further block writes a partial result for each of its columns."""
+    long_run_blocks_per_sm: int = 16
+
+    longest_even_run: int = 256
+    even_threads: int = 128
+    even_pack_bytes: int = 32
+    even_held_bytes: int = 32
+    even_load_bytes: int = 64
+    even_store_bytes: int = 32
+
+    band_pack_bytes: int = 16
+    band_threads: int = 256
+    band_width: int = 32
+    band_rows: int = 16
+
+    shortest_reduced_row: int = 512
+    fewest_reduced_rows: int = 32
+    reducing_threads: int = 512
+    reducing_threads_per_sm: int = 1024
+    reduced_band_width: int = 8
     single_block_batches: int = 4
-    """A slice this short is reduced by one block, which saves the second launch."""
+
+    most_found_bytes: int = 1 << 62
+    most_found_bytes_in_blocks: int = 48 << 20
+    found_packs: int = 4
+
+    transposed_rows: int = 64
+    transposed_threads: int = 128
+    transposed_pack_bytes: int = 32
+    transposed_held_bytes: int = 64
+
+    image_threads: int = 256
+    image_blocks_per_sm: int = 4
+    image_lanes: int = 16
+    image_load_bytes: int = 96
+    antialiased_blocks_per_sm: int = 32
+    bilinear_blocks_per_sm: int = 6
+    bilinear_rows: int = 2

@@ -48,7 +48,7 @@ class Copier:
         return event
 
     def _stream_of(self, library: Library) -> int:
-        return library.stream() if library.stream else int(self._cuda.get_current_stream().ptr)
+        return library.stream()
 
 
 class Slot:

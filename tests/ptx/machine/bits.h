@@ -82,4 +82,7 @@ inline void define_bits(Opcodes& table) {
   define<u32, u32, u32>(table, "shf.l.wrap.b32", [](u64 low, u64 high, u32 shift) {
     return (high << 32 | low) << shift % 32 >> 32;
   });
+  define<u32, u32, u32>(table, "shf.r.wrap.b32", [](u64 low, u64 high, u32 shift) {
+    return u32((high << 32 | low) >> shift % 32);
+  });
 }

@@ -1,7 +1,10 @@
 // Runs a grid: one block at a time, and in it one warp at a time, from barrier to barrier.
+// A block that polls for the others is put aside until they have all come as far.
 #pragma once
 #include <algorithm>
+#include <optional>
 #include <tuple>
+#include <utility>
 
 #include "state.h"
 
@@ -29,6 +32,9 @@ inline Lanes passing_guard(const Warp& warp, const Instruction& instruction) {
 inline void run_basic_block(Warp& warp, Path path) {
   const Span<Instruction> code = warp.block->launch.code;
   do {
+    if (code[path.position].control == Control::kPoll && !warp.block->may_poll) {
+      return arrive(warp, path.position, path.lanes, true);
+    }
     ++warp.block->launch.executions[path.position];
     const Instruction& instruction = code[path.position++];
     const Lanes lanes = path.lanes & passing_guard(warp, instruction);
@@ -42,6 +48,13 @@ inline void run_basic_block(Warp& warp, Path path) {
       case Control::kBarrier:
         arrive(warp, path.position, lanes, true);
         break;
+      case Control::kPoll:
+        if (std::exchange(warp.block->has_polled, true)) {
+          throw Fault{"deadlock: some blocks never reach the barrier across the grid",
+                      instruction.line};
+        }
+        instruction.handler(warp, instruction, lanes);
+        continue;
       case Control::kReturn:
         warp.alive &= ~lanes;
         break;
@@ -105,7 +118,16 @@ class Grid {
     }
   }
 
-  void run_block(u64 index) {
+  // What a block needs in order to go on.
+  struct Waiting {
+    u64 index;
+    std::vector<u8> shared_memory;
+    std::vector<Warp> warps;
+    std::vector<Register> registers;
+  };
+
+  // Returns nothing if the block is done.
+  std::optional<Waiting> run_block(u64 index) {
     constexpr u8 kJunk = 0xcd;
     std::fill(block_.shared_memory.begin(), block_.shared_memory.end(), kJunk);
     for (Warp& warp : warps_) {
@@ -114,13 +136,61 @@ class Grid {
       warp.alive = kAllLanes >> (kWarpSize - threads);
       arrive(warp, 0, warp.alive);
     }
-    do {
-      ++block_.phase;
-      for (Warp& warp : warps_) run_warp(warp);
-    } while (release_barrier(warps_));
+    const Path* const polling = run_to_poll();
+    if (!polling) return {};
+    if (kept_.empty()) kept_ = registers_across(block_.launch.code[polling->position].rank);
+    Waiting waiting{index, block_.shared_memory, warps_};
+    for (Warp& warp : warps_) {
+      for (const s32 kept : kept_) waiting.registers.push_back(warp.registers[kept]);
+      warp.paths.clear();
+    }
+    return waiting;
+  }
+
+  void go_on(const Waiting& waiting) {
+    block_.shared_memory = waiting.shared_memory, warps_ = waiting.warps;
+    auto saved = waiting.registers.begin();
+    for (Warp& warp : warps_) {
+      for (const s32 kept : kept_) warp.registers[kept] = *saved++;
+      fill(warp.registers[kBlockIndex], waiting.index);
+    }
+    block_.may_poll = true, block_.has_polled = false;
+    polling_path()->waits_at_barrier = false;
+    run_to_poll();
   }
 
  private:
+  Path* polling_path() {
+    for (Path& path : warps_[0].paths) {
+      if (block_.launch.code[path.position].control == Control::kPoll) return &path;
+    }
+    return nullptr;
+  }
+
+  const Path* run_to_poll() {
+    do {
+      ++block_.phase;
+      for (Warp& warp : warps_) run_warp(warp);
+      if (const Path* polling = polling_path()) return polling;
+    } while (release_barrier(warps_));
+    return nullptr;
+  }
+
+  // Those that are named both up to that rank and from it on. All would take gigabytes.
+  std::vector<s32> registers_across(s32 rank) const {
+    std::vector<u8> sides(block_.launch.initial_registers.size);
+    for (const Instruction& instruction : block_.launch.code) {
+      const u8 side = (instruction.rank <= rank) | (instruction.rank >= rank) << 1;
+      for (const s32 operand : instruction.operands) sides[operand] |= side;
+      if (instruction.guard != kNoGuard) sides[instruction.guard] |= side;
+    }
+    std::vector<s32> both;
+    for (u64 k = 0; k < sides.size(); ++k) {
+      if (sides[k] == 3) both.push_back(k);
+    }
+    return both;
+  }
+
   void initialize_registers(Warp& warp) const {
     const Launch& launch = block_.launch;
     for (u64 k = 0; k < launch.initial_registers.size; ++k) {
@@ -128,6 +198,8 @@ class Grid {
     }
     fill(warp.registers[kBlockCount], launch.blocks);
     fill(warp.registers[kThreadCount], launch.threads);
+    fill(warp.registers[kWorkspaceHigh], launch.workspace >> 32);
+    fill(warp.registers[kWorkspaceLow], u32(launch.workspace));
     for (int lane = 0; lane < kWarpSize; ++lane) {
       warp.registers[kThreadIndex].lane[lane] = warp.first_thread + lane;
     }
@@ -135,4 +207,5 @@ class Grid {
 
   ThreadBlock block_;
   std::vector<Warp> warps_;
+  std::vector<s32> kept_;
 };

@@ -101,6 +101,38 @@ inline void define_small_floats(Opcodes& table) {
   });
 }
 
+// Arithmetic on each half of a word. It keeps subnormals.
+template <bool kIsBrain> void define_pair_arithmetic(Opcodes& table) {
+  static constexpr auto on_halves = [](auto formula, auto... words) {
+    const auto half = [&](int shift) {
+      const auto widen = [](u16 bits) {
+        return kIsBrain ? std::bit_cast<f32>(u32(bits) << 16) : widen_float16(bits);
+      };
+      const f32 result = formula(widen(words >> shift)...);
+      return kIsBrain ? narrow<8, 7, 0x7f80>(result) : narrow<5, 10, 0x7c00>(result);
+    };
+    return half(16) << 16 | half(0);
+  };
+  const string type = kIsBrain ? ".bf16x2" : ".f16x2";
+  define<u32, u32>(table, "min" + type, [](u32 a, u32 b) { return on_halves(minimum<f32>, a, b); });
+  define<u32, u32>(table, "max" + type, [](u32 a, u32 b) { return on_halves(maximum<f32>, a, b); });
+  define<u32, u32>(table, "max.xorsign.abs" + type, [](u32 a, u32 b) {
+    constexpr u32 kSigns = 0x80008000;
+    return on_halves(maximum<f32>, a & ~kSigns, b & ~kSigns) | ((a ^ b) & kSigns);
+  });
+  // Rounding twice could differ from the hardware, but not in the kernels' one use, x * 0 + x.
+  define<u32, u32, u32>(table, "fma.rn" + type, [](u32 a, u32 b, u32 c) {
+    return on_halves([](f32 x, f32 y, f32 z) { return std::fma(x, y, z); }, a, b, c);
+  });
+}
+
+inline u32 widen_e4m3(u8 code) {
+  const int exponent = code >> 3 & 15, steps = (exponent ? 8 : 0) + code % 8;
+  const f32 magnitude =
+      code % 128 == 127 ? NAN : std::ldexp(f32(steps), std::max(exponent, 1) - 10);
+  return narrow<5, 10, 0x7c00>(code >> 7 ? -magnitude : magnitude);
+}
+
 // Saturates two integers into the lowest bits, and moves `rest` up to make room.
 template <bool kSigned, int kBits> void define_saturating_pack(Opcodes& table) {
   const string type = (kSigned ? ".s" : ".u") + std::to_string(kBits);
@@ -125,4 +157,10 @@ inline void define_conversions(Opcodes& table) {
   define_float<false, f64>(table, "cvt.rn.f32.f64", [](f64 v) { return f32(v); });
   define_float<true, f64>(table, "cvt.rn.ftz.f32.f64", [](f64 v) { return f32(v); });
   define_small_floats(table);
+  define_pair_arithmetic<false>(table);
+  define_pair_arithmetic<true>(table);
+  define<u16>(table, "cvt.rn.f16x2.e4m3x2",
+              [](u16 codes) { return widen_e4m3(codes >> 8) << 16 | widen_e4m3(codes); });
+  define_float<true, f32>(table, "cvt.ftz.sat.f32.f32",
+                          [](f32 v) { return v > 0 ? std::min(v, 1.0f) : 0.0f; });
 }

@@ -47,7 +47,25 @@ template <class T> void define_integer_arithmetic(Opcodes& table) {
   define<T, T>(table, "setp.ge" + type, std::greater_equal<T>{});
 }
 
+// Two signed 16-bit weights times the unsigned bytes from kFirst on.
+template <int kFirst> u32 two_products(u32 weights, u32 bytes, u32 sum) {
+  return sum + s16(weights) * u8(bytes >> 8 * kFirst) +
+         s16(weights >> 16) * u8(bytes >> 8 * (kFirst + 1));
+}
+
+inline void define_dot_products(Opcodes& table) {
+  define<u32, u32, u32>(table, "dp2a.lo.s32.u32",
+                        [](u32 a, u32 b, u32 sum) { return two_products<0>(a, b, sum); });
+  define<u32, u32, u32>(table, "dp2a.hi.s32.u32",
+                        [](u32 a, u32 b, u32 sum) { return two_products<2>(a, b, sum); });
+  define<u32, u32, u32>(table, "dp4a.u32.u32", [](u32 a, u32 b, u32 sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += u8(a >> shift) * u8(b >> shift);
+    return sum;
+  });
+}
+
 inline void define_integers(Opcodes& table) {
+  define_dot_products(table);
   define_integer_arithmetic<u16>(table);
   define_integer_arithmetic<s16>(table);
   define_integer_arithmetic<u32>(table);

@@ -31,15 +31,18 @@ EXPORT const Opcode* find_opcode(const char* name) {
 EXPORT const char* run(const Launch* launch, Counts* counts) {
   static thread_local string message;
   Grid grid(*launch, *counts);
-  for (u64 block = 0; block < launch->blocks; ++block) {
-    if (launch->only_the_ends && block > 0) block = launch->blocks - 1;
-    try {
-      grid.run_block(block);
-    } catch (const Fault& fault) {
-      message = fault.what + ", in block " + std::to_string(block) + " at PTX line " +
-                std::to_string(fault.line);
-      return message.c_str();
+  std::vector<Grid::Waiting> waiting;
+  u64 block = 0;
+  try {
+    for (; block < launch->blocks; ++block) {
+      if (launch->only_the_ends && block > 0) block = launch->blocks - 1;
+      if (auto one = grid.run_block(block)) waiting.push_back(std::move(*one));
     }
+    for (const Grid::Waiting& one : waiting) block = one.index, grid.go_on(one);
+  } catch (const Fault& fault) {
+    message = fault.what + ", in block " + std::to_string(block) + " at PTX line " +
+              std::to_string(fault.line);
+    return message.c_str();
   }
   return nullptr;
 }

@@ -37,10 +37,18 @@ using Handler = void (*)(Warp&, const Instruction&, Lanes);
 
 // ---- What Python fills in or reads. interface.py repeats each of these, field for field.
 
-enum class Control : s32 { kNone, kBranch, kReturn, kBarrier };
+enum class Control : s32 { kNone, kBranch, kReturn, kBarrier, kPoll };
 
 // The first registers of every thread.
-enum SpecialRegister { kThreadIndex, kBlockIndex, kBlockCount, kThreadCount, kDiscarded };
+enum SpecialRegister {
+  kThreadIndex,
+  kBlockIndex,
+  kBlockCount,
+  kThreadCount,
+  kWorkspaceHigh,
+  kWorkspaceLow,
+  kDiscarded
+};
 
 constexpr s32 kNoGuard = -1;
 constexpr int kMostOperands = 6;
@@ -91,6 +99,7 @@ struct Launch {
   Span<AddressRange> shared_variables, allocations;  // Both sorted.
   Span<u8> argument;
   u64 blocks, threads;
+  u64 workspace;  // The address of the driver's counter for a cooperative launch, or 0.
   bool only_the_ends;
   u64* executions;  // For each instruction, how often a warp ran it.
 };
@@ -112,7 +121,8 @@ struct ThreadBlock {
   Counts& counts;
   std::vector<u8> shared_memory;
   std::vector<SharedByteUse> shared_uses;
-  u64 phase;  // Goes up at every barrier, and with every new block.
+  bool may_poll, has_polled;  // For the other blocks, once those have had their turn.
+  u64 phase;                  // Goes up at every barrier, and with every new block.
 };
 
 // The lanes of a warp that have reached the same instruction.

@@ -3,15 +3,24 @@
 Each module here serves the kernel file of the same name.
 """
 
+import math
+
+from gpuquant.arrays.devices import Gpu
 from gpuquant.backends.cuda.launches.bands import for_bands
 from gpuquant.backends.cuda.launches.blocks import for_runs, for_tiles
+from gpuquant.backends.cuda.launches.found_range import for_found_range
 from gpuquant.backends.cuda.launches.histogram import for_histogram
 from gpuquant.backends.cuda.launches.image import for_images
-from gpuquant.backends.cuda.launches.kernel import Launches, Request
+from gpuquant.backends.cuda.launches.kernel import Launches, Request, divisor
 from gpuquant.backends.cuda.launches.many import for_pieces
 from gpuquant.backends.cuda.launches.map import for_map, for_pitched
+from gpuquant.backends.cuda.launches.pictures import for_pictures
 from gpuquant.backends.cuda.launches.reduce import for_reduction
-from gpuquant.backends.cuda.launches.resize import for_pictures
+from gpuquant.backends.cuda.launches.transposed import for_transposed
+from gpuquant.backends.cuda.tuning import Tuning
+from gpuquant.backends.protocol import Task
+from gpuquant.backends.source import instance
+from gpuquant.backends.views import Transposed
 from gpuquant.core.geometry import (
     Blocks,
     Geometry,
@@ -23,10 +32,29 @@ from gpuquant.core.geometry import (
     Tiles,
 )
 
-__all__ = ["Launches", "Request", "choose_launches"]
+__all__ = ["Launches", "choose_launches"]
 
 
-def choose_launches(request: Request, geometry: Geometry) -> Launches:
+def choose_launches(task: Task, gpu: Gpu, tuning: Tuning) -> Launches | None:
+    """None if no kernel has the task's view or finder."""
+    scheme, geometry, view, input_offset, output_offset, finder = task
+    request = Request(scheme, input_offset, output_offset, gpu, tuning, finder)
+    if view is None:
+        return _for_geometry(request, geometry)
+    if isinstance(view, Transposed):
+        return None if finder else for_transposed(request, geometry, view)
+    if isinstance(geometry, Images):
+        return None
+    size = math.prod(geometry[: 2 if isinstance(geometry, Pitched) else 3])  # type: ignore[arg-type]
+    is_small = size < 2**31 and all(-(2**31) < gap < 2**31 for gap in view.gaps)
+    wrapper = instance("SpacedInputs", "{}", is_small)
+    chosen = _for_geometry(request._replace(rows=view, job_wrappers=(wrapper,)), geometry)
+    return chosen and chosen._replace(job_extension=(*divisor(view.length), *view.gaps, 0))
+
+
+def _for_geometry(request: Request, geometry: Geometry) -> Launches | None:
+    if request.finder and not isinstance(geometry, Histogram):
+        return for_found_range(request, geometry)
     match geometry:
         case Pitched():
             return for_pitched(request, geometry)

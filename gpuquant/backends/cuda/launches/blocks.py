@@ -3,13 +3,17 @@
 import math
 
 from gpuquant.backends.cuda.launches.kernel import (
+    ANY_SIZE,
     MOST_THREADS,
     SECTOR,
+    WARP,
+    WIDEST_ACCESS,
     Launch,
     Launches,
     Request,
     block_grid,
     ceil_log2,
+    common_lanes,
     divisor,
 )
 from gpuquant.core.geometry import Blocks, Tiles, ceil_div
@@ -24,10 +28,10 @@ def for_runs(request: Request, blocks: Blocks) -> Launches:
     if launch := for_short_runs(request, blocks):
         return Launches((launch,))
     run, slices = min(blocks.block_size, blocks.length), blocks.outer * blocks.count_along
-    tile, team = request.team_for(run, MOST_THREADS)
+    tile, team = request.team_for(run, blocks.outer * blocks.length, MOST_THREADS)
     fits, is_ragged = (
         run // tile.lanes <= team * tile.packs,
-        math.gcd(run, blocks.length) % tile.lanes != 0,
+        common_lanes(tile.lanes, run, blocks.length) < tile.lanes,
     )
     can_split = not (request.scheme.accumulator_bytes or request.scheme.searches)
     if not fits and can_split and slices < 4 * request.sms:
@@ -41,19 +45,53 @@ def for_runs(request: Request, blocks: Blocks) -> Launches:
 
 
 def for_short_runs(request: Request, blocks: Blocks) -> Launch | None:
-    """None unless they are of one length, and too short for a team of their own."""
-    run, lanes, widest = min(blocks.block_size, blocks.length), request.lanes, max(request.sizes)
-    tile, team = request.team_for(run, MOST_THREADS)
+    """None unless they are of one length, and too short for a team to keep its loads in flight."""
+    run = min(blocks.block_size, blocks.length)
+    if blocks.length % run or run > request.tuning.longest_even_run:
+        return None
+    is_power_of_two = common_lanes(request.tuning.longest_even_run, run) == run
+    if is_power_of_two and run * max(request.sizes) >= WIDEST_ACCESS:
+        return _even_runs(request, blocks, int(run))
+    return _staged_runs(request, blocks, run)
+
+
+def _even_runs(request: Request, blocks: Blocks, run: int) -> Launch:
+    tuning, (input_size, output_size) = request.tuning, request.sizes
+    widest = max(input_size * request.scheme.inputs, output_size)
+    # Wider packs make up for a narrow output, whose stores would otherwise be short.
+    narrows = output_size < input_size or request.scheme.output is None
+    lanes = min(request.lanes_for(tuning.even_pack_bytes if narrows else tuning.pack_bytes), run)
+    wanted = tuning.even_held_bytes // widest if request.scheme.finds_range else lanes
+    held = min(max(wanted, lanes, run // WARP, 4), run)
+    in_flight = tuning.even_store_bytes if output_size > input_size else tuning.even_load_bytes
+    # A search keeps its threads busy, and needs its registers.
+    rounds = 1 if request.scheme.searches else min(max(in_flight // (held * widest), 1), 4)
+    slices, team = blocks.outer * blocks.count_along, run // held
+    if slices * team < request.sms * tuning.few_threads_per_sm * rounds:
+        rounds = 1
+    tile = request.tile(lanes)._replace(threads=tuning.even_threads, packs=held // lanes)
+    count, fields = (
+        ceil_div(slices * team, tile.threads * rounds),
+        (slices, *divisor(blocks.count_along)),
+    )
+    return request.launch(
+        "blocks/MapEvenRuns", tile, count, fields, team, rounds, blocks.is_swizzled
+    )
+
+
+def _staged_runs(request: Request, blocks: Blocks, run: int) -> Launch | None:
+    lanes, widest = request.lanes, max(request.sizes)
+    tile, team = request.team_for(run, blocks.outer * blocks.length, MOST_THREADS)
     fills_sectors = run % lanes == 0 and team * lanes * min(request.sizes) >= SECTOR
     if (
-        (fills_sectors and tile.packs >= request.tile().packs)
-        or blocks.length % run
+        (fills_sectors and team * tile.packs >= WARP // 4)
         or request.scheme.inputs > 1
+        or request.rows
     ):
         return None
     # A thread's chunk is what it would load elsewhere, or twice that if the run does not divide.
     wanted = request.tuning.load_bytes // widest
-    team = math.gcd(1 << ceil_log2(ceil_div(run, wanted)), run, 32)
+    team = common_lanes(min(int(1 << ceil_log2(ceil_div(run, wanted))), WARP), run)
     if (chunk := run // team) > 2 * wanted:
         return None
     rounds = min(max(request.tuning.held_bytes // (widest * chunk), 1), 16)
@@ -70,7 +108,7 @@ def for_short_runs(request: Request, blocks: Blocks) -> Launch | None:
 def _long_runs(request: Request, blocks: Blocks) -> Launches:
     tile, slices = request.tile(), blocks.outer * blocks.count_along
     run = min(blocks.block_size, blocks.length)
-    wanted = max(request.sms * request.tuning.row_blocks_per_sm // slices, 1)
+    wanted = max(request.sms * request.tuning.long_run_blocks_per_sm // slices, 1)
     part_size = ceil_div(run, wanted * tile.elements) * tile.elements
     parts = ceil_div(run, part_size)
     fields = (*block_grid(blocks.length, run), part_size, *divisor(parts))
@@ -85,11 +123,11 @@ def _long_runs(request: Request, blocks: Blocks) -> Launches:
 
 def for_tiles(request: Request, tiles: Tiles) -> Launches:
     outer, rows, columns, tile_rows, tile_columns = tiles
-    tile = request.tile(math.gcd(request.lanes, columns, tile_columns))
-    width = 1 << ceil_log2(tile_columns // tile.lanes)
+    tile = request.tile(common_lanes(request.lanes, columns, tile_columns))
+    width = int(1 << ceil_log2(tile_columns // tile.lanes))
     tile = tile._replace(threads=max(tile.threads, width))
     needed = ceil_div(tile_rows * width, tile.threads)
-    fits = needed <= min(request.most_packs(tile.lanes), 16)
+    fits = needed <= min(request.most_packs(tile.lanes, ANY_SIZE), 16)
     tile = tile._replace(packs=needed if fits else min(tile.packs, 8))
     fields = (*block_grid(rows, tile_rows), *block_grid(columns, tile_columns))
     count = outer * math.prod(tiles.counts)

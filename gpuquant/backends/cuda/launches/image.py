@@ -1,29 +1,42 @@
 """The launches of kernels/cuda/image.cu."""
 
-import math
-
-from gpuquant.backends.cuda.launches.kernel import Launches, Request, rows, strides
+from gpuquant.backends.cuda.launches.kernel import (
+    WARP,
+    Launches,
+    Request,
+    common_lanes,
+    rows,
+    strides,
+)
 from gpuquant.core.geometry import Images, ceil_div
 
 
 def for_images(request: Request, geometry: Images) -> Launches:
     images, plane, channels, planar = geometry
-    pixels = images * plane
+    pixels, tuning = images * plane, request.tuning
+    most_blocks = request.sms * tuning.image_blocks_per_sm
     if planar and plane > 1:
-        # The input is staged, so its packs depend on its own alignment alone.
-        staging = request._replace(output_offset=0).tile()
-        tile = staging._replace(packs=channels * ceil_div(staging.packs, channels))
-        # A word to each plane: with more pixels for each thread, reads would share banks.
-        aligned = request._replace(input_offset=0).lanes
-        together = math.gcd(max(4 // request.sizes[1], 1), aligned, plane)
-        tile_pixels = tile.elements // channels
-        count, fields = ceil_div(pixels, tile_pixels), (pixels, *rows(plane, tile_pixels))
-        return Launches(
-            (request.launch("image/ImagePlanar", tile, count, fields, channels, together),)
+        lanes = common_lanes(min(request.lanes, tuning.image_lanes), plane)
+        can_realign = request.sizes[1] == 1 and request._replace(output_offset=0).lanes >= 4
+        realigns = lanes < 4 and can_realign
+        lanes = 4 if realigns else lanes
+        # A narrow pack still takes a register.
+        packs = tuning.image_load_bytes // (max(lanes * request.sizes[0], 8) * channels)
+        tile = request.tile(lanes)._replace(threads=tuning.image_threads, packs=max(packs, 1))
+        tile_pixels = tile.elements // WARP * (WARP - realigns)
+        blocks, fields = (
+            _evenly(ceil_div(pixels, tile_pixels), most_blocks),
+            (pixels, *rows(plane, tile_pixels)),
         )
-    # Blocks are long-lived, to spread the cost of their tables.
-    most_blocks = request.sms * request.tuning.column_blocks_per_sm
-    tile, size = request.tile(), pixels * channels
+        return Launches(
+            (request.launch("image/ImagePlanar", tile, blocks, fields, channels, realigns),)
+        )
+    tile, size = request.tile()._replace(threads=tuning.image_threads), pixels * channels
     fields = strides(size, channels, tile, min(size // tile.packs, most_blocks * tile.span))
     blocks = ceil_div(fields[1], tile.span)
     return Launches((request.launch("image/ImageInterleaved", tile, blocks, fields, channels),))
+
+
+def _evenly(tiles: int, most_blocks: int) -> int:
+    """As few thread blocks as take the tiles in the fewest rounds."""
+    return ceil_div(tiles, max(ceil_div(tiles, most_blocks), 1))

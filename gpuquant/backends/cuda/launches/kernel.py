@@ -3,15 +3,22 @@
 import math
 from typing import NamedTuple
 
+from gpuquant.arrays.devices import Gpu
 from gpuquant.backends.cuda.tuning import Tuning
-from gpuquant.backends.source import Variant, instance
+from gpuquant.backends.protocol import Finder
+from gpuquant.backends.source import Variant, instance, spell
+from gpuquant.backends.views import SpacedRows
 from gpuquant.core.geometry import Layout, ceil_div
 from gpuquant.core.scheme import Scheme
 
 WARP = 32
 MOST_THREADS = 1024
 SECTOR = 32
+WIDEST_ACCESS = 16
+FIRST_PHASE, SECOND_PHASE, BOTH_PHASES = 1, 2, 3
+"""Phases in kernels/cuda/grid.cuh."""
 _MOST_BLOCKS = 2**31 - 1
+ANY_SIZE = 2**62
 _SECTOR_PACKS = 8
 """So many packs fill whole 32-byte sectors, even at 4 bytes each."""
 
@@ -39,11 +46,17 @@ class Launch(NamedTuple):
     threads: int
     fields: tuple[int, ...]
     """The traversal's fields after its job and, if the step has scratch memory, its address."""
+    shared_bytes: int = 0
+    """Of dynamic shared memory."""
+    has_phases: bool = False
+    """Whether its blocks wait for each other. The driver then adds the Phases as a last field."""
 
 
 class Launches(NamedTuple):
     launches: tuple[Launch, ...]
     scratch_bytes: int = 0
+    job_extension: tuple[int, ...] = ()
+    """The fields of the job's wrapper, if it has one."""
 
 
 class Request(NamedTuple):
@@ -51,8 +64,15 @@ class Request(NamedTuple):
     input_offset: int
     output_offset: int
     """The two addresses, modulo 16."""
-    sms: int
+    gpu: Gpu
     tuning: Tuning
+    finder: Finder | None = None
+    rows: SpacedRows | None = None
+    job_wrappers: tuple[str, ...] = ()
+
+    @property
+    def sms(self) -> int:
+        return self.gpu.multiprocessors
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -62,8 +82,13 @@ class Request(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """As many as fill a pack, or fewer if an array is not aligned for those."""
-        lanes = min(self.tuning.pack_bytes // max(self.sizes), self.tuning.shortest_row)
+        return min(self.lanes_for(self.tuning.pack_bytes), self.tuning.shortest_row)
+
+    def lanes_for(self, pack_bytes: int) -> int:
+        """As many as fill such a pack, or fewer if an array or its rows are not aligned for those."""
+        lanes = 1 << ceil_log2(max(int(pack_bytes) // max(self.sizes), 1) + 1) >> 1
+        if self.rows:
+            lanes = common_lanes(lanes, self.rows.length, *self.rows.gaps)
         offsets = self.input_offset, self.output_offset * (self.scheme.output is not None)
         while lanes > 1 and any(o % (lanes * s) for o, s in zip(offsets, self.sizes, strict=True)):
             lanes //= 2
@@ -73,28 +98,38 @@ class Request(NamedTuple):
         tuning, input_size, lanes = self.tuning, self.sizes[0], lanes or self.lanes
         packs = tuning.load_bytes // (lanes * input_size * self.scheme.inputs)
         packs = min(packs, max(tuning.most_elements // lanes, 4 // input_size))
+        if self.sizes[1] > input_size:
+            packs = min(packs, tuning.store_bytes // (lanes * self.sizes[1]))
         # A reduction leaves its input in the cache for the map that usually follows.
         streams = tuning.streaming and self.scheme.output is not None
         return Tile(
             tuning.threads, lanes, max(packs, 1), f"Memory::k{'Streaming' if streams else 'Global'}"
         )
 
-    def most_packs(self, lanes: int) -> int:
-        """For a thread that holds its part of a slice. A narrow pack still takes a register."""
-        return max(
-            self.tuning.held_bytes // (max(lanes * max(self.sizes), 4) * self.scheme.inputs), 1
-        )
+    def most_packs(self, lanes: int, size: int) -> int:
+        """For a thread that holds its part of a slice, in a tensor of that size."""
+        held, threads = self.tuning.held_bytes, self.sms * self.tuning.few_threads_per_sm
+        while held > WIDEST_ACCESS and size * max(self.sizes) < held * threads:
+            held //= 2
+        # A narrow pack still takes a register.
+        return max(held // (max(lanes * max(self.sizes), 4) * self.scheme.inputs), 1)
 
-    def team_for(self, run: int, largest: int) -> tuple[Tile, int]:
-        """The smallest team that holds a run's whole packs, or else the largest that is allowed."""
+    def team_for(self, run: int, size: int, largest: int, loops_with: int = 0) -> tuple[Tile, int]:
+        """The smallest team that holds a run's whole packs, if it has at most `largest` threads.
+
+        Otherwise a whole thread block goes through the run: `loops_with` threads, or the usual.
+        """
         tile = self.tile()
         whole = max(run // tile.lanes, 1)
-        team = 1 << ceil_log2(ceil_div(whole, self.most_packs(tile.lanes)))
+        team = 1 << ceil_log2(ceil_div(whole, self.most_packs(tile.lanes, ANY_SIZE)))
         if team > largest:
-            return tile, tile.threads
+            threads = loops_with or tile.threads
+            return tile._replace(threads=threads), threads
+        team = min(1 << ceil_log2(ceil_div(whole, self.most_packs(tile.lanes, size))), largest)
         # Enough threads to fill a sector, if that leaves each of them something.
         team = max(team, min(SECTOR // (tile.lanes * min(self.sizes)), 1 << ceil_log2(whole) >> 1))
-        return tile._replace(threads=max(tile.threads, team), packs=ceil_div(whole, team)), team
+        team, packs = int(team), int(ceil_div(whole, team))
+        return tile._replace(threads=max(tile.threads, team), packs=packs), team
 
     def launch(
         self, kernel: str, tile: Tile, blocks: int, fields: tuple[int, ...], *arguments: int | str
@@ -103,9 +138,19 @@ class Request(NamedTuple):
         if blocks > _MOST_BLOCKS:
             raise ValueError(f"the input needs {blocks} blocks, and a grid holds {_MOST_BLOCKS}")
         file, traversal = kernel.split("/")
-        template_arguments: tuple[str | int, ...] = (instance("Tile", *tile), *arguments)
-        variant = Variant(f"cuda/{file}.cu", traversal, self.scheme, template_arguments)
+        spelled = (instance("Tile", *tile), *map(spell, arguments))
+        finder = self.finder.scheme if self.finder else None
+        variant = Variant(
+            f"cuda/{file}.cu", traversal, self.scheme, spelled, self.job_wrappers, finder
+        )
         return Launch(variant, max(blocks, 1), tile.threads, fields)
+
+
+def common_lanes(lanes: int, *lengths: int) -> int:
+    """The most that divide all the lengths, up to `lanes`, which is a power of two."""
+    while any(length % lanes for length in lengths):
+        lanes //= 2
+    return lanes
 
 
 def divisor(value: int) -> tuple[int, int, int]:
@@ -127,9 +172,10 @@ def rows(length: int, tile_size: int) -> tuple[int, ...]:
 
 def strides(size: int, period: int, tile: Tile, wanted: int) -> tuple[int, int, int]:
     """Strides in kernels/cuda/strides.cuh, with a multiple of `period` near the wanted stride."""
-    unit = math.lcm(period, tile.lanes * _SECTOR_PACKS)
+    sector = tile.lanes * _SECTOR_PACKS
+    unit = period * sector // common_lanes(sector, period)
     if unit > wanted:
-        unit = math.lcm(period, tile.lanes)
+        unit = period * tile.lanes // common_lanes(tile.lanes, period)
     stride = max(wanted // unit, 1) * unit
     return size, stride, (size - size % tile.lanes) % stride
 

@@ -4,7 +4,15 @@ import math
 
 from gpuquant.backends.cuda.launches.bands import for_bands
 from gpuquant.backends.cuda.launches.blocks import for_runs
-from gpuquant.backends.cuda.launches.kernel import WARP, Launches, Request, columns, divisor, rows
+from gpuquant.backends.cuda.launches.kernel import (
+    WARP,
+    Launches,
+    Request,
+    columns,
+    common_lanes,
+    divisor,
+    rows,
+)
 from gpuquant.core.geometry import Blocks, Layout, Pitched, ceil_div
 
 
@@ -29,7 +37,10 @@ def for_map(request: Request, layout: Layout) -> Launches:
         )
     elif inner == 1 and channels % tile.lanes == 0 and channels >= WARP * tile.lanes:
         # As tall as leaves every SM its thread blocks, up to a few batches for each thread.
-        threads_down, full_device = tile.threads // WARP, request.sms * tuning.column_blocks_per_sm
+        threads_down, full_device = (
+            tuning.band_threads // WARP,
+            request.sms * tuning.column_blocks_per_sm,
+        )
         packs = min(max(size // (full_device * tile.span), tile.packs), tuning.packs_per_column)
         bands = Blocks(1, outer, channels, packs * threads_down)
         return for_bands(request, bands, share_slices=True)
@@ -47,7 +58,7 @@ def for_map(request: Request, layout: Layout) -> Launches:
 def for_pitched(request: Request, geometry: Pitched) -> Launches:
     count, length, pitch, start = geometry
     # Narrower packs where the rows demand it, so that each pack stays aligned and in one row.
-    tile = request.tile(math.gcd(request.lanes, start, *((length, pitch) if count > 1 else ())))
+    tile = request.tile(common_lanes(request.lanes, start, *((length, pitch) if count > 1 else ())))
     fields = (*rows(max(length, 1), tile.elements), pitch - length, start, count * length, 1)
     blocks = ceil_div(count * length, tile.elements)
     return Launches((request.launch("map/MapPitched", tile, blocks, fields),))

@@ -1,0 +1,60 @@
+"""What the array libraries of a GPU share: a stream, and uploads that do not block."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuquant.arrays import devices
+from gpuquant.arrays.library import Library
+from gpuquant.arrays.numpy_arrays import NUMPY
+from gpuquant.core.errors import BackendError
+from gpuquant.core.spec import Array
+
+INLINE_BYTES = 64 << 10
+"""The driver takes so much pageable memory into its queue at once, without waiting for the GPU."""
+
+
+class GpuLibrary(Library):
+    device: int
+    gpus: devices.Devices
+    stream: Callable[[], int]
+    """Gives the stream to launch on."""
+    manages_graphs = False
+    """Whether its allocator keeps what a captured CUDA graph uses from everyone else."""
+
+    def current(self) -> AbstractContextManager[Any]:
+        return self.gpus.on(self.device)
+
+    def from_numpy(self, array: NDArray[Any]) -> Array:
+        with self.current():
+            if array.nbytes <= INLINE_BYTES:
+                return self.upload_inline(self._empty_like(array), array)
+            self._refuse_capture(self.stream())
+            return self._upload_through_pinned(array)
+
+    def upload_inline(self, allocate: Callable[[], Array], dense: NDArray[Any]) -> Array:
+        """Up to INLINE_BYTES, which are read before this returns. The device must be current."""
+        runtime, stream = self.gpus.runtime, self.stream()
+        self._refuse_capture(stream)
+        target = allocate()
+        if size := dense.nbytes:
+            addresses = self.address(target), NUMPY.address(dense)
+            runtime.memcpyAsync(*addresses, size, runtime.memcpyHostToDevice, stream)
+        return target
+
+    def _empty_like(self, array: NDArray[Any]) -> Callable[[], Array]:
+        return self.allocator(array.shape, array.dtype, None)
+
+    @abstractmethod
+    def _upload_through_pinned(self, array: NDArray[Any]) -> Array: ...
+
+    def _refuse_capture(self, stream: int) -> None:
+        """Each replay would read the host's memory again, long after it was freed."""
+        if stream and self.gpus.runtime.streamIsCapturing(stream):
+            raise BackendError(
+                "this call uploads values from the host, which a CUDA graph cannot capture; "
+                "put its ranges or scales on the GPU, and stack a list into one array"
+            )

@@ -1,0 +1,66 @@
+"""Keeps the memory of a captured call alive for as long as its CUDA graph.
+
+CuPy's pool knows nothing of graphs. It would hand a freed temporary, or a result that the caller
+dropped, to another array, which every replay would then overwrite.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from gpuquant.arrays.devices import Devices
+from gpuquant.backends.straight_line import Call
+from gpuquant.core.errors import BackendError
+
+_NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
+_libc = ctypes.CDLL(None)
+_held: dict[int, tuple[Any, list[Any]]] = {}
+"""For each captured call, a semaphore that the driver posts once no graph has the call any more,
+and the call's memory."""
+
+
+def capture(gpus: Devices, stream: int, call: Call, *arguments: Any) -> Any:
+    """The call, on a stream that is being captured."""
+    _release_unused()
+    allocate, memory = gpus.cupy.cuda.get_allocator(), [*arguments]
+
+    def allocate_and_hold(size: int) -> Any:
+        memory.append(block := allocate(size))
+        return block
+
+    _hold_for_graph(gpus.libcuda, stream, memory)
+    with gpus.cupy.cuda.using_allocator(allocate_and_hold):
+        return call(*arguments)
+
+
+def _hold_for_graph(libcuda: Any, stream: int, memory: list[Any]) -> None:
+    """Through a user object, whose destructor runs when the graph and all its copies are gone.
+
+    It runs on a thread of the driver's, where Python could deadlock. So it only posts a semaphore.
+    """
+    semaphore = (ctypes.c_uint64 * 4)()
+    _libc.sem_init(semaphore, 0, 0)
+    # Never freed at exit, when the driver may still post it.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(semaphore))
+    _held[id(semaphore)] = semaphore, memory
+    status, graph, owner = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
+    outputs: Sequence[Any] = (ctypes.pointer(status), None, ctypes.pointer(graph), None, None)
+    failure = (
+        libcuda.cuStreamGetCaptureInfo_v2(ctypes.c_void_p(stream), *outputs)
+        or libcuda.cuUserObjectCreate(
+            ctypes.pointer(owner), semaphore, _libc.sem_post, 1, _NO_DESTRUCTOR_SYNC
+        )
+        or libcuda.cuGraphRetainUserObject(graph, owner, 1, _MOVE_REFERENCE)
+    )
+    if failure:
+        del _held[id(semaphore)]
+        raise BackendError(
+            f"cannot tie a call's memory to the captured graph: CUDA error {failure}"
+        )
+
+
+def _release_unused() -> None:
+    for key, (semaphore, _) in [*_held.items()]:
+        if _libc.sem_trywait(semaphore) == 0:
+            del _held[key]
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(semaphore))

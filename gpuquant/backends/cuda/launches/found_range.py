@@ -1,0 +1,61 @@
+"""The launches of kernels/cuda/found_range.cu."""
+
+import math
+
+from gpuquant.backends.cuda.launches.kernel import (
+    BOTH_PHASES,
+    MOST_THREADS,
+    Launches,
+    Request,
+    Tile,
+    divisor,
+)
+from gpuquant.core.geometry import Blocks, Geometry, Layout, ceil_div
+
+_PACK_BYTES = 16
+_SMALL_TILE = 512, 2
+"""Threads and packs, while one batch of these on each SM holds all. It starts sooner than the
+large one, and its barriers are quicker."""
+
+
+def for_found_range(request: Request, geometry: Geometry) -> Launches | None:
+    finder, scheme, tuning = request.finder, request.scheme, request.tuning
+    if (
+        not isinstance(geometry, Layout | Blocks)
+        or finder is None
+        or finder.first_parameter is None
+    ):
+        return None
+    size, lanes, element = math.prod(geometry[:3]), request.lanes, scheme.input.itemsize
+    if isinstance(geometry, Blocks):
+        _, length, inner, block_size, is_swizzled = geometry
+        lanes = request.lanes_for(block_size * element)
+        is_even = inner == 1 and lanes == block_size and length % block_size == 0
+        if not is_even or scheme.searches or size * element > tuning.most_found_bytes_in_blocks:
+            return None
+        options, blocks_in_row = (True, is_swizzled), geometry.count_along
+    elif geometry.channels == 1 and size * element <= tuning.most_found_bytes:
+        options, blocks_in_row = (False, False), 1
+    else:
+        return None
+
+    def tile_of(threads: int, packs: int) -> Tile:
+        return Tile(
+            threads, lanes, max(packs * _PACK_BYTES // max(lanes * element, _PACK_BYTES), 1)
+        )
+
+    tile, small = tile_of(MOST_THREADS, tuning.found_packs), tile_of(*_SMALL_TILE)
+    # One thread block needs no barrier across the grid, and so wins as long as it holds all.
+    if size <= small.elements or tile.elements < size <= request.sms * small.elements:
+        tile = small
+    blocks = max(min(ceil_div(size, tile.elements), request.sms), 1)
+    batches = max(ceil_div(size, blocks * tile.elements), 1)
+    batch_bytes = tile.elements * element
+    staged = min(batches - 1, request.gpu.dynamic_shared_bytes // batch_bytes)
+    fields = (size, batches, staged, *divisor(blocks_in_row))
+    arguments = finder.first_parameter, *options
+    launch = request.launch("found_range/MapFoundRange", tile, blocks, fields, *arguments)
+    if blocks == 1:
+        return Launches((launch._replace(fields=(0, *fields, BOTH_PHASES)),))
+    launch = launch._replace(shared_bytes=staged * batch_bytes, has_phases=True)
+    return Launches((launch,), blocks * finder.scheme.accumulator_bytes)

@@ -1,0 +1,59 @@
+"""Inputs that are not dense, but that a kernel may still read where they lie."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from gpuquant.core.dtypes import DType
+from gpuquant.core.plan import Dense
+
+_SHORTEST_ROW = 16
+"""With shorter rows, most of each memory access is wasted, and a copy wastes it only once."""
+
+
+class SpacedRows(NamedTuple):
+    """Rows with a gap after each, as a slice of a matrix's columns has. In a scheme's elements."""
+
+    length: int
+    gaps: tuple[int, ...]
+    """One for each input."""
+
+
+class Transposed(NamedTuple):
+    """Matrices that are wanted row by row, but lie column by column. In the operand's elements."""
+
+    matrices: int
+    rows: int
+    columns: int
+    column_stride: int
+    matrix_stride: int
+
+
+View: TypeAlias = SpacedRows | Transposed
+
+
+def view_of(inputs: Sequence[Dense], element: DType) -> View | None:
+    """None if all are dense, or if one is neither dense nor such a view.
+
+    `element` is the type that the scheme reads, which may be a pair of the inputs' own.
+    """
+    size, unit = inputs[0].dtype.itemsize, element.itemsize
+    lengths, gaps = [], []
+    for operand, _, order, _ in inputs:
+        if operand.is_dense(order):
+            gaps.append(0)
+            continue
+        levels = operand.levels(order)
+        if len(levels) not in (2, 3) or any(stride % size for _, stride in levels):
+            return None
+        (rows, row_stride), (columns, column_stride) = levels[-2:]
+        if row_stride == size and len(inputs) == 1:
+            matrices, matrix_stride = levels[0] if len(levels) == 3 else (1, 0)
+            return Transposed(matrices, rows, columns, column_stride // size, matrix_stride // size)
+        is_spaced = len(levels) == 2 and column_stride == size and columns >= _SHORTEST_ROW
+        if not is_spaced or columns * size % unit or row_stride % unit:
+            return None
+        lengths.append(columns * size // unit)
+        gaps.append(row_stride // unit - lengths[-1])
+    if not lengths or lengths[0] != lengths[-1]:
+        return None
+    return SpacedRows(lengths[0], tuple(gaps))

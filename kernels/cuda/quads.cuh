@@ -1,0 +1,121 @@
+// An antialiased pass on quads: four neighbouring bytes of one channel, which a GPU multiplies by
+// four weights and adds up in two or three instructions.
+#pragma once
+#include "../samplers.cuh"
+#include "packs.cuh"
+
+namespace gq {
+
+// The four weights of a quad. Those wider than 16 bits are 256 * high + low.
+template <bool kIsShort> struct alignas(16) QuadWeights {
+  u32 high[2], low;
+};
+template <> struct alignas(8) QuadWeights<true> {
+  u32 high[2];
+};
+
+// For `count` consecutive indices of the result, the quads that each needs, and their weights.
+template <bool kIsShort> struct QuadTable {
+  using Weights = QuadWeights<kIsShort>;
+  struct alignas(8) Span {
+    i32 first, end;
+  };
+  uint4* memory;
+  i32 count;
+
+  GQ_FN i32& precision() const { return *reinterpret_cast<i32*>(memory); }
+  GQ_FN Span& span(i32 entry) const { return reinterpret_cast<Span*>(memory + 1)[entry]; }
+  // Those of an entry's further quads lie `count` apart.
+  GQ_FN Weights* weights(i32 entry) const {
+    return reinterpret_cast<Weights*>(memory + 1 + count) + entry;
+  }
+
+  // Enough memory for an axis of `length` and a result of `size`, with a radius of up to 2.
+  static GQ_FN i64 room(i64 length, i64 size) { return 1 + length + 5 * size; }
+
+  GQ_FN void set(i32 entry, i32 quad, const i32 (&taps)[4]) const {
+    Weights packed{};
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      packed.high[n / 2] |= u32(u16(kIsShort ? taps[n] : taps[n] >> 8)) << 16 * (n % 2);
+      if constexpr (!kIsShort) packed.low |= u32(u8(taps[n])) << 8 * n;
+    }
+    weights(entry)[quad * count] = packed;
+  }
+};
+
+// `sum` plus a quad's bytes times four 16-bit weights, or times four bytes. Only NVRTC reads PTX.
+GQ_FN i32 add_products(i32 sum, u32 quad, const u32 (&weights)[2]) {
+#ifdef __CUDACC_RTC__
+  asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights[0]), "r"(quad));
+  asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights[1]), "r"(quad));
+#else
+  for (int n = 0; n < 4; ++n) sum += i16(weights[n / 2] >> 16 * (n % 2)) * u8(quad >> 8 * n);
+#endif
+  return sum;
+}
+
+GQ_FN u32 saturated_bytes(const i32 (&values)[4]) {
+  u32 word = 0;
+#ifdef __CUDACC_RTC__
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(values[3]), "r"(values[2]));
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(values[1]), "r"(values[0]));
+#else
+  for (int n = 0; n < 4; ++n) word |= u32(to_byte(values[n])) << 8 * n;
+#endif
+  return word;
+}
+
+// One index of the result, on four neighbouring lines. Its four bytes are a quad of the next pass.
+template <int kChannels, bool kIsShort> class QuadSums {
+ public:
+  GQ_FN explicit QuadSums(i32 precision) : precision_(precision) {
+#pragma unroll
+    for (int n = 0; n < 4 * kChannels; ++n) sums_[n / 4][n % 4] = 1 << (precision - 1);
+  }
+
+  // Adds what it needs of `count` quads from `first` on. lines_of(channel, n) gives the nth of
+  // them.
+  template <class LinesOf>
+  GQ_FN void add(const QuadTable<kIsShort>& table, i32 entry,
+                 typename QuadTable<kIsShort>::Span span, i32 first, i32 count, LinesOf lines_of) {
+    const i32 begin = maximum(span.first - first, 0), end = minimum(span.end - first, count);
+    if (begin >= end) return;
+    const auto* weights = table.weights(entry) + (first + begin - span.first) * table.count;
+    __builtin_assume(__isGlobal(weights));
+    i32 highs[kChannels][4] = {};
+#pragma unroll 1
+    for (i32 quad = begin; quad < end; ++quad, weights += table.count) {
+      const QuadWeights<kIsShort> taps = *weights;
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) {
+        const uint4 loaded = lines_of(channel, quad);
+        const u32 lines[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+        for (int n = 0; n < 4; ++n) {
+          i32& sum = sums_[channel][n];
+          if constexpr (kIsShort) {
+            sum = add_products(sum, lines[n], taps.high);
+          } else {
+            highs[channel][n] = add_products(highs[channel][n], lines[n], taps.high);
+            sum = __dp4a(lines[n], taps.low, u32(sum));
+          }
+        }
+      }
+    }
+#pragma unroll
+    for (int n = 0; !kIsShort && n < 4 * kChannels; ++n)
+      sums_[n / 4][n % 4] += highs[n / 4][n % 4] * 256;
+  }
+
+  GQ_FN u32 quad(int channel) const {
+    const i32(&sums)[4] = sums_[channel];
+    return saturated_bytes({sums[0] >> precision_, sums[1] >> precision_, sums[2] >> precision_,
+                            sums[3] >> precision_});
+  }
+
+ private:
+  i32 sums_[kChannels][4], precision_;
+};
+
+}  // namespace gq
