@@ -1,8 +1,12 @@
 """The quantization entries of tf.raw_ops: keywords only, and here axis=-1 means per tensor."""
 
+import sys
+from functools import partial
 from typing import Any
 
+from gpuquant import frameworks
 from gpuquant.core.dtypes import float32
+from gpuquant.core.operation import OPERATIONS
 from gpuquant.core.spec import Array
 from gpuquant.tf import concat, fake_quant, quantize, requantize, round_trip
 
@@ -24,6 +28,8 @@ __all__ = [
     "RequantizationRange",
     "Requantize",
 ]
+
+_ROUND_TRIP = OPERATIONS["round_trip"]
 
 # These have no axis, and so differ in name alone.
 FakeQuantWithMinMaxArgs = fake_quant.fake_quant_with_min_max_args
@@ -116,8 +122,22 @@ def QuantizeAndDequantizeV3(
     out: Array = None,
 ) -> Array:
     """`gq.quantize_and_dequantize`, with ties to even. Here axis=-1 means per tensor."""
-    options = (signed_input, num_bits, range_given, "HALF_TO_EVEN", name, narrow_range, _axis(axis))
-    return round_trip.quantize_and_dequantize(input, input_min, input_max, *options, out=out)
+    run: Any = _ROUND_TRIP.run
+    # TensorFlow takes this num_bits as a tensor, so a graph may know it only when it runs.
+    if not isinstance(num_bits, int) and "tensorflow" in sys.modules:
+        adapter = frameworks.adapter("tensorflow")
+        if isinstance(num_bits := adapter.late(num_bits, example=8), adapter.Late):
+            run = partial(adapter.run_with_late_options, _ROUND_TRIP)
+    options = (
+        signed_input,
+        num_bits,
+        range_given,
+        "HALF_TO_EVEN",
+        narrow_range,
+        _axis(axis),
+        False,
+    )
+    return run((input, input_min, input_max), options, out)
 
 
 def QuantizeAndDequantizeV4Grad(

@@ -44,6 +44,51 @@ def test_a_graph_reads_its_variables_at_each_call(tf):
     assert function()[1, 1] == 70
 
 
+def in_bits(ops, x, bits, **options):
+    return ops.QuantizeAndDequantizeV3(input=x, input_min=-8, input_max=9, num_bits=bits, **options)
+
+
+@pytest.mark.parametrize("shape", [[2, 2], [None, 2], None])
+@pytest.mark.parametrize("options", [{}, {"range_given": False, "axis": 1, "signed_input": False}])
+def test_a_traced_num_bits(shape, options, tf):
+    def traced(ops):
+        def value_and_gradient(x, bits):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = in_bits(ops, x, bits, **options)
+                assert y.shape == x.shape
+            return y, tape.gradient(y, x, x)
+
+        signature = [tf.TensorSpec(shape), tf.TensorSpec([], tf.int32)]
+        return tf.function(value_and_gradient, input_signature=signature)
+
+    ours = traced(gq.raw_ops)
+    for bits in (2, 5, 8, 20):
+        expected = in_bits(gq.raw_ops, X, bits, **options)
+        assert_same_bits(ours(X, bits), (expected, X))
+        if not options:
+            assert_same_bits(ours(X, bits), traced(tf.raw_ops)(X, bits))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="num_bits is 63; expected 1 to"):
+        ours(X, 63)
+
+
+@pytest.mark.parametrize("is_keras", [False, True])
+def test_a_graph_reads_num_bits_from_a_variable_at_each_call(is_keras, tf):
+    variable = tf.keras.Variable if is_keras else tf.Variable
+    weights, bits = variable(X), variable(8, dtype="int32", trainable=False)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            y = in_bits(gq.raw_ops, weights, bits)
+        return y, in_bits(gq.raw_ops, X, bits), tape.gradient(y, weights)
+
+    for count in (8, 3):
+        bits.assign(count)
+        expected = in_bits(tf.raw_ops, X, count)
+        assert_same_bits(step(), (expected, expected, np.ones_like(X)))
+
+
 def test_open_shapes_are_judged_when_the_graph_runs(tf):
     x, scales = np.float32(np.arange(16).reshape(2, 8)), np.float32([[0.5], [2]])
     for call, operands, shapes in [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -49,6 +49,31 @@ class _Unknown(int):
 _UNKNOWN = _Unknown(3)
 
 
+class Late(NamedTuple):
+    """An option that is known only when the graph runs. No result's type or shape depends on it."""
+
+    tensor: tf.Tensor
+    example: Any
+    """A good value, for the plan that is made while the graph is built."""
+
+
+def run_with_late_options(
+    operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...], out: Array
+) -> Any:
+    """For options among which is a Late. No cache may hold one, so this call bypasses dispatch."""
+    # That leaves Keras's variables wrapped, and they convert with their gradients.
+    tensors = [tf.convert_to_tensor(x) if tf.is_tensor(x) else x for x in operands]
+    return run(operation, tensors, options, out)
+
+
+def late(value: Any, example: Any) -> Any:
+    """A tensor or a variable of a graph as a Late. Anything that is known now stays as it is."""
+    if tf.executing_eagerly() or not tf.is_tensor(value):
+        return value
+    tensor = tf.convert_to_tensor(value)
+    return Late(tensor, example) if tf.get_static_value(tensor) is None else value
+
+
 def run(
     operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...], out: Array
 ) -> Any:
@@ -80,7 +105,9 @@ class _Call:
     def __init__(
         self, operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...]
     ) -> None:
-        self._operation, self._options = operation, options
+        self._operation = operation
+        self._options = tuple(x.example if isinstance(x, Late) else x for x in options)
+        self._late = {n: x.tensor for n, x in enumerate(options) if isinstance(x, Late)}
         self.positions = [n for n, x in enumerate(operands) if isinstance(x, tf.Tensor)]
         self._constants = [None if n in self.positions else x for n, x in enumerate(operands)]
 
@@ -126,14 +153,24 @@ class _Call:
         types = [tf.as_dtype(np.dtype(_label(buffer) or buffer.dtype)) for buffer in buffers]
         if operation.has_quantized_results:
             types = [tf.as_dtype(f"q{t.name}") if t.is_integer else t for t in types]
-        inputs = [*map(tf.stop_gradient, tensors)]
-        results = tf.py_function(self.eagerly, inputs, types, name=operation.name)
+        inputs = [*map(tf.stop_gradient, (*tensors, *self._late.values()))]
+        results = tf.py_function(self._from_graph, inputs, types, name=operation.name)
         for result, buffer in zip(results, buffers, strict=True):
             shape = tracing.typed_shape(plan, buffer)
             if has_shapes or not shape:
                 result.set_shape([None if isinstance(n, _Unknown) else n for n in shape])
         # With no way back through it, py_function keeps no tape of its own.
         return [*map(tf.stop_gradient, results)]
+
+    def _from_graph(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        """The inputs are the call's tensors, and then the values of its late options."""
+        if not self._late:
+            return self.eagerly(*inputs)
+        tensors, values = inputs[: len(self.positions)], inputs[len(self.positions) :]
+        options = [*self._options]
+        for position, value in zip(self._late, values, strict=True):
+            options[position] = value.numpy().tolist()
+        return _Call(self._operation, self._operands(tensors), tuple(options)).eagerly(*tensors)
 
     def _plan(self, tensors: Sequence[tf.Tensor]) -> tuple[Plan, bool]:
         """And whether its shapes hold. Where open shapes do not suit, the run is left to judge."""
