@@ -13,22 +13,29 @@ from typing import TextIO
 
 @contextmanager
 def unwinding_on_signals() -> Iterator[None]:
-    """Turns SIGTERM and SIGHUP into SystemExit, so that temporary files are removed."""
+    """Turns the first SIGINT, SIGTERM or SIGHUP into an exception, so that drafts are removed."""
     # Under nohup, SIGHUP is ignored, and must stay so.
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    handlers = {
+        number: handler
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if (handler := signal.getsignal(number)) in (signal.SIG_DFL, signal.default_int_handler)
+    }
+    is_ending = False
 
     def unwind(number: int, frame: FrameType | None) -> None:
-        for each in fatal:  # A second signal would interrupt the cleanup.
-            signal.signal(each, signal.SIG_IGN)
-        raise SystemExit(128 + number)
+        nonlocal is_ending
+        if not is_ending:  # A second signal would interrupt the cleanup.
+            is_ending = True
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
-    for number in fatal:
+    for number in handlers:
         signal.signal(number, unwind)
     try:
         yield
     finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+        # Python's own handler would answer one more Ctrl-C with a traceback as the process ends.
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if is_ending else handler)
 
 
 @contextmanager
