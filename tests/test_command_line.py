@@ -419,10 +419,15 @@ def test_bad_requests(capsys):
 
 
 @pytest.mark.parametrize(
-    ("header", "cause"), [({"format": 3}, "newer gpuquant"), ({"format": 1}, "damaged")]
+    ("header", "cause"),
+    [
+        ('{"format": 3}', "newer gpuquant"),
+        ('{"format": 1}', "damaged"),
+        pytest.param("[" * 100_000, "damaged", id="nested"),
+    ],
 )
 def test_a_header_that_this_release_cannot_read(header, cause, capsys):
-    save_file({"w": ONES}, "in.safetensors", {"gpuquant": json.dumps(header)})
+    save_file({"w": ONES}, "in.safetensors", {"gpuquant": header})
     assert cause in refused(["dequantize", "in.safetensors", "out"], capsys)
 
 

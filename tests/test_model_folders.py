@@ -116,6 +116,20 @@ def test_every_format_in_shards(options, dtype, torch, tmp_path):
 
 
 @pytest.mark.peer
+@pytest.mark.parametrize("shard_size", ["20KB", "1GB"])
+def test_transformers_loads_the_weights_that_the_config_names(shard_size, torch, tmp_path):
+    model, source = tiny_model(torch, tmp_path, max_shard_size=shard_size), tmp_path / "float"
+    (usual,) = source.glob("model.safetensors*")
+    named = usual.rename(source / usual.name.replace("model", "tuned"))
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | {"transformers_weights": named.name}))
+    older = {name: np.zeros(x.shape, "f4") for name, x in model.state_dict().items()}
+    safetensors.numpy.save_file(older, source / "model.safetensors")
+    result = check_round_trip(torch, source, tmp_path)
+    assert 0 < (result - outputs(torch, model)).norm() < 0.03 * result.norm()
+
+
+@pytest.mark.peer
 @pytest.mark.parametrize(("format", "most"), [("int8", 0.005), ("int4", 0.3), ("nvfp4", 0.25)])
 def test_smollm(format, most, torch, tmp_path):
     source = Path(
@@ -195,7 +209,8 @@ def test_the_report_and_what_comes_along(folder, tmp_path, capsys):
         for inner in ("1_Pooling", "linked")
         for name in ("config.json", "model.safetensors")
     }
-    assert "other copies of the weights: earlier, pytorch_model.bin" in printed
+    assert "left out earlier: a quantized model" in printed
+    assert "left out pytorch_model.bin: another copy of the weights" in printed
     with safetensors.safe_open(tmp_path / "small" / "model.safetensors", "numpy") as stored:
         up, gate = (
             stored.get_tensor(f"{name}_global_scale")
@@ -234,6 +249,19 @@ def test_every_backend_writes_the_same_bytes(format, folder, tmp_path, emulator)
         ({"config.json": '{"model_type": "bert"}'}, "", "none was found"),
         ({"config.json": '{"quantization_config": {"a": 1}}'}, "", "already quantized"),
         ({"config.json": "{"}, "", "not valid JSON"),
+        *(
+            pytest.param(
+                {"config.json": f'{{"model_type": "llama", "a": {"[" * depth}{"]" * depth}}}'},
+                "",
+                "config.json is nested too deeply",
+                id=f"{depth} levels",
+            )
+            for depth in (900, 100_000)
+        ),
+        ({"config.json": '{"transformers_weights": "../a.safetensors"}'}, "", "index beside it"),
+        ({"config.json": '{"transformers_weights": "adapter_model.bin"}'}, "", "index beside it"),
+        ({"config.json": '{"transformers_weights": "a.safetensors"}'}, "", "has no a.safetensors"),
+        ({"config.json": '{"configuration_files": ["config.4.0.json"]}'}, "", "in its place"),
         ({"config.json": None}, "", "has no config.json"),
         ({"model.safetensors": None}, "", "has no model.safetensors"),
         ({"model.safetensors": "version https://git-lfs"}, "", "Git LFS"),
@@ -250,6 +278,7 @@ def test_every_backend_writes_the_same_bytes(format, folder, tmp_path, emulator)
         ({}, "--format mxfp4 --block 64", "has blocks of 32"),
         ({}, "--block 48", "no whole number of blocks"),
         ({}, "--axis 0", "does not go with a folder"),
+        ({}, "--keep *", "can be quantized (--keep)"),
         ({}, "--keep nothing", "matches no tensor"),
     ],
 )
@@ -285,6 +314,9 @@ def test_a_single_file_in_a_block_format(format, tmp_path, rng):
         == 0
     )
     assert run("dequantize", tmp_path / "small.safetensors", tmp_path / "restored.safetensors") == 0
+    # A release that knows only format 1 must refuse the file by its number.
+    with safetensors.safe_open(tmp_path / "small.safetensors", "numpy") as stored:
+        assert json.loads(stored.metadata()["gpuquant"])["format"] == 2
     restored = safetensors.numpy.load_file(tmp_path / "restored.safetensors")
     rule = "search" if "4" in format else "rceil" if "mx" in format else None
     expected = gq.formats.fake_quantize(tensors["kernel"].reshape(20, -1), format, scale_rule=rule)

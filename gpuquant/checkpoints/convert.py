@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import gpuquant as gq
 from gpuquant.checkpoints import blocks, selection
 from gpuquant.checkpoints.codec import Encoded, decode, decode_blocks, encode, encode_blocks
+from gpuquant.checkpoints.drafts import new_file
 from gpuquant.checkpoints.file_types import output_type
 from gpuquant.checkpoints.foreign import refuse_foreign
 from gpuquant.checkpoints.header import (
@@ -22,7 +23,7 @@ from gpuquant.checkpoints.header import (
     stored_names,
 )
 from gpuquant.checkpoints.settings import Settings
-from gpuquant.checkpoints.tensor_files import Tensors, check_target, open_tensors, write_tensors
+from gpuquant.checkpoints.tensor_files import Tensors, open_tensors, write_tensors
 
 Progress: TypeAlias = Callable[[list[str]], Iterable[str]]
 """Wraps the names of the tensors as they are worked through, as tqdm does."""
@@ -49,11 +50,10 @@ def quantize_file(
     Raises ValueError or OSError for a file or a request that it refuses, and then writes nothing.
     """
     file_type = output_type(target, allow_numpy=False)
-    check_target(source, target)
     stored: Tensors = {}
     entries: dict[str, Entry | BlockEntry] = {}
     reports = []
-    with gq.use_backend(backend), open_tensors(source) as file:
+    with gq.use_backend(backend), open_tensors(source) as file, new_file(target, source) as draft:
         check_storable(file, blocks.PARTS if settings.format else ("min", "max"))
         refuse_foreign(file)
         kept = selection.matching("--keep", settings.keep, file.names)
@@ -75,17 +75,16 @@ def quantize_file(
             else:
                 stored[name] = tensor
             reports.append(_report(name, tensor, outcome))
-    header = Header(settings.mode, settings.narrow_range, entries, file.metadata)
-    write_tensors(target, file_type, stored, header.as_metadata())
+        header = Header(settings.mode, settings.narrow_range, entries, file.metadata)
+        write_tensors(draft, file_type, stored, header.as_metadata())
     return reports
 
 
 def dequantize_file(source: Path, target: Path, backend: str, progress: Progress = iter) -> None:
     """Restores what quantize_file wrote, as .npy or .npz by the suffix, or else as safetensors."""
     file_type = output_type(target, allow_numpy=True)
-    check_target(source, target)
     restored: Tensors = {}
-    with gq.use_backend(backend), open_tensors(source) as file:
+    with gq.use_backend(backend), open_tensors(source) as file, new_file(target, source) as draft:
         header = read_header(file)
         ranges = {part for item in header.tensors.items() for part in stored_names(*item)[1:]}
         for name in progress([name for name in file.names if name not in ranges]):
@@ -99,7 +98,7 @@ def dequantize_file(source: Path, target: Path, backend: str, progress: Progress
                     )
             else:
                 restored[name] = file.read(name)
-    write_tensors(target, file_type, restored, header.metadata)
+        write_tensors(draft, file_type, restored, header.metadata)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The file format: its metadata, and the names of ranges. docs/command-line.md specifies it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -62,8 +62,12 @@ def check_storable(file: TensorFile, parts: Sequence[str] = ()) -> None:
     """Refuses a file that is in this format already, or that uses a name that it needs."""
     if _KEY in (file.metadata or {}):
         raise ValueError(f"{file.path} is already quantized; dequantize it first")
-    reserved = {"__metadata__", *(f"{name}:{part}" for name in file.names for part in parts)}
-    if taken := sorted(reserved.intersection(file.names)):
+    reserved = ["__metadata__", *(f"{name}:{part}" for name in file.names for part in parts)]
+    refuse_taken(reserved, file.names)
+
+
+def refuse_taken(needed: Iterable[str], names: Iterable[str]) -> None:
+    if taken := sorted({*needed}.intersection(names)):
         raise ValueError(
             f"name collision: the output format needs the name {taken[0]!r} for itself"
         )
@@ -78,7 +82,7 @@ def read_header(file: TensorFile) -> Header:
         if (version := fields["format"]) in _VERSIONS:
             entries = {name: _entry(e) for name, e in fields["tensors"].items()}
             header = Header(fields["mode"], fields["narrow_range"], entries, fields["metadata"])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(damaged) from error
     if version not in _VERSIONS:
         raise ValueError(f"{file.path} has format {version!r}, which needs a newer gpuquant")

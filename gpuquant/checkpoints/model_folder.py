@@ -1,119 +1,137 @@
-"""Reads and writes the folder of a Hugging Face model, whole or in shards."""
+"""The folder of a Hugging Face model: its config, and the files that hold its weights."""
 
 import json
-import os
-import re
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_CONFIG, _SINGLE, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-_FLOAT_COPIES = re.compile(
-    r"(pytorch_model|tf_model|flax_model|rust_model|consolidated|model).*"
-    r"\.(bin|h5|msgpack|ot|pth?|safetensors|index\.json)|.*\.(onnx(_data)?|gguf|tflite)"
-    r"|original|onnx|openvino|coreml"
-)
-"""Names at the top of a folder that hold the same weights in another format."""
+from gpuquant.checkpoints.tensor_files import TensorFile, open_tensors
+
+CONFIG = "config.json"
+_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_INDEX_SUFFIX = ".safetensors.index.json"
+_WEIGHTS_KEY = "transformers_weights"
+"""In a config, it names the file of weights or the shard index, in place of the usual ones."""
+_DEEPEST_JSON = 100
+"""Real configs have a few levels. Python's own limit differs between reading and writing."""
 
 
-def folder_named_by(path: Path) -> Path | None:
-    """The path itself, or the folder of a shard index. None for any other file."""
-    return path if path.is_dir() else path.parent if path.name == _INDEX else None
+def names_a_model(path: Path) -> bool:
+    """Whether it is a folder, or a shard index, which stands for its folder."""
+    return path.is_dir() or path.name.endswith(_INDEX_SUFFIX)
 
 
 class ModelFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        if not (path / _CONFIG).is_file():
-            raise ValueError(f"{path} has no {_CONFIG}; expected a Hugging Face model, or one file")
-        self.config = _read_object(path / _CONFIG)
-        # The order in which transformers looks.
-        self._is_sharded = not (path / _SINGLE).exists() and (path / _INDEX).exists()
-        self.shards = [path / name for name in self._listed_shards()]
-        if missing := [shard.name for shard in self.shards if not shard.is_file()]:
-            raise ValueError(f"{path} has no {missing[0]}; expected all its weights as safetensors")
-
-    def _listed_shards(self) -> list[str]:
-        if not self._is_sharded:
-            return [_SINGLE]
-        places = _read_object(self.path / _INDEX).get("weight_map")
-        names = [*places.values()] if isinstance(places, dict) else []
-        # A name with a folder in it would also be written outside the output.
-        if not names or not all(isinstance(n, str) and Path(n).name == n for n in names):
+    def __init__(self, named: Path) -> None:
+        """Of a folder, with the weights that transformers would load, or of one shard index."""
+        self.path = path = named if named.is_dir() else named.parent
+        if not (path / CONFIG).is_file():
+            raise ValueError(f"{path} has no {CONFIG}; expected a Hugging Face model, or one file")
+        self.config = _read_object(path / CONFIG)
+        if "configuration_files" in self.config:
             raise ValueError(
-                f"{self.path / _INDEX} is damaged; expected a weight_map to files beside it"
+                f"{path / CONFIG} has configuration_files, which transformers may read in its "
+                f"place; make the one that you use the {CONFIG}, without that key"
             )
-        return sorted({*names})
+        self._weights = self._loaded_weights() if named.is_dir() else named.name
+        """The name of the one file, or of the index."""
+        self._is_sharded = self._weights.endswith(_INDEX_SUFFIX)
+        self._places = self._read_index() if self._is_sharded else {}
+        self.shards = [*map(self._file, sorted({*self._places.values()}) or [self._weights])]
+        self.own_names = {CONFIG, self._weights, *(shard.name for shard in self.shards)}
+
+    def _loaded_weights(self) -> str:
+        """In the order in which transformers looks."""
+        name = self.config.get(_WEIGHTS_KEY)
+        if name is None:
+            return next((n for n in (_SINGLE, _INDEX) if (self.path / n).is_file()), _SINGLE)
+        if not (_is_plain_name(name) and name.endswith((".safetensors", _INDEX_SUFFIX))):
+            raise ValueError(
+                f"{_WEIGHTS_KEY} is {name!r} in {self.path / CONFIG}; "
+                "expected a safetensors file or a shard index beside it"
+            )
+        return str(name)
+
+    def _file(self, name: str) -> Path:
+        if not (self.path / name).is_file():
+            raise ValueError(f"{self.path} has no {name}; expected all its weights as safetensors")
+        return self.path / name
+
+    def _read_index(self) -> dict[str, str]:
+        index = self._file(self._weights)
+        places = _read_object(index).get("weight_map")
+        if not (isinstance(places, dict) and places and all(map(_is_plain_name, places.values()))):
+            raise ValueError(f"{index} is damaged; expected a weight_map to files beside it")
+        return places
 
     @property
     def size(self) -> int:
         """Of the weights."""
         return sum(shard.stat().st_size for shard in self.shards)
 
-    def write_the_rest(
-        self, draft: Path, config: dict[str, Any], places: dict[str, str], size: int
-    ) -> list[str]:
-        """All but the shards. `places` gives each tensor's shard, and `size` all their bytes.
+    def find_tensors(self, check: Callable[[TensorFile], object] = id) -> dict[str, Path]:
+        """The shard of each tensor. Refuses shards that disagree with each other or the index."""
+        owners: dict[str, Path] = {}
+        for shard in self.shards:
+            with open_tensors(shard) as file:
+                check(file)
+                for name in file.names:
+                    if owners.setdefault(name, shard) != shard:
+                        raise ValueError(
+                            f"tensor {name!r} is in both {owners[name]} and {shard}; "
+                            "the shards may come from different saves"
+                        )
+        for name, listed in self._places.items():
+            if owners.get(name) != self.path / listed:
+                raise ValueError(
+                    f"{self.path / listed} lacks tensor {name!r}, which {self._weights} puts "
+                    "there; they may come from different saves"
+                )
+        return owners
 
-        Returns the names of what it left behind, hidden files apart.
+    def guards(self, name: Path | str) -> set[Path]:
+        """A file or a folder of the model, and the model's folders that a reader passes to it."""
+        top = self.path.resolve()
+        real = (top / name).resolve()
+        folders = (*(top / name).parents, *real.parents)
+        return {real, *(folder for folder in folders if folder.is_relative_to(top))}
+
+    def descriptions(
+        self, config: dict[str, Any], places: dict[str, str], size: int
+    ) -> dict[str, str]:
+        """The text of the config and of any index, by name, for a folder of the same shards.
+
+        `places` gives each tensor's shard there, and `size` all their bytes.
         """
-        written = {_CONFIG, *[_INDEX] * self._is_sharded, *(shard.name for shard in self.shards)}
-        others = {p.name for p in self.path.iterdir() if p.name[0] != "."} - written
-        left = {n for n in others if _FLOAT_COPIES.fullmatch(n) or _is_quantized(self.path / n)}
-        for name in others - left:
-            _copy(self.path / name, draft / name, {self.path.resolve()})
-        _write_object(draft / _CONFIG, config)
+        # transformers would take a shard of the single file's name for the whole model.
+        usual = _SINGLE if _SINGLE in self.own_names else _INDEX
+        if self._weights != usual or config.get(_WEIGHTS_KEY) is not None:
+            config = config | {_WEIGHTS_KEY: self._weights}
+        objects = {CONFIG: config}
         if self._is_sharded:
-            _write_object(draft / _INDEX, {"metadata": {"total_size": size}, "weight_map": places})
-        return sorted(left)
+            objects[self._weights] = {"metadata": {"total_size": size}, "weight_map": places}
+        return {name: json.dumps(o, indent=2, sort_keys=True) + "\n" for name, o in objects.items()}
 
 
-def _is_quantized(folder: Path) -> bool:
-    """Such as the output of an earlier run."""
-    return (folder / _CONFIG).is_file() and b"quantization_config" in (
-        folder / _CONFIG
-    ).read_bytes()
-
-
-def _copy(source: Path, target: Path, above: set[Path]) -> None:
-    """Follows links, as a snapshot from the hub consists of them. Hidden files stay behind."""
-    if not source.is_dir():
-        shutil.copyfile(source, target)
-        return
-    if any(folder.is_relative_to(source.resolve()) for folder in above):
-        raise ValueError(f"{source} is a link to a folder that holds it")
-    target.mkdir()
-    for path in source.iterdir():
-        if not path.name.startswith("."):
-            _copy(path, target / path.name, above | {source.resolve()})
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """A draft, which gets this name only if all goes well."""
-    path = Path(os.path.realpath(path))
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise ValueError(f"{path} exists and is not an empty folder; remove it, or choose another")
-    if not path.parent.is_dir():
-        raise ValueError(f"{path.parent} is not a directory")
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpuquant-") as temporary:
-        (draft := Path(temporary, "draft")).mkdir()
-        yield draft
-        draft.rename(path)  # It fails if the folder has gained a file meanwhile.
+def _is_plain_name(name: object) -> bool:
+    """A name with a folder in it could be written outside the output."""
+    return isinstance(name, str) and Path(name).name == name
 
 
 def _read_object(path: Path) -> dict[str, Any]:
+    too_deep = ValueError(f"{path} is nested too deeply; expected {_DEEPEST_JSON} levels at most")
     try:
         loaded = json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise too_deep from None
     if not isinstance(loaded, dict):
         raise ValueError(f"{path} holds a {type(loaded).__name__}; expected a JSON object")
+    level: list[Any] = [loaded]
+    for _ in range(_DEEPEST_JSON):
+        groups = (group.values() if isinstance(group, dict) else group for group in level)
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    if level:
+        raise too_deep
     return loaded
-
-
-def _write_object(path: Path, fields: dict[str, Any]) -> None:
-    path.write_text(json.dumps(fields, indent=2, sort_keys=True) + "\n")

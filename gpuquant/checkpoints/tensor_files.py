@@ -1,13 +1,11 @@
 """Reads and writes named tensors: .safetensors, .npz and .npy."""
 
 import json
-import os
 import stat
-import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -122,39 +120,16 @@ def _reading(what: str) -> Iterator[None]:
         raise ValueError(f"cannot read {what}: {cause}") from error
 
 
-def check_target(source: Path, target: Path) -> None:
-    """Refuses a bad output path before any work is done."""
-    # Path.exists would hide a loop of symbolic links, which stat reports.
-    with suppress(FileNotFoundError, NotADirectoryError):
-        if not stat.S_ISREG(target.stat().st_mode):
-            raise ValueError(f"{target} exists and is not a regular file")
-        if target.samefile(source):
-            raise ValueError(f"{target} is the input; choose another output")
-    folder = Path(os.path.realpath(target)).parent
-    if not folder.is_dir():
-        raise ValueError(f"{folder} is not a directory")
-    if not os.access(folder, os.W_OK):
-        raise ValueError(f"cannot write {target}: {folder} is read-only")
-
-
 def write_tensors(path: Path, file_type: str, tensors: Tensors, metadata: Metadata) -> None:
-    """The file appears only when it is whole. The same tensors always give the same bytes."""
-    path = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpuquant-") as folder:
-        draft = Path(folder, "draft")
-        draft.touch()
-        # safetensors would make the file private, whatever the umask.
-        mode = (path if path.exists() else draft).stat().st_mode
-        if file_type == "safetensors":
-            try:
-                safetensors.numpy.save_file(tensors, draft, metadata)
-            except safetensors.SafetensorError as error:
-                raise ValueError(f"cannot write {path}: {error}") from error
-            _sort_metadata(draft)
-        else:
-            _write_numpy(draft, file_type, tensors)
-        draft.chmod(mode)
-        draft.replace(path)
+    """The same tensors always give the same bytes."""
+    if file_type != "safetensors":
+        _write_numpy(path, file_type, tensors)
+        return
+    try:
+        safetensors.numpy.save_file(tensors, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"cannot write {path.name}: {error}") from error
+    _sort_metadata(path)
 
 
 def _sort_metadata(path: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gpuquant as gq
 from gpuquant.checkpoints import Settings
-from gpuquant.checkpoints.model_folder import folder_named_by
+from gpuquant.checkpoints.model_folder import names_a_model
 from gpuquant.cli import folders, weights
 from gpuquant.cli.inspect import inspect
 from gpuquant.cli.process import surviving_a_closed_pipe, unwinding_on_signals
@@ -131,18 +131,16 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _quantize(arguments: argparse.Namespace) -> int:
-    source, target, folder = arguments.source, arguments.target, folder_named_by(arguments.source)
+    source, target, folder = arguments.source, arguments.target, names_a_model(arguments.source)
     format = arguments.format or ("int8" if folder else None)
-    others = (
-        ["type", "mode", "axis", "per_tensor", *["force"] * bool(folder)] if format else ["block"]
-    )
+    others = ["type", "mode", "axis", "per_tensor", *["force"] * folder] if format else ["block"]
     for name in others:
         if (value := getattr(arguments, name)) or type(value) is int:
             suits = "a folder" if folder else "--format" if format else "a file without --format"
             raise ValueError(f"--{name.replace('_', '-')} does not go with {suits}")
     if folder:
         backend = announce_backend(arguments.backend)
-        folders.quantize(folder, target, str(format), arguments.block, arguments.keep, backend)
+        folders.quantize(source, target, str(format), arguments.block, arguments.keep, backend)
         return 0
     given = {
         name: getattr(arguments, name)
@@ -156,10 +154,8 @@ def _quantize(arguments: argparse.Namespace) -> int:
 
 
 def _dequantize(arguments: argparse.Namespace) -> int:
-    folder, backend = folder_named_by(arguments.source), announce_backend(arguments.backend)
-    (folders if folder else weights).dequantize(
-        folder or arguments.source, arguments.target, backend
-    )
+    command = folders if names_a_model(arguments.source) else weights
+    command.dequantize(arguments.source, arguments.target, announce_backend(arguments.backend))
     return 0
 
 

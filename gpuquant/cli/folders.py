@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from gpuquant.checkpoints.convert_folder import dequantize_folder, quantize_folder
+from gpuquant.checkpoints.convert_folder import LeftBehind, dequantize_folder, quantize_folder
 from gpuquant.checkpoints.model_folder import ModelFolder
 from gpuquant.cli.terminal import printable
 
@@ -24,8 +24,7 @@ def quantize(
     for report in reports:
         if report.kept_because:
             print(f"kept {printable(report.name)}: {report.kept_because}")
-    if left:
-        print(f"not copied, as other copies of the weights: {printable(', '.join(left))}")
+    _print_left_behind(left)
     done = [report for report in reports if not report.kept_because]
     scales = "a scale for each row" if layout.block == "row" else f"blocks of {layout.block}"
     print(f"quantized {len(done)} of {len(reports)} linear layers to {format}, with {scales}")
@@ -40,12 +39,18 @@ def quantize(
 def dequantize(source: Path, target: Path, backend: str) -> None:
     model = ModelFolder(source)
     with _progress(model) as bar:
-        dequantize_folder(model, target, backend, bar.update)
+        left = dequantize_folder(model, target, backend, bar.update)
+    _print_left_behind(left)
     _print_sizes(model, target)
 
 
 def _progress(model: ModelFolder) -> Any:
     return tqdm(total=model.size, unit="B", unit_scale=True, leave=False, disable=None)
+
+
+def _print_left_behind(left: LeftBehind) -> None:
+    for name, reason in left.items():
+        print(f"left out {printable(str(name))}: {reason}")
 
 
 def _print_sizes(model: ModelFolder, target: Path) -> None:
