@@ -2,6 +2,9 @@
 
 import ctypes
 import mmap
+import pickle
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,6 +32,53 @@ def test_large_and_grey_images(like, filter, shape, rng):
     expected = np.float32(resizer(like, filter)(image, (224, 224))).reshape(1, 224, 224, -1)
     assert_same_bits(
         unchanged(resize=gq.Resize((224, 224), like=like, filter=filter))(image), expected
+    )
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("size", [(20, 5), (799, 20), (900, 5)])
+def test_either_side_of_where_the_installed_pillow_changes_its_order(size, rng):
+    images = [noise(rng, height, 8, 3) for height in (25, 26, 27, 800, 801)]
+    expected = np.float32([resizer("pillow")(image, size) for image in images])
+    assert_same_bits(unchanged(resize=gq.Resize(size, like="pillow"))(images), expected)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(
+    ("shape", "vertical_first"),
+    [((33, 50), ()), ((50, 33), ("pillow13",)), ((401, 4), ("pillow12", "pillow13"))],
+)
+@pytest.mark.parametrize("like", ["pillow11", "pillow12", "pillow13"])
+def test_a_pinned_pillow_keeps_its_order(like, shape, vertical_first, backend, rng):
+    image, theirs = noise(rng, *shape, 3), resizer("pillow")
+    # Every release gives the same bits for one pass.
+    halfway = (22, shape[1]) if like in vertical_first else (shape[0], 22)
+    assert_same_bits(
+        unchanged(resize=gq.Resize((22, 22), like=like))(backend.put(image)),
+        np.float32([theirs(theirs(image, halfway), (22, 22))]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("version", "like"),
+    [
+        ("9.5.0.post2", "pillow11"),
+        ("12.1.1", "pillow11"),
+        ("12.2.0", "pillow12"),
+        ("13.0.0.dev0", "pillow13"),
+        ("14.0.0", "pillow13"),
+        (None, "pillow13"),
+    ],
+)
+def test_pillow_is_the_release_installed_when_a_resize_is_made(version, like, monkeypatch, rng):
+    monkeypatch.setitem(sys.modules, "PIL", version and SimpleNamespace(__version__=version))
+    resize = gq.Resize((22, 22), like="pillow")
+    monkeypatch.undo()
+    assert resize == gq.Resize((22, 22), like=like)
+    images = [noise(rng, 50, 33, 3), noise(rng, 401, 4, 3)]
+    assert_same_bits(
+        pickle.loads(pickle.dumps(unchanged(resize=resize)))(images),
+        unchanged(resize=gq.Resize((22, 22), like=like))(images),
     )
 
 

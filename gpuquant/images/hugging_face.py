@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuquant.core.options import check_choice, check_count, check_flag, check_number
 from gpuquant.images.resize import LONGEST_RESULT, Resize
+from gpuquant.images.resizers import PILLOWS
 
 _COMMON = {
     "do_resize": True,
@@ -63,7 +64,7 @@ _WARPED_FROM = 384
 
 def read_config(path: str | PathLike[str], like: str) -> tuple[dict[str, Any], bool]:
     """Preprocessor's options, and whether transparent pixels go on a white background."""
-    check_choice("like", like, ("torchvision", "pillow"))
+    check_choice("like", like, ("torchvision", *PILLOWS))
     file = Path(path, "preprocessor_config.json") if Path(path).is_dir() else Path(path)
     try:
         given = _load(file)
@@ -118,7 +119,7 @@ def _normalization(config: dict[str, Any], like: str) -> dict[str, Any]:
     if check_flag("do_rescale", config["do_rescale"]):
         if config["rescale_factor"] != 1 / 255:
             raise ValueError(f"rescale_factor is {config['rescale_factor']!r}; expected {1 / 255}")
-        rescale = "divide" if like == "pillow" else "fold" if options else "multiply"
+        rescale = "divide" if like in PILLOWS else "fold" if options else "multiply"
         options |= {"divisor": 255, "rescale": rescale}
     return options
 
@@ -149,7 +150,7 @@ def _resize(config: dict[str, Any], like: str) -> Resize:
         size = crop
     if size is None:
         raise ValueError("it keeps each image's aspect and does not crop; expected one size")
-    rounding = "down" if like == "pillow" else "toward_zero"
+    rounding = "down" if like in PILLOWS else "toward_zero"
     filter = _FILTERS[config["resample"]]
     return Resize(size, like=like, filter=filter, shortest_edge=edge, crop_rounding=rounding)
 

@@ -86,7 +86,7 @@ def _gather(
 ) -> Step:
     resize, (count, height, width, channels) = settings.resize, shape
     # At an unchanged size every sampler copies, and OpenCV's has the least to do.
-    like, filter = (resize.like, resize.filter) if resize else ("opencv", "bilinear")
+    like, filter = (resize._resizer.arithmetic, resize.filter) if resize else ("opencv", "bilinear")
     geometry = Pictures(
         *(count, height, width, channels, settings.layout == "NCHW"),
         padding=(resize and resize.letterbox) or 0,

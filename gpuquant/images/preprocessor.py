@@ -131,8 +131,9 @@ class Preprocessor:
             known.
         scale, zero_point, dtype
             As in `Preprocessor`.
-        like : {"torchvision", "pillow"}
-            Which backend of transformers to follow. The first is its default.
+        like : {"torchvision", "pillow", "pillow11", "pillow12", "pillow13"}
+            Which backend of transformers to follow. The first is its default. The others are its
+            PIL backend, with a release of Pillow as in `Resize`.
         **options
             `source`, `source_layout`, `rounding` and `layout`, which here defaults to "NCHW".
 

@@ -8,15 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.core.options import check_choice, check_count
+from gpuquant.images.resizers import RESIZERS, Resizer, pinned
 
 LONGEST_RESULT, LONGEST_SOURCE = 1 << 14, 1 << 16
 """Of a side. Within these, any resized length fits 32 bits."""
-_FILTERS = {
-    "pillow": ("bilinear", "bicubic"),
-    "torchvision": ("bilinear", "bicubic"),
-    "opencv": ("bilinear",),
-    "tensorflow": ("bilinear",),
-}
 _CROP_STARTS: dict[str, Callable[[int], int]] = {
     "even": lambda spare: round(spare / 2) if spare > 0 else -(-spare // 2),
     "toward_zero": lambda spare: int(spare / 2),
@@ -35,8 +30,9 @@ class Resize:
     ----------
     size : (int, int)
         The result's height and width.
-    like : {"pillow", "torchvision", "opencv", "tensorflow"}
-        The library whose arithmetic to follow.
+    like : {"pillow", "pillow11", "pillow12", "pillow13", "torchvision", "opencv", "tensorflow"}
+        The library whose arithmetic to follow. "pillow" becomes the name of the installed release,
+        or "pillow13" if there is none.
     filter : {"bilinear", "bicubic"}
         Only Pillow and torchvision have "bicubic".
     shortest_edge : int, optional
@@ -69,8 +65,9 @@ class Resize:
     crop_rounding: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("like", self.like, _FILTERS)
-        check_choice("filter", self.filter, _FILTERS[self.like])
+        check_choice("like", self.like, ("pillow", *RESIZERS))
+        vars(self)["like"] = pinned(self.like)
+        check_choice("filter", self.filter, self._resizer.filters)
         if np.shape(self.size) != (2,):
             raise ValueError(f"size is {self.size!r}; expected (height, width)")
         if self.shortest_edge is not None and self.letterbox is not None:
@@ -83,6 +80,15 @@ class Resize:
             if (value := getattr(self, name)) is not None:
                 checked[name] = check_count(name, value, least, most)  # type: ignore[assignment]
         vars(self).update(checked)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        # Only a Resize that was stored before releases had names says "pillow". It gave 13's bits.
+        like = "pillow13" if fields["like"] == "pillow" else fields["like"]
+        vars(self).update(fields, like=like)
+
+    @property
+    def _resizer(self) -> Resizer:
+        return RESIZERS[self.like]
 
     def to_source(self, points: Any, source_size: tuple[int, int]) -> NDArray[Any]:
         """Map coordinates in the result back to the image that it was made from.
@@ -125,9 +131,7 @@ class Resize:
             start = _CROP_STARTS["toward_zero"]
         elif self.shortest_edge is not None:
             resized = [self.shortest_edge * length // min(height, width) for length, _ in sides]
-            start = _CROP_STARTS[
-                self.crop_rounding or ("even" if self.like == "torchvision" else "down")
-            ]
+            start = _CROP_STARTS[self.crop_rounding or self._resizer.crop_rounding]
         else:
             return [(size, 0) for size in self.size]
         return [(n, start(n - size)) for n, size in zip(resized, self.size, strict=True)]

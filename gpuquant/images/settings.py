@@ -34,4 +34,7 @@ def fields_of(resize: Resize) -> tuple[Any, ...]:
 
 @lru_cache
 def _resize_of(fields: tuple[Any, ...]) -> Resize:
-    return Resize(**dict(fields))
+    """Restored as from a pickle, since the fields may be those of a stored program."""
+    resize = Resize.__new__(Resize)
+    resize.__setstate__(dict(fields))
+    return resize

@@ -86,8 +86,7 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
             f"{images.name} is {height} x {width} pixels; expected sides of 1 to {LONGEST_SOURCE}"
         )
     resize = settings.resize
-    # Pillow weights the colours by a fourth channel, and OpenCV rounds two in a way of their own.
-    unusual = {"pillow": (2, 4), "opencv": (2,)}.get(resize.like, ()) if resize else ()
+    unusual = resize._resizer.unusual_channels if resize else ()
     if channels > MOST_PACKED_CHANNELS or (type(channels) is int and channels in unusual):
         hint = (
             "source='RGBA' to drop alpha"
@@ -96,12 +95,8 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
         )
         raise ValueError(f"{images.name} has {channels} channels; expected 1 or 3. Pass {hint}")
     rows, columns = resize._place(height, width) if resize else ((height, 0), (width, 0))
-    # Pillow's rule for the cheaper order. It changes the bits, since each pass rounds.
-    is_vertical_first = (
-        resize is not None
-        and resize.like == "pillow"
-        and height - rows[0] > max(2 * (width - columns[0]), 0)
-    )
+    sides = height, width, rows[0], columns[0]
+    is_vertical_first = resize is not None and resize._resizer.is_vertical_first(*sides)
     _, row_stride, pixel_stride, channel_stride = form.strides
     axes = (row_stride, height, *rows), (pixel_stride, width, *columns)
     return Picture(form.offset, *axes, channel_stride, is_vertical_first)

@@ -1,0 +1,50 @@
+"""What differs between the libraries that a `Resize` can follow."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Resizer(NamedTuple):
+    arithmetic: str
+    """The `like` of a Pictures geometry, which chooses the kernel."""
+    filters: tuple[str, ...] = ("bilinear",)
+    crop_rounding: str = "down"
+    unusual_channels: tuple[int, ...] = ()
+    """Counts of channels that the library does not resize one by one, as the kernels do."""
+    is_vertical_first: Callable[[int, int, int, int], bool] = lambda *sides: False
+    """From the height and the width, before and after. The order counts, since each pass rounds."""
+
+
+def _is_shrunk_strip(height: int, width: int, new_height: int, new_width: int) -> bool:
+    return height > max(100 * width, new_height)
+
+
+def _loses_mostly_rows(height: int, width: int, new_height: int, new_width: int) -> bool:
+    return height - new_height > max(2 * (width - new_width), 0)
+
+
+# Pillow weights the colours by a last channel of alpha, and OpenCV rounds two in a way of its own.
+_PILLOW = Resizer("pillow", ("bilinear", "bicubic"), unusual_channels=(2, 4))
+RESIZERS = {
+    "pillow11": _PILLOW,
+    "pillow12": _PILLOW._replace(is_vertical_first=_is_shrunk_strip),
+    "pillow13": _PILLOW._replace(is_vertical_first=_loses_mostly_rows),
+    "torchvision": Resizer("torchvision", ("bilinear", "bicubic"), crop_rounding="even"),
+    "opencv": Resizer("opencv", unusual_channels=(2,)),
+    "tensorflow": Resizer("tensorflow"),
+}
+_PILLOW_SINCE = {"pillow13": (13, 0), "pillow12": (12, 2), "pillow11": (0, 0)}
+"""The first release that gives each one's bits, from the newest back."""
+PILLOWS = ("pillow", *sorted(_PILLOW_SINCE))
+
+
+def pinned(like: str) -> str:
+    """A key of RESIZERS. "pillow" stands for the installed release, or else the newest."""
+    if like != "pillow":
+        return like
+    try:
+        from PIL import __version__
+    except ImportError:
+        return next(iter(_PILLOW_SINCE))
+    release = tuple(map(int, __version__.split(".")[:2]))
+    return next(name for name, since in _PILLOW_SINCE.items() if release >= since)
