@@ -16,6 +16,7 @@ from gpuquant.arrays import cupy_arrays
 from gpuquant.benchmark.timing import GpuClock
 from gpuquant.testing import as_arrays
 from tests.emulator import emulated_gpu
+from tests.hub import NO_DOWNLOAD
 
 # With oneDNN, TensorFlow's answers depend on the processor.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
@@ -53,9 +54,10 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    needs_only_a_peer = item.get_closest_marker("peer") and not item.get_closest_marker("gpu")
-    if report.skipped and needs_only_a_peer and item.config.getoption("--require-peers"):
-        report.outcome = "failed"
+    if report.skipped and item.config.getoption("--require-peers"):
+        needs_only_a_peer = item.get_closest_marker("peer") and not item.get_closest_marker("gpu")
+        if needs_only_a_peer or NO_DOWNLOAD in report.longreprtext:
+            report.outcome = "failed"
     return report
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gpuquant.cli import main
+from tests.hub import download
 from tests.ptx import ptx_gpu
 
 pytestmark = pytest.mark.peer
@@ -42,7 +43,11 @@ each night, which is why it seems to grow and shrink over the course of a month.
 
 
 def download_weights(model):
-    return pytest.importorskip("huggingface_hub").hf_hub_download(model, "model.safetensors")
+    return str(download(model, "model.safetensors") / "model.safetensors")
+
+
+def download_configs(model):
+    return download(model, "config.json", "tokenizer*.json")
 
 
 def round_trip(model, folder, backend="cpu"):
@@ -58,7 +63,7 @@ def load_model(architecture, model, weights):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     network, loading = getattr(transformers, architecture).from_pretrained(
         None,
-        config=transformers.AutoConfig.from_pretrained(model),
+        config=transformers.AutoConfig.from_pretrained(download_configs(model)),
         state_dict=pytest.importorskip("safetensors.torch").load_file(weights),
         dtype=torch.float32,
         output_loading_info=True,
@@ -81,7 +86,8 @@ def resnet_labels(weights):
 
 
 def log_probabilities(architecture, model, weights):
-    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(model)
+    transformers = pytest.importorskip("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(download_configs(model))
     tokens = tokenizer(TEXT, return_tensors="pt").input_ids
     assert tokens.numel() > 300
     return load_model(architecture, model, weights)(tokens).logits.log_softmax(-1)
