@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
+from huggingface_hub import snapshot_download
 from onnxruntime import quantization
 from PIL import Image
 from skimage import data
@@ -26,8 +26,8 @@ MODEL = "microsoft/resnet-50"
 
 def classify(files: list[Path], model: Path, scale: float, zero_point: int) -> Any:
     """All that a program needs."""
-    config = hf_hub_download(MODEL, "preprocessor_config.json")
-    prepare = gq.Preprocessor.from_config(config, scale, zero_point, "uint8", like="pillow")
+    configs = snapshot_download(MODEL, allow_patterns="*config.json")
+    prepare = gq.Preprocessor.from_config(configs, scale, zero_point, "uint8", like="pillow")
     return run(model, prepare([Image.open(file) for file in files]))
 
 

@@ -15,6 +15,7 @@ import pytest
 
 import gpuquant as gq
 from gpuquant.testing import assert_same_bits
+from tests.hub import download
 
 DIGESTS = Path(__file__).parent / "data" / "transformers-digests.json"
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -29,8 +30,13 @@ CONFIGS = {
     "clip": ("CLIP", {"size": 224, "crop_size": 224}),
     "clip, padded": ("CLIP", {"size": 40, "crop_size": {"height": 45, "width": 63}}),
     "dinov2": ("Bit", {"size": {"shortest_edge": 256}, **IMAGENET}),
+    "vit, its own size": ("ViT", {"default_to_square": False}),
+    "convnext, its own size": ("ConvNext", {"default_to_square": True}),
+    "clip, its own size": ("CLIP", {"default_to_square": True, "use_square_size": False}),
+    "clip, square": ("CLIP", {"default_to_square": True, "size": 224}),
 }
 SIZES = ((300, 451), (500, 333), (227, 224), (97, 1003), (31, 30), (400, 407))
+UNRESIZED = ("CLIP", {"size": 256, "crop_size": 256})
 
 
 def images():
@@ -39,8 +45,13 @@ def images():
     return [noise[: height * width * 3].reshape(height, width, 3).copy() for height, width in SIZES]
 
 
-def save(folder, family, config, key="image_processor_type"):
-    named = {key: f"{family}ImageProcessor"} if family else {}
+def every_colour_and_alpha():
+    colour, alpha = np.indices((256, 256), np.uint8)
+    return np.dstack([colour, 255 - colour, colour // 2, alpha])
+
+
+def save(folder, family, config):
+    named = {"image_processor_type": f"{family}ImageProcessor"} if family else {}
     (folder / "preprocessor_config.json").write_text(json.dumps(named | config))
     return folder
 
@@ -78,6 +89,118 @@ def test_pil_images_are_converted_as_transformers_does(mode, tmp_path):
     assert_same_bits(prepare(image), pixel_values("CLIP", {}, "Pil", [image]))
 
 
+@pytest.mark.parametrize("source_layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(("source", "order"), [("RGBA", [0, 1, 2, 3]), ("BGRA", [2, 1, 0, 3])])
+def test_arrays_go_onto_white_as_in_the_default_backend(
+    source, order, source_layout, backend, tmp_path
+):
+    prepare = gq.Preprocessor.from_config(
+        save(tmp_path, *UNRESIZED), source=source, source_layout=source_layout
+    )
+    image = np.moveaxis(every_colour_and_alpha()[..., order], 2, source_layout.index("C") - 1)
+    for result in (prepare(image), prepare([image]), *prepare.stream([image[None], [image]])):
+        assert digest(backend.get(result)) == json.loads(DIGESTS.read_text())["alpha"]
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("config", [UNRESIZED, CONFIGS["clip"]])
+def test_arrays_go_onto_white_as_in_the_pil_backend(config, tmp_path):
+    prepare = gq.Preprocessor.from_config(save(tmp_path, *config), like="pillow", source="RGBA")
+    image = every_colour_and_alpha()
+    given = [image, pytest.importorskip("PIL.Image").fromarray(image), images()[0]]
+    assert_same_bits(prepare(given), pixel_values(*config, "Pil", given))
+
+
+@pytest.mark.peer
+def test_any_host_array_is_blended_and_keeps_its_kind(torch, tf, tmp_path):
+    prepare = gq.Preprocessor.from_config(save(tmp_path, *UNRESIZED), source="RGBA")
+    image = every_colour_and_alpha()
+    for convert in (torch.tensor, tf.constant, pytest.importorskip("jax.numpy").asarray):
+        for result in (prepare(given := convert(image)), prepare([given])):
+            assert type(result) is type(given)
+            assert_same_bits(result, prepare(image))
+    compiled = torch.compile(lambda x: prepare(x), backend="eager")
+    assert_same_bits(compiled(torch.tensor(image)), prepare(image))
+    with pytest.raises(TypeError, match=r"tf\.function.*onto white"):
+        tf.function(prepare, autograph=False)(tf.constant(image))
+
+
+def test_alpha_that_cannot_be_blended_is_refused(device, tmp_path):
+    prepare = gq.Preprocessor.from_config(save(tmp_path, *UNRESIZED), source="RGBA")
+    image = every_colour_and_alpha()
+    on_device = device.put(image)
+    for given in (on_device, [on_device]):
+        with pytest.raises(ValueError, match=r"GPU 0, but this processor blends alpha onto white"):
+            prepare(given)
+    with pytest.raises(TypeError, match="float32; expected uint8"):
+        prepare(np.float32(image))
+    assert_same_bits(prepare(on_device[:, 255:, :3]), prepare(image[:, 255:]))
+
+
+def test_a_processor_that_does_not_convert_drops_alpha(tmp_path):
+    folder, image = save(tmp_path, "ViT", {}), every_colour_and_alpha()
+    assert_same_bits(
+        gq.Preprocessor.from_config(folder, source="RGBA")(image),
+        gq.Preprocessor.from_config(folder)(image[..., :3]),
+    )
+
+
+NEWER = {"image_processor_type": "ViTImageProcessor", "size": 8, "image_mean": 0.5}
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(
+    ("processor", "has_older", "name"),
+    [
+        ({"image_processor": NEWER}, True, ""),
+        ({"image_processor": NEWER, "patch_size": 14}, False, ""),
+        ({"image_processor": None}, True, ""),
+        ({"processor_class": "CLIPProcessor"}, True, ""),
+        ({"image_processor": NEWER}, True, "preprocessor_config.json"),
+    ],
+)
+def test_the_file_that_transformers_prefers_is_read(processor, has_older, name, tmp_path):
+    (tmp_path / "processor_config.json").write_text(json.dumps(processor))
+    if has_older:
+        save(tmp_path, "ViT", {"size": 8, "image_mean": 0})
+    theirs = pytest.importorskip("transformers").ViTImageProcessorPil.from_pretrained(
+        tmp_path / name
+    )
+    ours = gq.Preprocessor.from_config(tmp_path / name, like="pillow")
+    assert_same_bits(ours(images()), np.stack(theirs(images()).pixel_values))
+
+
+def test_a_processors_file_by_name(tmp_path):
+    file = save(tmp_path, "ViT", {"image_mean": 0}) / "processor_config.json"
+    file.write_text(json.dumps({"image_processor": NEWER}))
+    assert (gq.Preprocessor.from_config(file)(np.full((9, 9, 3), 255, np.uint8)) == 1).all()
+    (tmp_path / "config.json").write_text('{"model_type": "clip"}')
+    file.write_text('{"processor_class": "CLIPProcessor"}')
+    with pytest.raises(FileNotFoundError, match="describes no image processor"):
+        gq.Preprocessor.from_config(file)
+
+
+@pytest.mark.parametrize(
+    "content", ['{"image_processor": "ViT"}', "[]", '{"image_proc', "[" * 100_000], ids=len
+)
+def test_a_damaged_file_is_named_and_not_passed_over(content, tmp_path):
+    (save(tmp_path, "ViT", {}) / "processor_config.json").write_text(content)
+    with pytest.raises(ValueError, match=r"/processor_config\.json: "):
+        gq.Preprocessor.from_config(tmp_path)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("model", [{}, {"image_processor_type": "BitImageProcessor"}])
+def test_the_models_config_decides_where_no_class_is_named(model, tmp_path):
+    (save(tmp_path, None, {"size": 224}) / "config.json").write_text(
+        json.dumps({"model_type": "vit"} | model)
+    )
+    auto = pytest.importorskip("transformers.models.auto.image_processing_auto")
+    theirs = auto.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
+    ours = gq.Preprocessor.from_config(tmp_path, like="pillow")
+    assert_same_bits(ours(images()), np.stack(theirs(images()).pixel_values))
+
+
 @pytest.mark.peer
 @pytest.mark.parametrize(
     ("model", "family"),
@@ -88,8 +211,7 @@ def test_pil_images_are_converted_as_transformers_does(mode, tmp_path):
     ],
 )
 def test_published_models_on_photographs(model, family):
-    hub, data = pytest.importorskip("huggingface_hub"), pytest.importorskip("skimage.data")
-    folder = Path(hub.snapshot_download(model, allow_patterns="*config.json"))
+    data, folder = pytest.importorskip("skimage.data"), download(model, "*config.json")
     config = json.loads((folder / "preprocessor_config.json").read_text())
     photos = [data.chelsea(), data.astronaut(), data.rocket().swapaxes(0, 1)]
     ours = gq.Preprocessor.from_config(folder, like="pillow")(photos)
@@ -135,6 +257,7 @@ def test_what_would_change_the_result_is_refused(family, config, message, tmp_pa
 def test_the_example():
     for package in ("transformers", "onnxruntime", "torch", "skimage"):
         pytest.importorskip(package)
+    download("microsoft/resnet-50", "*config.json", "model.safetensors")
     example = Path(__file__).parents[1] / "examples" / "onnx_photos.py"
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
@@ -145,4 +268,5 @@ if __name__ == "__main__":
     import torchvision  # noqa: F401 (without it, transformers would quietly use its PIL backend)
 
     digests = {name: digest(pixel_values(*case, "", images())) for name, case in CONFIGS.items()}
+    digests["alpha"] = digest(pixel_values(*UNRESIZED, "", [every_colour_and_alpha()]))
     DIGESTS.write_text(json.dumps(digests, indent=1) + "\n")

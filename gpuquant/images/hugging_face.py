@@ -1,6 +1,8 @@
-"""Reads a Hugging Face preprocessor_config.json as transformers would, for the classes we know."""
+"""Reads a Hugging Face image processor's config as transformers would, for the classes we know."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,7 @@ _COMMON = {
     "image_std": 0.5,
 }
 _LIKE_CLIP = _COMMON | {
-    "size": 224,
+    "size": {"shortest_edge": 224},
     "crop_size": 224,
     "do_center_crop": True,
     "do_convert_rgb": True,
@@ -33,12 +35,16 @@ _LIKE_CLIP = _COMMON | {
     "image_std": (0.26862954, 0.26130258, 0.27577711),
 }
 _CLASSES: dict[str, dict[str, Any]] = {
-    "ViT": _COMMON | {"size": 224, "default_to_square": True, "resample": 2},
-    "ConvNext": _COMMON | {"size": 384, "crop_pct": 0.875},
-    "CLIP": _LIKE_CLIP,
+    "ViT": _COMMON | {"size": [224, 224], "default_to_square": True, "resample": 2},
+    "ConvNext": _COMMON | {"size": {"shortest_edge": 384}, "crop_pct": 0.875},
+    "CLIP": _LIKE_CLIP | {"use_square_size": False},
     "Bit": _LIKE_CLIP,
 }
-"""Each class's options, with the values that it has where a file is silent."""
+"""Each class's options, with the values that it has where a file is silent.
+
+No size here is one number, which a file's default_to_square would give another meaning.
+"""
+_PROCESSOR_FILE, _IMAGE_PROCESSOR_FILE = "processor_config.json", "preprocessor_config.json"
 _SUFFIXES = ("ImageProcessor", "ImageProcessorFast", "ImageProcessorPil", "FeatureExtractor")
 _NAMES = {f"{family}{suffix}": family for family in _CLASSES for suffix in _SUFFIXES}
 _MODEL_TYPES = {
@@ -48,7 +54,7 @@ _MODEL_TYPES = {
     "clip": "CLIP",
     "dinov2": "Bit",
 }
-"""For a file that names no class: the model_type of the config.json beside it decides."""
+"""For a config that names no class, where the model's config.json names none either."""
 _NO_OPTIONS = {
     "image_processor_type",
     "feature_extractor_type",
@@ -56,7 +62,7 @@ _NO_OPTIONS = {
     "_processor_class",
     "_valid_processor_keys",
 }
-_FIXED = ("do_pad", "data_format")
+_FIXED = ("do_pad", "data_format", "use_square_size")
 _FILTERS = {2: "bilinear", 3: "bicubic"}
 _WARPED_FROM = 384
 """From this size on, ConvNeXt's processor stretches and does not crop."""
@@ -65,32 +71,67 @@ _WARPED_FROM = 384
 def read_config(path: str | PathLike[str], like: str) -> tuple[dict[str, Any], bool]:
     """Preprocessor's options, and whether transparent pixels go on a white background."""
     check_choice("like", like, ("torchvision", *PILLOWS))
-    file = Path(path, "preprocessor_config.json") if Path(path).is_dir() else Path(path)
-    try:
-        given = _load(file)
+    file, given = _find(Path(path))
+    with _naming(file):
         config = _with_defaults(given, _family(given, file.with_name("config.json")))
         options = _normalization(config, like) | {"resize": _resize(config, like)}
         return options, check_flag("do_convert_rgb", config["do_convert_rgb"])
-    except (TypeError, ValueError) as error:
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{file}: {error}") from None
 
 
+def _find(path: Path) -> tuple[Path, dict[str, Any]]:
+    """The file that describes the image processor, and that description."""
+    files = [path]
+    if path.is_dir():  # In transformers' order of preference.
+        files = [*filter(Path.exists, (path / _PROCESSOR_FILE, path / _IMAGE_PROCESSOR_FILE))]
+    for file in files:
+        with _naming(file):
+            given = _load(file)
+            if (nested := given.get("image_processor")) is not None:
+                return file, _check_object("image_processor", nested)
+        if file.name != _PROCESSOR_FILE:
+            return file, given
+    raise FileNotFoundError(
+        f"{path} describes no image processor; expected a {_IMAGE_PROCESSOR_FILE}, "
+        f"or a {_PROCESSOR_FILE} that has an image_processor"
+    )
+
+
 def _load(file: Path) -> dict[str, Any]:
-    if not isinstance(loaded := json.loads(file.read_bytes()), dict):
-        raise ValueError(f"{file.name} holds a {type(loaded).__name__}; expected a JSON object")
-    return loaded
+    return _check_object("its content", json.loads(file.read_bytes()))
+
+
+def _check_object(what: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} is a {type(value).__name__}; expected a JSON object")
+    return value
 
 
 def _family(given: dict[str, Any], model_config: Path) -> str:
     if name := given.get("image_processor_type") or given.get("feature_extractor_type"):
-        if name not in _NAMES:
-            known = ", ".join(f"{family}ImageProcessor" for family in _CLASSES)
-            raise ValueError(f"its class is {name!r}; expected one of {known}")
-        return _NAMES[name]
+        return _family_named(name)
     if not model_config.exists():
         raise ValueError("it names no class; expected the model's config.json beside it")
-    check_choice("model_type", kind := _load(model_config).get("model_type"), _MODEL_TYPES)
-    return _MODEL_TYPES[str(kind)]
+    with _naming(model_config):
+        model = _load(model_config)
+        if name := model.get("image_processor_type"):
+            return _family_named(name)
+        check_choice("model_type", model.get("model_type"), _MODEL_TYPES)
+        return _MODEL_TYPES[model["model_type"]]
+
+
+def _family_named(name: Any) -> str:
+    if name not in _NAMES:
+        known = ", ".join(f"{family}ImageProcessor" for family in _CLASSES)
+        raise ValueError(f"its class is {name!r}; expected one of {known}")
+    return _NAMES[name]
 
 
 def _with_defaults(given: dict[str, Any], family: str) -> dict[str, Any]:

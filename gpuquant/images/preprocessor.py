@@ -12,6 +12,7 @@ from gpuquant.core.dtypes import FLOATS, qint8, qint16, quint8, quint16
 from gpuquant.core.options import check_choice
 from gpuquant.core.spec import Array
 from gpuquant.images import sources
+from gpuquant.images.alpha import WITHOUT_ALPHA, has_alpha, onto_white
 from gpuquant.images.hugging_face import read_config
 from gpuquant.images.normalization import normalization, quantization
 from gpuquant.images.pil import is_pil, pixels_of
@@ -66,6 +67,8 @@ class Preprocessor:
 
     _background: str | None = None
     """What shows through the transparent pixels of a PIL image. Without it, alpha is dropped."""
+    _blend_like = ""
+    """The backend of transformers to follow, if arrays that have alpha go onto white as well."""
 
     def __init__(
         self,
@@ -127,8 +130,8 @@ class Preprocessor:
         Parameters
         ----------
         path : path
-            A preprocessor_config.json, or its folder. ViT, ConvNeXt, ResNet, CLIP and DINOv2 are
-            known.
+            A model's folder, or its processor_config.json or preprocessor_config.json. ViT,
+            ConvNeXt, ResNet, CLIP and DINOv2 are known.
         scale, zero_point, dtype
             As in `Preprocessor`.
         like : {"torchvision", "pillow", "pillow11", "pillow12", "pillow13"}
@@ -151,7 +154,11 @@ class Preprocessor:
         preprocessor = cls(scale, zero_point, dtype, **configured, **options)
         if preprocessor._settings.channels is None:
             preprocessor._set_channels(3, "the model takes")
-        preprocessor._background = "white" if has_background else None
+        if has_background:
+            preprocessor._background, settings = "white", preprocessor._settings
+            if blended := WITHOUT_ALPHA.get(str(settings.source)):
+                preprocessor._blend_like = like
+                preprocessor._settings = settings._replace(source=blended)
         return preprocessor
 
     @classmethod
@@ -247,6 +254,8 @@ class Preprocessor:
             return self._convert_list(images, out)
         if is_pil(images):
             images = pixels_of(images, self._settings, self._background)
+        elif self._blend_like and has_alpha(images, self._settings.source_layout):
+            return self._convert_blended(images, out)
         return preprocess.run((images,), (self._settings,), out)
 
     def stream(self, batches: Iterable[Any], key: Any = None) -> Generator[Any, None, None]:
@@ -276,7 +285,19 @@ class Preprocessor:
         """
         return stream(self, self._borrow, PIXELS, batches, key)
 
+    @frameworks.eager_only
+    def _convert_blended(self, images: Any, out: Array) -> Array:
+        blended = onto_white("images", images, self._settings.source_layout, self._blend_like)
+        result: Array = preprocess.run((blended,), (self._settings,), out)
+        return frameworks.give_back(images, blended, (result,))[0] if out is None else result
+
     def _borrow(self, images: Sequence[Any]) -> list[Array]:
+        if like := self._blend_like:
+            layout = self._settings.source_layout
+            images = [
+                onto_white(f"images[{n}]", x, layout, like) if has_alpha(x, layout) else x
+                for n, x in enumerate(images)
+            ]
         return sources.borrow_each(images, self._settings, self._background)
 
     @frameworks.eager_only
