@@ -13,6 +13,8 @@ import gpuquant as gq
 from gpuquant.testing import assert_same_bits
 from tests.live_resizers import SAMPLERS, noise, random_pairs, resizer, unchanged
 
+LETTERBOX = gq.Resize((640, 640), like="opencv", letterbox=114)
+
 
 @pytest.mark.peer
 @pytest.mark.parametrize(("like", "filter"), SAMPLERS)
@@ -114,12 +116,40 @@ def test_a_crop_starts_where_the_library_starts_it(like, rounding, lefts, rng):
     ],
 )
 def test_a_letterbox(shape, size, top, left, rng):
-    image, resize = noise(rng, *shape, 3), gq.Resize((640, 640), like="opencv", letterbox=114)
+    image, resize = noise(rng, *shape, 3), LETTERBOX
     expected = np.full((640, 640, 3), 114, np.float32)
     expected[top : top + size[0], left : left + size[1]] = resizer("opencv")(image, size)
     assert_same_bits(unchanged(resize=resize)(image)[0], expected)
     corners = [[left, top], [left + size[1], top + size[0]]]
     assert resize.to_source(corners, shape).tolist() == [[0, 0], [shape[1], shape[0]]]
+
+
+def test_points_and_boxes_go_back_to_the_source():
+    boxes = np.array([[[100, 200, 300, 400], [5, 140, 5, 140]]])
+    expected = (boxes - [0, 140, 0, 140]) * 3.0
+    for shape in (boxes.shape, (2, 2, 2)):
+        mapped = LETTERBOX.to_source(boxes.reshape(shape), (1080, 1920))
+        assert_same_bits(mapped, expected.reshape(shape))
+    for nothing in ([], np.zeros((0, 4))):
+        assert LETTERBOX.to_source(nothing, (1080, 1920)).shape == np.shape(nothing)
+
+
+@pytest.mark.parametrize(
+    ("points", "size", "message"),
+    [
+        ([[100, 200, 300, 400, 0.9, 17]], (9, 9), r"shape \(1, 6\).*Slice off scores"),
+        (np.zeros((0, 6)), (9, 9), r"shape \(0, 6\)"),
+        (np.zeros((84, 8400)), (9, 9), r"shape \(84, 8400\)"),
+        ([100, 200, 0.9], (9, 9), r"shape \(3,\)"),
+        (5, (9, 9), r"shape \(\)"),
+        ([100, 200, 0.9, 17], (9, 9), "by its corners"),
+        ([[0, 0, 1, 1], [320, 20, 50, 80]], (9, 9), r"holds \[320.0, 20.0, 50.0, 80.0\]"),
+        ([1, 2], (9, 9, 3), r"source_size is \(9, 9, 3\)"),
+    ],
+)
+def test_nothing_else_is_taken_for_points(points, size, message):
+    with pytest.raises(ValueError, match=message):
+        LETTERBOX.to_source(points, size)
 
 
 @pytest.mark.peer

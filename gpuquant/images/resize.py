@@ -96,8 +96,8 @@ class Resize:
         Parameters
         ----------
         points : array
-            Its last axis holds x and y in turn, as in a point or a box (x1, y1, x2, y2). The top
-            left corner of an image is (0, 0).
+            Its last axis is a point (x, y), or a box by its corners (x1, y1, x2, y2). The top left
+            corner of an image is (0, 0).
         source_size : (int, int)
             That image's height and width.
 
@@ -106,15 +106,21 @@ class Resize:
         array
             float64, in the shape of `points`. Points in the padding lie outside the image.
 
+        Raises
+        ------
+        ValueError
+            For any other last axis, such as a detector's rows with their scores, and for a box
+            whose second corner lies above or to the left of its first.
+
         Examples
         --------
         >>> resize = gq.Resize((640, 640), like="opencv", letterbox=114)
         >>> resize.to_source([0, 140, 320, 500], (1080, 1920)).tolist()
         [0.0, 0.0, 960.0, 1080.0]
         """
-        points = np.asarray(points, np.float64)
-        if not points.ndim or points.shape[-1] % 2:
-            raise ValueError(f"points has shape {points.shape}; expected x and y in its last axis")
+        points = _points_or_boxes(points)
+        if np.shape(source_size) != (2,):
+            raise ValueError(f"source_size is {source_size!r}; expected (height, width)")
         height, width = (
             check_count("a side of source_size", n, 1, LONGEST_SOURCE) for n in source_size
         )
@@ -135,3 +141,19 @@ class Resize:
         else:
             return [(size, 0) for size in self.size]
         return [(n, start(n - size)) for n, size in zip(resized, self.size, strict=True)]
+
+
+def _points_or_boxes(given: Any) -> NDArray[Any]:
+    points = np.asarray(given, np.float64)
+    if points.shape[-1:] not in ((2,), (4,)) and points.shape != (0,):
+        raise ValueError(
+            f"points has shape {points.shape}; expected a last axis of (x, y) or (x1, y1, x2, y2). "
+            "Slice off scores and classes, and reshape a row of several points to (-1, 2)"
+        )
+    if points.shape[-1] == 4 and (is_inverted := points[..., 2:] < points[..., :2]).any():
+        box = points[is_inverted.any(-1)][0].tolist()
+        raise ValueError(
+            f"points holds {box}; expected a box by its corners, with x1 <= x2 and y1 <= y2. "
+            "Convert a width and a height to a corner, or reshape pairs of points to (-1, 2)"
+        )
+    return points
