@@ -12,6 +12,7 @@ from gpuquant.cli import main
 from gpuquant.models.litert_runtime import TABLE, stock_runtime
 from gpuquant.testing import assert_same_bits
 from tests import litert_models, litert_runtime
+from tests.live_resizers import resizer
 
 pytestmark = pytest.mark.peer
 ADD, RELU, SVDF, GELU, STABLEHLO_TANH = 0, 19, 27, 150, 189
@@ -60,13 +61,87 @@ def test_for_litert_takes_type_layout_and_size_from_the_model(save):
     for wrong in (image[:, :3], image[..., :1]):
         with pytest.raises(ValueError, match=r"the model expects \(4, 6\)|with C = 3"):
             prepare(wrong)
-    assert gq.Preprocessor.for_litert(save((1, 3, 4, 6)))(image).shape == (1, 3, 4, 6)
-    assert gq.Preprocessor.for_litert(save((1, -1, -1, 3)))(image).shape == image.shape
+    assert gq.Preprocessor.for_litert(save((1, 3, 4, 6)), divisor=4)(image).shape == (1, 3, 4, 6)
+    assert gq.Preprocessor.for_litert(save((1, -1, -1, 3)), divisor=4)(image).shape == image.shape
     floats = gq.Preprocessor.for_litert(save(dtype="float32", affine=()), divisor=4)
     assert_same_bits(floats(image), np.full(image.shape, 2.5, np.float32))
     assert_same_bits(gq.Preprocessor.for_litert(save(dtype="uint8", affine=()))(image), image)
     with pytest.raises(ValueError, match="expected images"):
         gq.Preprocessor.for_litert(save((1, 128)))
+    with pytest.raises(ValueError, match="the type of the input 'image' is 'int32'"):
+        gq.Preprocessor.for_litert(save(dtype="int32"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "affine", "options", "message"),
+    [
+        ("uint8", ([1 / 127.5], [127]), {}, r"from -0.9961 to 1.004, so 99% .* divisor=127.5"),
+        ("uint8", ([1 / 127.5], [127]), {"source": "BGR"}, "99%"),
+        ("int8", ([0.0187], [-14]), {"mean": (0.485, 0.456, 0.406), "std": 0.225}, "99%"),
+        ("int16", ([1 / 32767], [0]), {}, "from -1 to 1"),
+        ("int8", (), {}, "from -128 to 127, so 50%"),
+    ],
+)
+def test_pixels_that_would_mostly_saturate_are_refused(dtype, affine, options, message, save):
+    with pytest.raises(ValueError, match=message):
+        gq.Preprocessor.for_litert(save(dtype=dtype, affine=affine), **options)
+
+
+def test_pixels_that_the_model_itself_would_saturate_are_refused(save):
+    model = litert_models.quantizer((1, 4, 6, 3), "int8", [1 / 128], [0])
+    with pytest.raises(ValueError, match=r"'x' takes values from -1 to 0\.9922"):
+        gq.Preprocessor.for_litert(model)
+    floats = gq.Preprocessor.for_litert(model, divisor=128)(np.full((1, 4, 6, 3), 77, np.uint8))
+    assert (litert_models.interpret(model, floats) == 77).all()
+
+
+@pytest.mark.parametrize(
+    ("scale", "zero_point", "options", "pixel", "value"),
+    [
+        (0.9, 0, {}, np.uint8(200), 200),
+        (1 / 127.5, 127, {"mean": 128, "std": 128}, np.uint8(200), 0.5625),
+        (1 / 127.5, 127, {"divisor": 1}, np.float32(0.3), 0.3),
+    ],
+)
+def test_pixels_that_suit_the_model_are_taken(scale, zero_point, options, pixel, value, save):
+    shape, affine = (1, 4, 6, 3), ([scale], [zero_point])
+    prepare = gq.Preprocessor.for_litert(save(shape, "uint8", affine), **options)
+    theirs = litert_models.quantizer(shape, "uint8", *affine)
+    assert_same_bits(
+        prepare(np.full(shape, pixel)), litert_models.interpret(theirs, np.full(shape, value, "f4"))
+    )
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("shape", [(1, 5, 7), (-1, 5, 7), (1, -1, -1)])
+def test_a_grey_model_takes_and_gives_its_own_shape(shape, dtype, backend, save, rng):
+    prepare = gq.Preprocessor.for_litert(save(shape, "int8", ([2], [-128])))
+    pages = rng.integers(0, 256, (1 if shape[0] == 1 else 3, 5, 7)).astype(dtype)
+    expected = litert_models.interpret(
+        litert_models.quantizer(pages.shape, "int8", [2], [-128]), np.float32(pages)
+    )
+    for given in (pages, pages[..., None]):
+        assert_same_bits(prepare(backend.put(given)), expected)
+        assert_same_bits(prepare([*map(backend.put, given)]), expected)
+        assert_same_bits(prepare(backend.put(given[0])), expected[:1])
+
+
+def test_a_grey_model_resizes_a_stack_and_refuses_colours(save, rng):
+    resize, pages = gq.Resize((5, 7), like="opencv"), rng.integers(0, 256, (2, 9, 11), np.uint8)
+    prepare = gq.Preprocessor.for_litert(save((-1, 5, 7), "uint8", ()), resize=resize)
+    assert_same_bits(prepare(pages), np.stack([resizer("opencv")(x, (5, 7)) for x in pages]))
+    with pytest.raises(ValueError, match="with C = 1"):
+        prepare(np.zeros((9, 11, 3), np.uint8))
+
+
+def test_a_grey_model_takes_lazy_and_traced_stacks(save, tf, rng):
+    prepare = gq.Preprocessor.for_litert(save((-1, 5, 7), "float32", ()), divisor=2)
+    pages = rng.integers(0, 256, (3, 5, 7), np.uint8)
+    chunks = pytest.importorskip("dask.array").from_array(pages, 2)
+    traced = tf.function(lambda x: prepare(x), [tf.TensorSpec([None, 5, 7], tf.uint8)])
+    for result in (prepare(chunks).compute(), traced(pages)):
+        assert_same_bits(result, pages / np.float32(2))
+    assert_same_bits(prepare(chunks[0]).compute(), pages[:1] / np.float32(2))
 
 
 @pytest.mark.parametrize(
@@ -249,6 +324,7 @@ def test_damage_gives_one_line_or_no_harm(save, capsys, rng):
         (b"", "not a LiteRT model"),
         (b"\x89PNG" * 9, "not a LiteRT"),
         (whole[:60], "damaged"),
+        (b"\xff\xff\xff\xffTFL3", "damaged"),
     ]:
         path.write_bytes(content)
         assert main(["inspect", str(path)]) == 1

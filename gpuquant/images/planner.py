@@ -33,7 +33,9 @@ def preprocess(images: Spec, *, fields: tuple[Any, ...]) -> Plan:
     input, form, resize = value_type(images, PIXELS), form_of(images, settings), settings.resize
     count, height, width, channels = form.shape
     shape = (count, *(resize.size if resize else (height, width)), channels)
-    result = _result(shape, settings, has_batch=bool(resize) or len(images.shape) > form.rank)
+    # A grey model's input has no axis of channels, and would have only two without the batch's.
+    has_batch = bool(resize) or len(images.shape) > form.rank or settings.layout == "NHW"
+    result = _result(shape, settings, has_batch)
     if resize or settings.source or _needs_gathering(images, form, settings):
         picture, stride = picture_of(images, form, settings), form.strides[0]
         step = _gather(Strided(images), result, shape, height + width, picture, stride, settings)

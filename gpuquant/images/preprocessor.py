@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuquant import frameworks, litert
+from gpuquant import frameworks
 from gpuquant.core import dtypes
 from gpuquant.core.dtypes import FLOATS, qint8, qint16, quint8, quint16
 from gpuquant.core.options import check_choice
@@ -14,14 +14,16 @@ from gpuquant.core.spec import Array
 from gpuquant.images import sources
 from gpuquant.images.alpha import WITHOUT_ALPHA, has_alpha, onto_white
 from gpuquant.images.hugging_face import read_config
+from gpuquant.images.model_inputs import image_form, refuse_saturation
 from gpuquant.images.normalization import normalization, quantization
 from gpuquant.images.pil import is_pil, pixels_of
 from gpuquant.images.planner import PIXELS, preprocess
 from gpuquant.images.resize import Resize
 from gpuquant.images.settings import Settings, fields_of
-from gpuquant.images.sources import MOST_PACKED_CHANNELS, SOURCES
+from gpuquant.images.sources import SOURCES
 from gpuquant.images.streaming import stream
-from gpuquant.models import onnx_reader
+from gpuquant.models import litert_reader, onnx_reader
+from gpuquant.models.litert_model import Input
 
 _FLOAT8 = (np.dtype("float8_e4m3fn"), np.dtype("float8_e5m2"))
 _OUTPUTS = (qint8, quint8, qint16, quint16, *_FLOAT8, *FLOATS)
@@ -194,10 +196,11 @@ class Preprocessor:
         Raises
         ------
         ValueError
-            If the file is damaged, or the input is not images that are quantized per tensor.
+            If the file is damaged, or the input is not images that are quantized per tensor. Also
+            if no `divisor` is given, and half of the pixel values 0 to 255 would saturate.
         """
-        tensor = litert.read(path).input(input, signature)
-        return cls._for_input(tensor, layout, rounding=tensor.rounding, **options)
+        found = litert_reader.read_input(path, input, signature)
+        return cls._for_input(found, layout, "NHWC", rounding=found.tensor.rounding, **options)
 
     @classmethod
     def for_onnx(
@@ -226,9 +229,10 @@ class Preprocessor:
         Raises
         ------
         ValueError
-            If the file is damaged, or the input is not images with one constant scale.
+            If the file is damaged, or the input is not images with one constant scale. Also if its
+            shape suits both layouts and none is given, or pixels would saturate as in `for_litert`.
         """
-        return cls._for_input(onnx_reader.read_input(path, input), layout, **options)
+        return cls._for_input(onnx_reader.read_input(path, input), layout, None, **options)
 
     def __call__(self, images: Any, *, out: Array = None) -> Array:
         """Convert images.
@@ -243,7 +247,8 @@ class Preprocessor:
         Returns
         -------
         array
-            A batch, in the preprocessor's type and layout. Without `resize`, one image gives one.
+            A batch, in the preprocessor's type and layout. Without `resize`, one image gives one,
+            unless the model's input is `[N, H, W]`.
 
         Raises
         ------
@@ -309,8 +314,14 @@ class Preprocessor:
         return result
 
     @classmethod
-    def _for_input(cls, tensor: litert.Tensor, layout: str | None, **options: Any) -> Self:
-        layout, image_shape = _image_form(tensor, layout)
+    def _for_input(
+        cls, input: Input, layout: str | None, usual_layout: str | None, /, **options: Any
+    ) -> Self:
+        tensor, codes = input
+        if layout is not None:
+            check_choice("layout", layout, _LAYOUTS)
+        check_choice(f"the type of the input {tensor.name!r}", tensor.dtype, [*map(str, _OUTPUTS)])
+        layout, height, width, channels = image_form(tensor, layout, usual_layout)
         # An integer input that is not quantized takes the values as they are.
         unquantized = (1.0, 0) if "int" in tensor.dtype else (None, None)
         scale, zero_point = (
@@ -318,7 +329,11 @@ class Preprocessor:
         )
         preprocessor = cls(scale, zero_point, tensor.dtype, **options)
         preprocessor._settings = preprocessor._settings._replace(layout=layout)
-        preprocessor._fit_to_model(*image_shape)
+        preprocessor._fit_to_model(height, width, channels)
+        # Only a divisor says what range the pixels have. Without one, they are taken for bytes.
+        if "divisor" not in options:
+            own = [] if scale is None else [tensor]
+            refuse_saturation(tensor.name, [*own, *codes], preprocessor._settings)
         return preprocessor
 
     def _fit_to_model(self, height: int, width: int, channels: int) -> None:
@@ -336,27 +351,3 @@ class Preprocessor:
                 f"{why} {channels} channels, but the options give {self._settings.channels}"
             )
         self._settings = self._settings._replace(channels=channels)
-
-
-def _image_form(tensor: litert.Tensor, layout: str | None) -> tuple[str, tuple[int, ...]]:
-    """A model input's layout, and the (H, W, C) of the images that it takes."""
-    if layout is not None:
-        check_choice("layout", layout, _LAYOUTS)
-    if len(tensor.shape) in (3, 4) and tensor.axis is None:
-        first, second, third = tensor.shape[-3:]
-        is_planar = 0 < first <= MOST_PACKED_CHANNELS and not 0 < third <= MOST_PACKED_CHANNELS
-        if (
-            len(tensor.shape) == 3
-            and first in (1, -1)
-            and third > MOST_PACKED_CHANNELS
-            and not layout
-        ):
-            return "NHW", (second, third, 1)
-        if layout == "NCHW" or (is_planar and not layout):
-            return "NCHW", (second, third, first)
-        if layout or 0 < third <= MOST_PACKED_CHANNELS:
-            return "NHWC", (first, second, third)
-    raise ValueError(
-        f"the model's input {tensor.name!r} has shape {tensor.shape}; expected images that are "
-        f"quantized per tensor, and a layout unless an axis of 1 to {MOST_PACKED_CHANNELS} shows it"
-    )

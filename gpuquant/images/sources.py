@@ -40,7 +40,7 @@ class Form(NamedTuple):
 
 def form_of(images: Spec, settings: Settings) -> Form:
     source, rank = settings.source, len(images.shape)
-    is_flat = rank == 2 or source == "NV12"
+    is_flat = rank == 2 or source == "NV12" or _is_grey_stack(images, settings)
     own_rank = 2 if is_flat else 3
     axes = [
         *zip(
@@ -72,6 +72,12 @@ def form_of(images: Spec, settings: Settings) -> Form:
     if source in ("BGR", "BGRA"):
         return Form(shape, (*strides[:3], -strides[3]), 2 * strides[3], own_rank)
     return Form(shape, strides, 0, own_rank)
+
+
+def _is_grey_stack(images: Spec, settings: Settings) -> bool:
+    """Whether they are (N, H, W), for a model of that layout. A short last axis holds channels."""
+    may_be = (settings.layout, settings.source_layout, len(images.shape)) == ("NHW", "NHWC", 3)
+    return may_be and images.shape[2] > MOST_PACKED_CHANNELS
 
 
 def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gpuquant import affine
 from gpuquant.core.spec import Array
@@ -46,6 +46,14 @@ class Tensor:
         return affine.dequantize(
             codes, self.scale, self.zero_point, axis=self.axis, code_type=self.dtype
         )
+
+
+class Input(NamedTuple):
+    """What a preprocessor needs to know of a model, in any format."""
+
+    tensor: Tensor
+    codes: list[Tensor]
+    """What the model's first operators quantize the input to, each with one scale."""
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpuquant.models.litert_model import Model, Operator, Signature, Tensor
+from gpuquant.models.litert_model import Input, Model, Operator, Signature, Tensor
 from gpuquant.models.litert_runtime import stock_runtime
 
 _SCHEMA_VERSION = 3
@@ -30,6 +31,23 @@ _EXPERIMENTAL = (
 
 def read(path: str | PathLike[str] | bytes) -> Model:
     """Takes a file or its bytes. Raises ValueError if they are damaged or no LiteRT model."""
+    reader = _open(path)
+    with reader.reporting_damage():
+        return reader.model()
+
+
+def read_input(
+    path: str | PathLike[str] | bytes, input: int | str | None, signature: str | None
+) -> Input:
+    reader = _open(path)
+    with reader.reporting_damage():
+        model = reader.model()
+    tensor = model.input(input, signature)
+    with reader.reporting_damage():
+        return Input(tensor, [x for x in reader.codes_made_from(tensor) if x.axis is None])
+
+
+def _open(path: str | PathLike[str] | bytes) -> "_Reader":
     try:
         import tflite
     except ImportError as error:
@@ -38,20 +56,28 @@ def read(path: str | PathLike[str] | bytes) -> Model:
     data, name = (path, "the model") if isinstance(path, bytes) else (Path(path).read_bytes(), path)
     if data[4:8] != b"TFL3":
         raise ValueError(f"{name} is not a LiteRT model: it lacks the TFL3 mark")
-    try:
-        return _Reader(tflite, data).model()
-    except (struct.error, IndexError, TypeError, ValueError, AttributeError) as error:
-        raise ValueError(f"{name} is a truncated or damaged LiteRT model ({error})") from error
+    return _Reader(tflite, data, str(name))
 
 
 class _Reader:
     """The generated accessors check nothing, so every count and index is checked here."""
 
-    def __init__(self, schema: Any, data: bytes) -> None:
-        self._schema, self._size = schema, len(data)
+    def __init__(self, schema: Any, data: bytes, name: str) -> None:
+        self._schema, self._size, self._name = schema, len(data), name
         self._root = schema.Model.GetRootAs(data)
         self._budget = len(data) // 4
         self._options_with_subgraphs = [*_options_with_subgraphs(schema)]
+        self._places: dict[Tensor, tuple[Any, int]] = {}
+        """The subgraph of each tensor that has been read, and its index there."""
+
+    @contextmanager
+    def reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (struct.error, IndexError, TypeError, ValueError, AttributeError) as error:
+            raise ValueError(
+                f"{self._name} is a truncated or damaged LiteRT model ({error})"
+            ) from error
 
     def model(self) -> Model:
         if (version := self._root.Version()) != _SCHEMA_VERSION:
@@ -71,13 +97,23 @@ class _Reader:
                 uses[operator.OpcodeIndex()] += 1
         main = subgraphs[0]
         inputs, outputs = (
-            tuple(self._tensor(main.Tensors(index)) for index in self._items(main, side))
+            tuple(self._tensor(main, index) for index in self._items(main, side))
             for side in ("Inputs", "Outputs")
         )
         signatures = [
             self._signature(s, subgraphs) for s in self._items(self._root, "SignatureDefs")
         ]
         return Model(inputs, outputs, self._operators(uses), (*signatures,), self._sizes(weights))
+
+    def codes_made_from(self, input: Tensor) -> Iterator[Tensor]:
+        """The results of the QUANTIZE operators that read an input of `model()`."""
+        subgraph, index = self._places[input]
+        for operator in map(subgraph.Operators, range(subgraph.OperatorsLength())):
+            number = _builtin_number(self._root.OperatorCodes(operator.OpcodeIndex()))
+            if number == self._schema.BuiltinOperator.QUANTIZE and operator.Inputs(0) == index:
+                _check_index("an operator's tensor", operator.Outputs(0), subgraph.TensorsLength())
+                if (codes := self._tensor(subgraph, operator.Outputs(0))).is_quantized:
+                    yield codes
 
     def _items(self, table: Any, field: str) -> list[Any]:
         count = getattr(table, f"{field}Length")()
@@ -102,7 +138,7 @@ class _Reader:
 
         def tensor(entry: Any) -> Tensor:
             _check_index("a signature's tensor", entry.TensorIndex(), subgraph.TensorsLength())
-            return self._tensor(subgraph.Tensors(entry.TensorIndex()))
+            return self._tensor(subgraph, entry.TensorIndex())
 
         inputs, outputs = (
             {_name(entry): tensor(entry) for entry in self._items(signature, side)}
@@ -149,7 +185,12 @@ class _Reader:
                 index = getattr(options, field)()
                 _check_index("an operator's subgraph", index, self._root.SubgraphsLength())
 
-    def _tensor(self, tensor: Any) -> Tensor:
+    def _tensor(self, subgraph: Any, index: int) -> Tensor:
+        tensor = self._described(subgraph.Tensors(index))
+        self._places[tensor] = subgraph, index
+        return tensor
+
+    def _described(self, tensor: Any) -> Tensor:
         dtype = _type(tensor)
         shape = tuple(self._items(tensor, "ShapeSignature") or self._items(tensor, "Shape"))
         name, details = _name(tensor), tensor.Quantization()
