@@ -19,6 +19,7 @@ from safetensors.numpy import load_file, save, save_file
 
 from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
+from tests.hub import download
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests/data"
@@ -557,8 +558,8 @@ def test_every_backend_writes_the_same_bytes(options, device):
 
 @pytest.mark.peer
 def test_a_real_model_gets_tensorflows_codes_from_the_cuda_kernels(device, tf):
-    hub = pytest.importorskip("huggingface_hub")
-    path = hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    folder = download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    path = str(folder / "model.safetensors")
     restored = round_trip(path, "--backend", "cuda", "--per-tensor")
     codes, weights = load_file("small.safetensors"), load_file(path)
     assert len(axes()) == 39

@@ -9,6 +9,7 @@ import gpuquant as gq
 from gpuquant import formats
 from gpuquant.formats.presets import FORMATS
 from gpuquant.testing import assert_same_bits
+from tests.hub import download
 
 FOUR_BITS = [name for name, format in FORMATS.items() if format.is_packed]
 
@@ -156,13 +157,8 @@ def test_a_search_makes_no_block_worse(format, x):
     ("format", "block", "gain"), [("int4", 32, 0.15), ("int4", 128, 0.15), ("nvfp4", 16, 0.2)]
 )
 def test_a_search_gains_on_real_weights(format, block, gain):
-    hub, safetensors = (
-        pytest.importorskip("huggingface_hub"),
-        pytest.importorskip("safetensors.numpy"),
-    )
-    weights = safetensors.load_file(
-        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
-    )
+    folder = download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    weights = pytest.importorskip("safetensors.numpy").load_file(folder / "model.safetensors")
     matrices = [w.reshape(-1, 128) for name, w in sorted(weights.items()) if "proj" in name][::5]
     standard, searched = (
         sum(

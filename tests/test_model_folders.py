@@ -12,6 +12,7 @@ from gpuquant.checkpoints.architectures import ARCHITECTURES
 from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS
 from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
+from tests.hub import download
 from tests.test_real_models import SMOLLM, TEXT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -118,11 +119,7 @@ def test_every_format_in_shards(options, dtype, torch, tmp_path):
 @pytest.mark.peer
 @pytest.mark.parametrize(("format", "most"), [("int8", 0.005), ("int4", 0.3), ("nvfp4", 0.25)])
 def test_smollm(format, most, torch, tmp_path):
-    source = Path(
-        pytest.importorskip("huggingface_hub").snapshot_download(
-            SMOLLM, allow_patterns=["*.json", "model.safetensors"]
-        )
-    )
+    source = download(SMOLLM, "*.json", "model.safetensors")
     ids = [pytest.importorskip("transformers").AutoTokenizer.from_pretrained(source).encode(TEXT)]
     check_round_trip(
         torch, source, tmp_path, "--format", format, kind="AutoModelForCausalLM", ids=[ids[0][:16]]
@@ -142,11 +139,7 @@ def test_smollm(format, most, torch, tmp_path):
 @pytest.mark.peer
 @pytest.mark.parametrize("format", FOLDER_FORMATS)
 def test_t5_translates_at_its_first_call(format, torch, tmp_path):
-    source = pytest.importorskip("huggingface_hub").snapshot_download(
-        "google-t5/t5-small",
-        allow_patterns=["*.json", "model.safetensors"],
-        ignore_patterns="onnx/*",
-    )
+    source = download("google-t5/t5-small", "*.json", "model.safetensors", ignore_patterns="onnx/*")
     assert run("quantize", source, tmp_path / "small", "--format", format) == 0
     tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(
         tmp_path / "small"
