@@ -19,6 +19,7 @@ from safetensors.numpy import load_file, save, save_file
 
 from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
+from tests.hub import download
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests/data"
@@ -419,10 +420,15 @@ def test_bad_requests(capsys):
 
 
 @pytest.mark.parametrize(
-    ("header", "cause"), [({"format": 3}, "newer gpuquant"), ({"format": 1}, "damaged")]
+    ("header", "cause"),
+    [
+        ('{"format": 3}', "newer gpuquant"),
+        ('{"format": 1}', "damaged"),
+        pytest.param("[" * 100_000, "damaged", id="nested"),
+    ],
 )
 def test_a_header_that_this_release_cannot_read(header, cause, capsys):
-    save_file({"w": ONES}, "in.safetensors", {"gpuquant": json.dumps(header)})
+    save_file({"w": ONES}, "in.safetensors", {"gpuquant": header})
     assert cause in refused(["dequantize", "in.safetensors", "out"], capsys)
 
 
@@ -557,8 +563,8 @@ def test_every_backend_writes_the_same_bytes(options, device):
 
 @pytest.mark.peer
 def test_a_real_model_gets_tensorflows_codes_from_the_cuda_kernels(device, tf):
-    hub = pytest.importorskip("huggingface_hub")
-    path = hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    folder = download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    path = str(folder / "model.safetensors")
     restored = round_trip(path, "--backend", "cuda", "--per-tensor")
     codes, weights = load_file("small.safetensors"), load_file(path)
     assert len(axes()) == 39

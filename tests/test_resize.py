@@ -2,6 +2,9 @@
 
 import ctypes
 import mmap
+import pickle
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ import pytest
 import gpuquant as gq
 from gpuquant.testing import assert_same_bits
 from tests.live_resizers import SAMPLERS, noise, random_pairs, resizer, unchanged
+
+LETTERBOX = gq.Resize((640, 640), like="opencv", letterbox=114)
 
 
 @pytest.mark.peer
@@ -29,6 +34,53 @@ def test_large_and_grey_images(like, filter, shape, rng):
     expected = np.float32(resizer(like, filter)(image, (224, 224))).reshape(1, 224, 224, -1)
     assert_same_bits(
         unchanged(resize=gq.Resize((224, 224), like=like, filter=filter))(image), expected
+    )
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("size", [(20, 5), (799, 20), (900, 5)])
+def test_either_side_of_where_the_installed_pillow_changes_its_order(size, rng):
+    images = [noise(rng, height, 8, 3) for height in (25, 26, 27, 800, 801)]
+    expected = np.float32([resizer("pillow")(image, size) for image in images])
+    assert_same_bits(unchanged(resize=gq.Resize(size, like="pillow"))(images), expected)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(
+    ("shape", "vertical_first"),
+    [((33, 50), ()), ((50, 33), ("pillow13",)), ((401, 4), ("pillow12", "pillow13"))],
+)
+@pytest.mark.parametrize("like", ["pillow11", "pillow12", "pillow13"])
+def test_a_pinned_pillow_keeps_its_order(like, shape, vertical_first, backend, rng):
+    image, theirs = noise(rng, *shape, 3), resizer("pillow")
+    # Every release gives the same bits for one pass.
+    halfway = (22, shape[1]) if like in vertical_first else (shape[0], 22)
+    assert_same_bits(
+        unchanged(resize=gq.Resize((22, 22), like=like))(backend.put(image)),
+        np.float32([theirs(theirs(image, halfway), (22, 22))]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("version", "like"),
+    [
+        ("9.5.0.post2", "pillow11"),
+        ("12.1.1", "pillow11"),
+        ("12.2.0", "pillow12"),
+        ("13.0.0.dev0", "pillow13"),
+        ("14.0.0", "pillow13"),
+        (None, "pillow13"),
+    ],
+)
+def test_pillow_is_the_release_installed_when_a_resize_is_made(version, like, monkeypatch, rng):
+    monkeypatch.setitem(sys.modules, "PIL", version and SimpleNamespace(__version__=version))
+    resize = gq.Resize((22, 22), like="pillow")
+    monkeypatch.undo()
+    assert resize == gq.Resize((22, 22), like=like)
+    images = [noise(rng, 50, 33, 3), noise(rng, 401, 4, 3)]
+    assert_same_bits(
+        pickle.loads(pickle.dumps(unchanged(resize=resize)))(images),
+        unchanged(resize=gq.Resize((22, 22), like=like))(images),
     )
 
 
@@ -64,12 +116,40 @@ def test_a_crop_starts_where_the_library_starts_it(like, rounding, lefts, rng):
     ],
 )
 def test_a_letterbox(shape, size, top, left, rng):
-    image, resize = noise(rng, *shape, 3), gq.Resize((640, 640), like="opencv", letterbox=114)
+    image, resize = noise(rng, *shape, 3), LETTERBOX
     expected = np.full((640, 640, 3), 114, np.float32)
     expected[top : top + size[0], left : left + size[1]] = resizer("opencv")(image, size)
     assert_same_bits(unchanged(resize=resize)(image)[0], expected)
     corners = [[left, top], [left + size[1], top + size[0]]]
     assert resize.to_source(corners, shape).tolist() == [[0, 0], [shape[1], shape[0]]]
+
+
+def test_points_and_boxes_go_back_to_the_source():
+    boxes = np.array([[[100, 200, 300, 400], [5, 140, 5, 140]]])
+    expected = (boxes - [0, 140, 0, 140]) * 3.0
+    for shape in (boxes.shape, (2, 2, 2)):
+        mapped = LETTERBOX.to_source(boxes.reshape(shape), (1080, 1920))
+        assert_same_bits(mapped, expected.reshape(shape))
+    for nothing in ([], np.zeros((0, 4))):
+        assert LETTERBOX.to_source(nothing, (1080, 1920)).shape == np.shape(nothing)
+
+
+@pytest.mark.parametrize(
+    ("points", "size", "message"),
+    [
+        ([[100, 200, 300, 400, 0.9, 17]], (9, 9), r"shape \(1, 6\).*Slice off scores"),
+        (np.zeros((0, 6)), (9, 9), r"shape \(0, 6\)"),
+        (np.zeros((84, 8400)), (9, 9), r"shape \(84, 8400\)"),
+        ([100, 200, 0.9], (9, 9), r"shape \(3,\)"),
+        (5, (9, 9), r"shape \(\)"),
+        ([100, 200, 0.9, 17], (9, 9), "by its corners"),
+        ([[0, 0, 1, 1], [320, 20, 50, 80]], (9, 9), r"holds \[320.0, 20.0, 50.0, 80.0\]"),
+        ([1, 2], (9, 9, 3), r"source_size is \(9, 9, 3\)"),
+    ],
+)
+def test_nothing_else_is_taken_for_points(points, size, message):
+    with pytest.raises(ValueError, match=message):
+        LETTERBOX.to_source(points, size)
 
 
 @pytest.mark.peer

@@ -8,15 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.core.options import check_choice, check_count
+from gpuquant.images.resizers import RESIZERS, Resizer, pinned
 
 LONGEST_RESULT, LONGEST_SOURCE = 1 << 14, 1 << 16
 """Of a side. Within these, any resized length fits 32 bits."""
-_FILTERS = {
-    "pillow": ("bilinear", "bicubic"),
-    "torchvision": ("bilinear", "bicubic"),
-    "opencv": ("bilinear",),
-    "tensorflow": ("bilinear",),
-}
 _CROP_STARTS: dict[str, Callable[[int], int]] = {
     "even": lambda spare: round(spare / 2) if spare > 0 else -(-spare // 2),
     "toward_zero": lambda spare: int(spare / 2),
@@ -35,8 +30,9 @@ class Resize:
     ----------
     size : (int, int)
         The result's height and width.
-    like : {"pillow", "torchvision", "opencv", "tensorflow"}
-        The library whose arithmetic to follow.
+    like : {"pillow", "pillow11", "pillow12", "pillow13", "torchvision", "opencv", "tensorflow"}
+        The library whose arithmetic to follow. "pillow" becomes the name of the installed release,
+        or "pillow13" if there is none.
     filter : {"bilinear", "bicubic"}
         Only Pillow and torchvision have "bicubic".
     shortest_edge : int, optional
@@ -69,8 +65,9 @@ class Resize:
     crop_rounding: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("like", self.like, _FILTERS)
-        check_choice("filter", self.filter, _FILTERS[self.like])
+        check_choice("like", self.like, ("pillow", *RESIZERS))
+        vars(self)["like"] = pinned(self.like)
+        check_choice("filter", self.filter, self._resizer.filters)
         if np.shape(self.size) != (2,):
             raise ValueError(f"size is {self.size!r}; expected (height, width)")
         if self.shortest_edge is not None and self.letterbox is not None:
@@ -84,14 +81,23 @@ class Resize:
                 checked[name] = check_count(name, value, least, most)  # type: ignore[assignment]
         vars(self).update(checked)
 
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        # Only a Resize that was stored before releases had names says "pillow". It gave 13's bits.
+        like = "pillow13" if fields["like"] == "pillow" else fields["like"]
+        vars(self).update(fields, like=like)
+
+    @property
+    def _resizer(self) -> Resizer:
+        return RESIZERS[self.like]
+
     def to_source(self, points: Any, source_size: tuple[int, int]) -> NDArray[Any]:
         """Map coordinates in the result back to the image that it was made from.
 
         Parameters
         ----------
         points : array
-            Its last axis holds x and y in turn, as in a point or a box (x1, y1, x2, y2). The top
-            left corner of an image is (0, 0).
+            Its last axis is a point (x, y), or a box by its corners (x1, y1, x2, y2). The top left
+            corner of an image is (0, 0).
         source_size : (int, int)
             That image's height and width.
 
@@ -100,15 +106,21 @@ class Resize:
         array
             float64, in the shape of `points`. Points in the padding lie outside the image.
 
+        Raises
+        ------
+        ValueError
+            For any other last axis, such as a detector's rows with their scores, and for a box
+            whose second corner lies above or to the left of its first.
+
         Examples
         --------
         >>> resize = gq.Resize((640, 640), like="opencv", letterbox=114)
         >>> resize.to_source([0, 140, 320, 500], (1080, 1920)).tolist()
         [0.0, 0.0, 960.0, 1080.0]
         """
-        points = np.asarray(points, np.float64)
-        if not points.ndim or points.shape[-1] % 2:
-            raise ValueError(f"points has shape {points.shape}; expected x and y in its last axis")
+        points = _points_or_boxes(points)
+        if np.shape(source_size) != (2,):
+            raise ValueError(f"source_size is {source_size!r}; expected (height, width)")
         height, width = (
             check_count("a side of source_size", n, 1, LONGEST_SOURCE) for n in source_size
         )
@@ -125,9 +137,23 @@ class Resize:
             start = _CROP_STARTS["toward_zero"]
         elif self.shortest_edge is not None:
             resized = [self.shortest_edge * length // min(height, width) for length, _ in sides]
-            start = _CROP_STARTS[
-                self.crop_rounding or ("even" if self.like == "torchvision" else "down")
-            ]
+            start = _CROP_STARTS[self.crop_rounding or self._resizer.crop_rounding]
         else:
             return [(size, 0) for size in self.size]
         return [(n, start(n - size)) for n, size in zip(resized, self.size, strict=True)]
+
+
+def _points_or_boxes(given: Any) -> NDArray[Any]:
+    points = np.asarray(given, np.float64)
+    if points.shape[-1:] not in ((2,), (4,)) and points.shape != (0,):
+        raise ValueError(
+            f"points has shape {points.shape}; expected a last axis of (x, y) or (x1, y1, x2, y2). "
+            "Slice off scores and classes, and reshape a row of several points to (-1, 2)"
+        )
+    if points.shape[-1] == 4 and (is_inverted := points[..., 2:] < points[..., :2]).any():
+        box = points[is_inverted.any(-1)][0].tolist()
+        raise ValueError(
+            f"points holds {box}; expected a box by its corners, with x1 <= x2 and y1 <= y2. "
+            "Convert a width and a height to a corner, or reshape pairs of points to (-1, 2)"
+        )
+    return points

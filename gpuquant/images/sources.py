@@ -40,7 +40,7 @@ class Form(NamedTuple):
 
 def form_of(images: Spec, settings: Settings) -> Form:
     source, rank = settings.source, len(images.shape)
-    is_flat = rank == 2 or source == "NV12"
+    is_flat = rank == 2 or source == "NV12" or _is_grey_stack(images, settings)
     own_rank = 2 if is_flat else 3
     axes = [
         *zip(
@@ -74,6 +74,12 @@ def form_of(images: Spec, settings: Settings) -> Form:
     return Form(shape, strides, 0, own_rank)
 
 
+def _is_grey_stack(images: Spec, settings: Settings) -> bool:
+    """Whether they are (N, H, W), for a model of that layout. A short last axis holds channels."""
+    may_be = (settings.layout, settings.source_layout, len(images.shape)) == ("NHW", "NHWC", 3)
+    return may_be and images.shape[2] > MOST_PACKED_CHANNELS
+
+
 def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
     _, height, width, channels = form.shape
     if images.dtype != quint8 or images.label:
@@ -86,8 +92,7 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
             f"{images.name} is {height} x {width} pixels; expected sides of 1 to {LONGEST_SOURCE}"
         )
     resize = settings.resize
-    # Pillow weights the colours by a fourth channel, and OpenCV rounds two in a way of their own.
-    unusual = {"pillow": (2, 4), "opencv": (2,)}.get(resize.like, ()) if resize else ()
+    unusual = resize._resizer.unusual_channels if resize else ()
     if channels > MOST_PACKED_CHANNELS or (type(channels) is int and channels in unusual):
         hint = (
             "source='RGBA' to drop alpha"
@@ -96,12 +101,8 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
         )
         raise ValueError(f"{images.name} has {channels} channels; expected 1 or 3. Pass {hint}")
     rows, columns = resize._place(height, width) if resize else ((height, 0), (width, 0))
-    # Pillow's rule for the cheaper order. It changes the bits, since each pass rounds.
-    is_vertical_first = (
-        resize is not None
-        and resize.like == "pillow"
-        and height - rows[0] > max(2 * (width - columns[0]), 0)
-    )
+    sides = height, width, rows[0], columns[0]
+    is_vertical_first = resize is not None and resize._resizer.is_vertical_first(*sides)
     _, row_stride, pixel_stride, channel_stride = form.strides
     axes = (row_stride, height, *rows), (pixel_stride, width, *columns)
     return Picture(form.offset, *axes, channel_stride, is_vertical_first)
