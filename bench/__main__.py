@@ -3,13 +3,14 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import gpuquant as gq
 from bench import pipelines, summary
 from bench.peers import Setting, peers_for
-from bench.suite import headline, suite
+from bench.suite import headline, kernel_workloads, suite
 from gpuquant.benchmark import runner
 from gpuquant.benchmark.measure import Bench
 from gpuquant.benchmark.report import Row
@@ -33,6 +34,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument(
         "--headline", action="store_true", help="only the workloads that matter most"
+    )
+    parser.add_argument(
+        "--kernels", action="store_true", help="models' shapes, views and small sizes; few peers"
     )
     parser.add_argument(
         "--quick", action="store_true", help="1M elements, one round, no torch.compile"
@@ -75,6 +79,14 @@ def headline_jobs(bench: Bench, sizes: list[Size]) -> dict[str, Callable[[], Row
     return {w.name: partial(bench.measure, w) for w in headline(size)}
 
 
+def kernel_jobs(bench: Bench, sizes: list[Size]) -> dict[str, Callable[[], Row]]:
+    """They have sizes of their own. Only hand-written kernels are peers, which keeps a run short."""
+    setting = Setting(bench.clock.on_gpu, gq.get_num_threads(), compiles=False)
+    peers = partial(peers_for, setting, packages=("torchao", "bitsandbytes"))
+    quick = replace(bench, find_peers=peers, rounds=1, seconds=0.002)
+    return {w.name: partial(quick.measure, w) for w in kernel_workloads()}
+
+
 def usual_sizes(options: argparse.Namespace, on_gpu: bool) -> tuple[str, ...]:
     if options.quick:
         return ("1M",)
@@ -104,7 +116,9 @@ def _run(options: argparse.Namespace) -> int:
         print(f"left out for lack of memory: {names}", file=sys.stderr)
     if not (sizes := [size for size in sizes if size not in too_large]):
         return 1
-    every = (headline_jobs if options.headline else jobs)(bench, sizes)
+    every = (kernel_jobs if options.kernels else headline_jobs if options.headline else jobs)(
+        bench, sizes
+    )
     chosen = runner.matching(every, options.only)
     if options.list:
         print(*chosen, sep="\n")

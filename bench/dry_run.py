@@ -13,6 +13,7 @@ import numpy as np
 
 from bench.arguments import argument_at
 from gpuquant.arrays import cupy_arrays, devices
+from gpuquant.benchmark.shapes import LAYOUTS
 from gpuquant.benchmark.workloads import Tensor, Workload
 
 _H100 = {
@@ -112,11 +113,13 @@ def launches_of(call: Callable[[], Any]) -> list[Launch]:
     return recorded
 
 
+def _like(tensor: Tensor) -> Any:
+    make = partial(empty, dtype=tensor.dtype, misaligned=tensor.form == "misaligned")
+    return LAYOUTS[tensor.layout](make, tensor.shape) if tensor.layout else make(tensor.shape)
+
+
 def call_of(workload: Workload) -> Callable[[], Any]:
-    arguments = [
-        empty(a.shape, a.dtype, a.form == "misaligned") if isinstance(a, Tensor) else a
-        for a in workload.arguments
-    ]
+    arguments = [_like(a) if isinstance(a, Tensor) else a for a in workload.arguments]
     return partial(workload.call(), *arguments)
 
 

@@ -102,3 +102,30 @@ def model_workloads() -> Iterator[Workload]:
     for dtype, operations in (("bfloat16", bfloat16), ("float32", others)):
         for operation, forms in operations.items():
             yield from (Workload(operation, form, shape, dtype) for form, shape in forms)
+
+
+def views() -> Iterator[Workload]:
+    matrix, features = (12288, 5120), (64, 256, 56, 56)
+    for operation, form, shape, layout in (
+        ("format fp8 blocks", "blocks", matrix, "transposed"),
+        ("format mxfp4", "blocks", matrix, "transposed"),
+        ("affine quantize", "middle axis", features, "channels last"),
+        ("affine dynamic fp8", "first axis", (8192, 4096), "column slice"),
+        ("format mxfp4", "blocks", (8192, 4096), "column slice"),
+    ):
+        yield Workload(operation, form, shape, "bfloat16", layout=layout)
+
+
+def kernel_workloads() -> Iterator[Workload]:
+    """Those above, and the sizes at which a launch or L2 matters more than memory does."""
+    yield from views()
+    for kib in (64, 512, 4 << 10, 16 << 10, 48 << 10):
+        yield Workload("shrink", "tensor", kib << 8)
+        yield Workload("affine dynamic uint8", "tensor", kib << 9, "bfloat16")
+    for rows in (1, 16, 128):
+        yield Workload("affine dynamic fp8", "first axis", (rows, 4096), "bfloat16")
+        yield Workload("format fp8 blocks", "blocks", (rows, 4096), "bfloat16")
+    for shape in ((256, 375, 500, 3), (32, 1080, 1920, 3)):
+        for like in ("torchvision", "pillow"):
+            yield Workload(f"resize {like}", "photographs", shape)
+    yield from model_workloads()

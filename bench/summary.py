@@ -20,7 +20,7 @@ def by_size(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 
 def is_per_tensor(row: Row) -> bool:
-    form = row["name"].split("/")[1]
+    form = row["name"].split("/")[1].partition(",")[0]
     return form not in IMAGE_FORMS and axis_of(form, 3) is None
 
 

@@ -35,6 +35,10 @@ struct Tiles {
   i64 outer, rows, columns, tile_rows, tile_columns;
 };
 
+// Which elements of a transposed matrix share a scheme: those of a short run, of a tile, or of a
+// longer slice, whose parameters are then known.
+enum class Sharing { kRun, kTile, kSlice };
+
 // Where tensor cores expect the scale of a row's block: in 512-byte tiles of 128 rows and 4 blocks.
 GQ_FN i64 swizzled(i64 row, i64 block, i64 blocks_in_row) {
   const i64 tile = (row >> 7) * ((blocks_in_row + 3) >> 2) + (block >> 2);

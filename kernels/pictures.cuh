@@ -19,6 +19,15 @@ template <class Word> GQ_FN Word from_yuv(Word y, Word u, Word v) {
   return to_byte(red >> 20) | to_byte(green >> 20) << 8 | to_byte((luma + 2116026 * u) >> 20) << 16;
 }
 
+// Of an address that is a plain number, a GPU's compiler cannot tell where it points.
+GQ_FN u8 load(const u8* byte) {
+#ifdef __CUDACC__
+  return __ldg(byte);
+#else
+  return *byte;
+#endif
+}
+
 // The rows or the columns of one image.
 struct Axis {
   i64 stride, length;
@@ -41,11 +50,7 @@ struct Picture {
   i64 is_vertical_first;
 
   GQ_FN const u8* at(i64 y, i64 x) const {
-    const u8* const bytes = reinterpret_cast<const u8*>(address);
-#ifdef __CUDACC__
-    __builtin_assume(__isGlobal(bytes));
-#endif
-    return bytes + y * rows.stride + x * columns.stride;
+    return reinterpret_cast<const u8*>(address) + y * rows.stride + x * columns.stride;
   }
 
   // In NV12 the rows of chroma follow those of luma, with a U and a V for each 2 x 2 pixels.
@@ -54,10 +59,10 @@ struct Picture {
   template <int kChannels, bool kIsNv12> GQ_FN i32 pixel(i32 y, i32 x) const {
     const u8* const bytes = at(y, x);
     if constexpr (kIsNv12) {
-      return from_yuv<i32>(*bytes, chroma_at(y, x)[0], chroma_at(y, x)[columns.stride]);
+      return from_yuv<i32>(load(bytes), load(chroma_at(y, x)), load(chroma_at(y, x) + columns.stride));
     } else {
       i32 packed = 0;
-      for (int n = 0; n < kChannels; ++n) packed |= bytes[n * channel_stride] << 8 * n;
+      for (int n = 0; n < kChannels; ++n) packed |= load(bytes + n * channel_stride) << 8 * n;
       return packed;
     }
   }
@@ -67,7 +72,7 @@ struct Picture {
   GQ_FN void read(i32 y, i32 x, Value (&values)[kChannels]) const {
     for (int n = 0; n < kChannels; ++n) {
       values[n] =
-          kIsNv12 ? channel_of(pixel<kChannels, kIsNv12>(y, x), n) : at(y, x)[n * channel_stride];
+          kIsNv12 ? channel_of(pixel<kChannels, kIsNv12>(y, x), n) : load(at(y, x) + n * channel_stride);
     }
   }
 };

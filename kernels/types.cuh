@@ -42,6 +42,13 @@ template <class T> struct Pair {
   T first, second;
 };
 
+template <class T> struct HalfOf {
+  using Type = T;
+};
+template <class T> struct HalfOf<Pair<T>> {
+  using Type = T;
+};
+
 // The output type of a scheme that only reduces.
 struct Nothing {};
 

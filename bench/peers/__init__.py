@@ -1,6 +1,6 @@
 """Other libraries' ways to do each workload. A peer that is not installed is left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,7 +9,14 @@ from typing import NamedTuple
 from gpuquant.benchmark.data import Inputs
 from gpuquant.benchmark.measure import Peer
 
-_MODULES = {"tensorflow": "tensorflow_ops", "torch": "torch_ops", "onnxruntime": "onnx_ops"}
+_MODULES = {
+    "numpy": "array_ops",
+    "tensorflow": "tensorflow_ops",
+    "torch": "torch_ops",
+    "onnxruntime": "onnx_ops",
+    "torchao": "torchao_ops",
+    "bitsandbytes": "bitsandbytes_ops",
+}
 
 
 class Setting(NamedTuple):
@@ -19,10 +26,11 @@ class Setting(NamedTuple):
     """Whether to include torch.compile, which takes seconds for each workload."""
 
 
-def peers_for(setting: Setting, inputs: Inputs) -> Iterator[Peer]:
+def peers_for(
+    setting: Setting, inputs: Inputs, packages: Iterable[str] = _MODULES
+) -> Iterator[Peer]:
     """Each peer gets its own kind of array ahead of the timing."""
-    modules = ["array_ops", *(module for package, module in _MODULES.items() if find_spec(package))]
-    for module in modules:
+    for module in (_MODULES[package] for package in packages if find_spec(package)):
         try:
             yield from import_module(f"bench.peers.{module}").peers(inputs, setting)
         except Exception as error:  # It is reported like a failure of the peer's call.

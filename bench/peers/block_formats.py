@@ -1,6 +1,7 @@
 """The block formats as torch expressions, written so that torch.compile can fuse them."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,18 +10,41 @@ import torch
 from gpuquant.reference.block_formats import NF4_LEVELS
 
 _E2M1_TIES = (0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)
+_E2M1_LEVELS = [sign * level for sign in (1, -1) for level in (0.0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 _NF4_TIES = tuple(float(low + high) / 2 for low, high in pairwise(NF4_LEVELS))
 
 
-def block_format(name: str) -> Callable[[Any], Any]:
-    return {
+def block_format(name: str, dtype: torch.dtype, device: str) -> Callable[..., Any]:
+    def decoder(levels: Any, starts_high: bool, scale_of: Callable[[Any], Any]) -> Any:
+        return partial(_decoded, torch.tensor(levels, device=device), starts_high, scale_of, dtype)
+
+    functions: dict[str, Callable[..., Any]] = {
+        "fp8 blocks": _fp8_blocks,
+        "mxfp4 dequantize": decoder(
+            _E2M1_LEVELS, False, lambda bits: (bits.int() << 23).view(torch.float32)
+        ),
+        "nf4 dequantize": decoder(NF4_LEVELS, True, lambda scale: scale),
         "mxfp8": lambda x: _mx(x, _fp8, 8),
         "mxfp4": lambda x: _mx(x, _e2m1, 2),
         "nvfp4": _nvfp4,
         "int4": _int4,
         "nf4": _nf4,
         "fp8 tiles": _fp8_tiles,
-    }[name]
+    }
+    return functions[name]
+
+
+def _decoded(
+    levels: Any, starts_high: bool, scale_of: Any, dtype: Any, codes: Any, scales: Any
+) -> Any:
+    pairs = torch.stack([codes & 15, codes >> 4][:: -1 if starts_high else 1], -1)
+    values = levels[pairs.reshape(scales.numel(), -1).int()] * scale_of(scales).reshape(-1, 1)
+    return values.to(dtype)
+
+
+def _fp8_blocks(x: Any) -> Any:
+    values, peak = _blocks(x, 128)
+    return _fp8(values / (peak / 448)), peak / 448
 
 
 def _blocks(x: Any, size: int) -> tuple[Any, Any]:

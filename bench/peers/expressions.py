@@ -122,7 +122,7 @@ def expression(
 
     def resized(x: Any) -> Any:
         """Only for torch, which on a GPU cannot resize bytes."""
-        planes, antialias = x.permute(0, 3, 1, 2), "torchvision" in w.operation
+        planes, antialias = x.permute(0, 3, 1, 2), "opencv" not in w.operation
         planes = planes.float() if x.is_cuda else planes
         planes = xp.nn.functional.interpolate(
             planes, (224, 224), mode="bilinear", antialias=antialias
@@ -168,6 +168,7 @@ def expression(
         "calibrate": lambda x: xp.histogram(wide(x), 2048),
         "images": images,
         "resize torchvision": resized,
+        "resize pillow": resized,
         "resize opencv": resized,
         "ragged batch": ragged,
     }

@@ -33,7 +33,9 @@ def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
     if w.operation == "calibrate":
         return
     if w.operation.startswith("format"):
-        function = block_format(w.operation.removeprefix("format "))
+        function = block_format(
+            w.operation.removeprefix("format "), getattr(torch, w.dtype), device
+        )
     else:
         constant = partial(torch.tensor, device=device)
         function = expression(w, torch, lambda x, dtype: x.to(getattr(torch, dtype)), constant)
@@ -42,7 +44,7 @@ def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
     if setting.compiles and len(tensors) <= 8:
         torch.compiler.reset()
         compiled = torch.compile(function, dynamic=False, fullgraph=True)
-        yield peer("torch.compile", partial(compiled, *tensors))
+        yield peer("torch.compile", partial(compiled, *tensors), can_be_captured=True)
 
 
 def _native(w: Workload, tensors: list[Any]) -> Callable[[], Any] | None:

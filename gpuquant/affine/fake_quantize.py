@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuquant.affine.code_types import check_agreement
-from gpuquant.affine.parameters import slice_for, take_parameters
+from gpuquant.affine.parameters import slice_for, take_parameters, zero_point_type
 from gpuquant.core.codes import Code, resolve_code
 from gpuquant.core.dtypes import qint32
 from gpuquant.core.geometry import Slicing
@@ -77,6 +77,7 @@ def _plan(
         raise TypeError(f"zero_point has dtype {zero_point.dtype}; expected integers")
     slicing = slice_for(inputs[0].shape, cut[0], cut[1], False, scale, zero_point)
     parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=True)
+    scheme = schemes.with_zero_points_in(zero_point_type(code, zero_point), scheme)
     return plan_of(sweep(scheme, slicing, inputs, parameters), slicing, *checks, sums=True)
 
 

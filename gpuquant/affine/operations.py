@@ -11,7 +11,7 @@ from gpuquant.affine.code_types import (
     shape_of_values,
 )
 from gpuquant.affine.packing import in_packed_codes
-from gpuquant.affine.parameters import slice_for, take_parameters
+from gpuquant.affine.parameters import slice_for, take_parameters, zero_point_type
 from gpuquant.calibrate.min_max import extremes, range_pass
 from gpuquant.core import dtypes
 from gpuquant.core.codes import Code, resolve_code
@@ -191,7 +191,9 @@ def _affine_quantize(
     check_agreement(code, zero_point, "dtype")
     slicing = slice_for(x.shape, axis, block_size, code.is_packed, scale, zero_point)
     parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=True)
-    step = sweep(schemes.quantize(input, code, rounding), slicing, (x,), parameters)
+    scheme = schemes.quantize(input, code, rounding)
+    scheme = schemes.with_zero_points_in(zero_point_type(code, zero_point), scheme)
+    step = sweep(scheme, slicing, (x,), parameters)
     return _encoding(code, step, slicing, *checks)
 
 
@@ -214,6 +216,7 @@ def _affine_dequantize(
     slicing = slice_for(shape, axis, block_size, is_packed, scale, zero_point)
     parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=False)
     scheme = schemes.dequantize(code, dtypes.resolve("output_dtype", output_dtype, FLOATS))
+    scheme = schemes.with_zero_points_in(zero_point_type(code, zero_point), scheme)
     step = sweep(scheme, slicing, (codes,), parameters)
     if codes.dtype == code.dtype:  # FP8 and 4-bit types are read as the bytes that they are.
         step = step._replace(inputs=[step.inputs[0]._replace(dtype=code.dtype)])  # type: ignore[union-attr, call-arg]

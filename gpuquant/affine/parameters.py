@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuquant.core.codes import Code
-from gpuquant.core.dtypes import float32
+from gpuquant.core.dtypes import DType, float32, qint32
 from gpuquant.core.geometry import Slicing
 from gpuquant.core.operands import per_slice, refuse, rounded_to
 from gpuquant.core.options import check_axis, check_count
@@ -47,6 +47,14 @@ def check_tile(argument: str, sides: tuple[Any, ...], rank: int) -> tuple[int, i
     return rows, columns
 
 
+def zero_point_type(code: Code, zero_point: Spec) -> DType:
+    """The type in which a kernel reads it. Narrowing could make a valid one of a value that the
+    host has not checked, so on a GPU it stays wide, and the kernel marks a faulty slice."""
+    if zero_point.is_readable or zero_point.dtype in (code.dtype, code.zero_point_dtype):
+        return code.zero_point_dtype
+    return qint32 if zero_point.dtype == qint32 else float32
+
+
 def take_parameters(
     code: Code, scale: Spec, zero_point: Spec, slices: tuple[int, ...], *, divides: bool
 ) -> tuple[tuple[Parameter, Parameter], list[HostCall]]:
@@ -57,11 +65,9 @@ def take_parameters(
     if zero_point.scalar_type is NoneType:
         return (scales, 0.0), checks
 
-    dtype, is_single = code.zero_point_dtype, zero_point.size == 1
+    dtype, is_single = zero_point_type(code, zero_point), zero_point.size == 1
     zero_points = per_slice(zero_point, () if is_single else slices, dtype)
     if not zero_point.is_readable:
-        if zero_point.dtype not in (code.dtype, dtype):
-            raise TypeError(f"zero_point has dtype {zero_point.dtype}; on a GPU, expected {dtype}")
         if is_single and slices:  # It serves every slice.
             zero_points = Dense(zero_point, dtype, repeated_to=slices)
     elif zero_point.dtype != code.dtype or len(code.zero_points) == 1:

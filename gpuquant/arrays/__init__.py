@@ -3,7 +3,7 @@
 Any other kind of value reaches these through frameworks/.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpuquant.arrays import aligned_arrays, cupy_arrays, numpy_arrays
-from gpuquant.arrays.library import ORDINARY, Library
+from gpuquant.arrays.gpu_library import GpuLibrary
+from gpuquant.arrays.library import ORDINARY, Library, Signature
 from gpuquant.arrays.numpy_arrays import NUMPY
 from gpuquant.arrays.tensor_list import ArrayList, TensorList
 from gpuquant.core.forks import fork_waits
@@ -22,11 +23,13 @@ __all__ = [
     "NUMPY",
     "SIGNATURE_OF",
     "Library",
+    "Targets",
     "TensorList",
     "gpu_library_for",
     "is_native",
     "package_of",
     "signature",
+    "signatures",
     "to_spec",
 ]
 
@@ -52,13 +55,29 @@ class _Signatures(dict[type, Callable[[Any], Any]]):
         return self[kind]
 
 
+class Targets(tuple[Any, ...]):
+    """As `out`, an array for every result. Nothing checks them: they come from the call's plan."""
+
+    def signature(self) -> Signature:
+        library, _, _, layout = signature(self[0])
+        return library, Targets, (), layout
+
+
 SIGNATURE_OF = _Signatures(
-    {np.ndarray: numpy_arrays.signature, aligned_arrays.Aligned: aligned_arrays.signature}
+    {
+        np.ndarray: numpy_arrays.signature,
+        aligned_arrays.Aligned: aligned_arrays.signature,
+        Targets: Targets.signature,
+    }
 )
 
 
 def signature(value: Any) -> Any:
     return SIGNATURE_OF[type(value)](value)
+
+
+def signatures(values: Sequence[Any]) -> list[Any]:
+    return [SIGNATURE_OF[type(value)](value) for value in values]
 
 
 def is_native(signature: Any) -> bool:
@@ -90,7 +109,7 @@ def _package_of(kind: type) -> str | None:
     return next((name.removesuffix("lib") for name in _PACKAGES if name in packages), None)
 
 
-def gpu_library_for(source: Library, device: int) -> Library:
+def gpu_library_for(source: Library, device: int) -> GpuLibrary:
     """Where host arrays go on a GPU: torch's to torch if it has CUDA, and all others to CuPy."""
     is_torch = source.name == "torch"
     library = is_torch and import_module("gpuquant.arrays.torch_arrays").gpu_library(device)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuquant.arrays import devices
 from gpuquant.arrays.gpu_library import GpuLibrary
-from gpuquant.arrays.library import Library, Signature, in_order
+from gpuquant.arrays.library import Signature, in_order
 from gpuquant.arrays.numpy_arrays import NUMPY
 from gpuquant.core.dtypes import DType, is_from_ml_dtypes, quint8
 from gpuquant.core.spec import Array, Order
@@ -55,7 +55,7 @@ class CupyLibrary(GpuLibrary):
 _library = cache(CupyLibrary)
 
 
-def library(device: int | None = None) -> Library:
+def library(device: int | None = None) -> GpuLibrary:
     """CuPy on a GPU, by default the current one."""
     gpus = devices.load()
     return _library(gpus, gpus.current() if device is None else device)

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import math
 import os
 import shutil
 import tempfile
@@ -96,6 +97,15 @@ class Devices:
         """Makes another library's stream, on the current device, CuPy's current one."""
         stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
         return self.cupy.cuda.Stream.from_external(stream)  # type: ignore[no-any-return]
+
+    def array_at(self, device: int, address: int, shape: tuple[int, ...], dtype: Any) -> Any:
+        """A CuPy array in memory that another library owns."""
+        memory = self.cupy.cuda.UnownedMemory(
+            address, math.prod(shape) * dtype.itemsize, None, device
+        )
+        pointer = self.cupy.cuda.MemoryPointer(memory, 0)
+        # CuPy makes no array of an FP8 or 4-bit type, but views one as such.
+        return self.cupy.ndarray(shape, f"u{dtype.itemsize}", pointer).view(dtype)
 
     def _find_context(self, device: int) -> int:
         """The device's primary context. setDevice has no undo, so a thread of its own calls it."""

@@ -19,6 +19,8 @@ _TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 _FLAGS_OFFSET, _READ_ONLY = 24, 1
 """Only a versioned capsule has flags."""
 
+_Words = ctypes.c_uint64 * 6
+
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -53,14 +55,26 @@ class _AsBits:
 
 def view(array: Any, *, is_ready: bool = False, is_out: bool = False) -> Array:
     """Through DLPack. On a GPU the current stream waits for the producer, unless it `is_ready`."""
-    bits, (device_type, device) = _AsBits(array, is_ready), array.__dlpack_device__()
-    library = cupy_arrays.library(device) if device_type in _CUDA_DEVICES else NUMPY
+    bits, device = _AsBits(array, is_ready), gpu_of(array)
+    library = NUMPY if device is None else cupy_arrays.library(device)
     with library.current():
         shared = (np if library is NUMPY else devices.load().cupy).from_dlpack(bits)
     _check_writable(is_out and bits.is_read_only)
     if bits.small_float == "bfloat16":
         return shared.view(bfloat16)
     return library.labelled(shared, bits.small_float) if bits.small_float else shared
+
+
+def gpu_of(array: Any) -> int | None:
+    device_type, device = array.__dlpack_device__()
+    return device if device_type in _CUDA_DEVICES else None
+
+
+def address_of(array: Any) -> int:
+    """Of its first element. Nothing waits for the producer."""
+    capsule = array.__dlpack__()
+    tensor = _Words.from_address(capsule_pointer(capsule, b"dltensor"))
+    return int(tensor[0] + tensor[5])  # DLTensor's data and byte_offset.
 
 
 def view_cuda_array(array: Any, *, is_out: bool = False) -> Array:

@@ -1,7 +1,8 @@
 """What gpuquant needs from an array library."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -71,6 +72,13 @@ class Library(ABC):
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         with self.current():
             return self.allocator(shape, dtype, None)()
+
+    def views(
+        self, flat: Array, starts: Iterable[int], shapes: Iterable[tuple[int, ...]]
+    ) -> list[Array]:
+        """Contiguous parts of a contiguous vector."""
+        places = zip(starts, shapes, strict=True)
+        return [flat[start : start + math.prod(shape)].reshape(shape) for start, shape in places]
 
     def dense(self, array: Array, signature: Signature, dtype: DType) -> Array:
         """The array itself if it is C-contiguous and of that type, or else such a copy."""

@@ -4,8 +4,8 @@ CuPy's importers would either ignore torch's stream or cost an event for every c
 """
 
 import math
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,11 @@ _KNOWN_KINDS = 4096
 @cache
 def torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
+
+
+@lru_cache(_KNOWN_KINDS)
+def _strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return dense_strides(shape, quint8, None)
 
 
 class TorchLibrary(Library):
@@ -58,6 +63,15 @@ class TorchLibrary(Library):
         if label.startswith("float8"):
             return codes.view(getattr(torch, label))
         return codes.as_subclass(PACKED_CLASSES[label])
+
+    def views(
+        self, flat: torch.Tensor, starts: Iterable[int], shapes: Iterable[tuple[int, ...]]
+    ) -> list[torch.Tensor]:
+        view = torch_internals.part_of
+        return [
+            view(flat, shape, _strides_of(shape), at)
+            for at, shape in zip(starts, shapes, strict=True)
+        ]
 
     def assign(self, target: torch.Tensor, source: torch.Tensor) -> None:
         target.copy_(self._integers(source) if source.is_quantized else source.detach())
@@ -118,7 +132,7 @@ HOST = TorchLibrary(torch.device("cpu"))
 _on_gpu = cache(TorchGpuLibrary)
 
 
-def gpu_library(device: int) -> Library | None:
+def gpu_library(device: int) -> GpuLibrary | None:
     return _on_gpu(device) if torch.cuda.is_available() else None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gpuquant.arrays.library import labelled_bytes
-from gpuquant.arrays.torch_internals import call_as_plain
+from gpuquant.arrays.torch_internals import call_as_plain, may_have_functorch
 
 
 class PackedCodes(torch.Tensor):  # type: ignore[misc]
@@ -62,3 +62,17 @@ for _kind in PACKED_CLASSES.values():
     ForkingPickler.register(
         _kind, lambda codes: (_with_label, (codes.as_subclass(torch.Tensor), codes.label))
     )
+
+
+_FLOAT4 = getattr(torch, "float4_e2m1fn_x2", None)
+"""Two FP4 codes in a byte, from torch 2.8 on."""
+
+
+def as_float4(codes: torch.Tensor) -> torch.Tensor:
+    # torch.jit.trace cannot record a view as another type, and not every release's vmap can.
+    stays = _FLOAT4 is None or torch.jit.is_tracing() or may_have_functorch()
+    return codes if stays else codes.view(_FLOAT4)
+
+
+def float4_as_bytes(codes: torch.Tensor) -> torch.Tensor:
+    return codes.view(torch.uint8) if codes.dtype == _FLOAT4 else codes

@@ -63,6 +63,14 @@ def _on_own_gpu(device: int, quick: Callable[[], Any], public: Callable[[], Any]
     return quick() if _current_gpu() == device else public()
 
 
+def _part_of(base: torch.Tensor, shape: Any, strides: Any, start: int) -> torch.Tensor:
+    return base.as_strided(shape, strides, base.storage_offset() + start)
+
+
+part_of: Callable[..., torch.Tensor] = getattr(_guards, "_reinterpret_tensor", _part_of)
+"""part_of(base, shape, strides, start). The private one skips autograd's records of a view."""
+
+
 def stream_getter(device: int) -> Callable[[], int]:
     """The public way builds an object, which takes microseconds."""
     if _raw_stream is None:
@@ -135,6 +143,8 @@ def call_as_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 def is_tracers_own(tensor: torch.Tensor, *, fake_only: bool = False) -> bool:
     """Whether a tracer made it, to stand for one with data. Any release's have these names."""
+    if type(tensor) is torch.Tensor:
+        return False
     names = ("FakeTensor", *("FunctionalTensor",) * (not fake_only))
     return any(kind.__name__ in names for kind in type(tensor).__mro__)
 
@@ -144,3 +154,9 @@ def without_shape_guards(operands: Any) -> AbstractContextManager[Any]:
     detect = _private("torch._guards:detect_fake_mode")
     shapes = getattr(detect and detect(operands), "shape_env", None)
     return shapes.suppress_guards() if hasattr(shapes, "suppress_guards") else nullcontext()  # type: ignore[union-attr]
+
+
+def break_graph(reason: str) -> None:
+    """Only for a better message: torch.compiler.disable breaks the graph too."""
+    if hasattr(torch._dynamo, "graph_break"):
+        torch._dynamo.graph_break(msg=reason)

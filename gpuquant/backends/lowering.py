@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuquant.arrays import NUMPY, Library
+from gpuquant.arrays import NUMPY, Library, Targets
 from gpuquant.backends.job import job_struct
 from gpuquant.backends.out import check_out, check_outside_list, overlap_checks
 from gpuquant.backends.protocol import Backend, Finder, Task
@@ -43,7 +43,9 @@ def lower(
     """The work is done in `library`, which is on the backend's side."""
     code = FunctionBuilder(trace)
     lowering = _Lowering(code, plan, backend, library, operands[0].library)
-    if out is not None:
+    if out is not None and out.dtype is Targets:  # type: ignore[comparison-overlap]
+        lowering.write_to_targets(out)
+    elif out is not None:
         lowering.write_to(out, operands)
     steps = [*plan.steps]
     while steps:
@@ -74,7 +76,9 @@ class _Lowering:
         self._numbers: dict[int, str] = {}
         self._typed: set[Buffer] = set()
         """FP8 results that were allocated as such, and so need no label."""
-        self._out: tuple[Buffer, Spec] | None = None
+        self._out: Spec | None = None
+        self._targets: dict[Buffer, str] = {}
+        """The caller's own arrays for results."""
 
     def write_to(self, out: Spec, operands: Sequence[Spec]) -> None:
         output = self._plan.outputs[0]
@@ -86,9 +90,16 @@ class _Lowering:
             self.code.call(
                 partial(check_outside_list, out), self._address("out", out.library), "x0"
             )
+        self._out, self._targets[output] = out, "out"
         if self._library is self._caller and out.is_plain and out.is_dense(output.order):
             self._arrays[output] = "out", self._library
-        self._out = output, out
+
+    def write_to_targets(self, first: Spec) -> None:
+        self._out = first
+        for n, buffer in enumerate((*self._plan.outputs, *self._plan.reports)):
+            self._targets[buffer] = target = f"out[{n}]"
+            if self._library is self._caller and not (buffer.is_zeroed or buffer.order):
+                self._arrays[buffer] = target, self._library
 
     def launch(self, step: Step) -> None:
         if type(step.geometry) is Layout and not step.geometry.channels:
@@ -105,7 +116,7 @@ class _Lowering:
 
     def launch_together(self, first: Step, second: Step | HostCall) -> bool:
         """Does so if the first only reduces the second's whole input, and the backend can."""
-        if type(second) is not Step or first.inputs != second.inputs:
+        if type(second) is not Step or [*first.inputs] != [*second.inputs]:
             return False
         is_whole = type(first.geometry) is Layout and first.geometry.channels == 1
         if not is_whole or first.scheme.output is not None:
@@ -125,9 +136,9 @@ class _Lowering:
 
     def _task(self, step: Step, finder: Finder | None = None) -> Task:
         task = Task(step.scheme, step.geometry, finder=finder)
-        if self._out and step.results[0] is self._out[0] and self._library is self._caller:
-            is_direct = self._arrays.get(self._out[0], ("",))[0] == "out"
-            task = task._replace(output_offset=self._out[1].misalignment * is_direct)
+        output: Any = step.results[0]
+        if self._out and type(output) is Buffer and self._is_in_target(output):
+            task = task._replace(output_offset=self._out.misalignment)
         usable = [x for x in step.inputs if type(x) is Dense and self._is_usable(x)]
         if len(usable) == len(step.inputs) and (view := view_of(usable, step.scheme.input)):
             in_place = task._replace(view=view, input_offset=_common_offset(usable))
@@ -135,6 +146,9 @@ class _Lowering:
                 return in_place
         dense = [x for x in usable if x.operand.is_dense(x.order)]
         return task._replace(input_offset=_common_offset(dense))
+
+    def _is_in_target(self, buffer: Buffer) -> bool:
+        return buffer in self._arrays and self._arrays[buffer][0] == self._targets.get(buffer)
 
     def _jobs(self, step: Step, task: Task, absent: Sequence[Buffer] = ()) -> str:
         """The bytes of the step's Job, or of one for each channel. `absent` buffers are null."""
@@ -180,8 +194,10 @@ class _Lowering:
     def result(self, buffer: Buffer) -> str:
         name, code, caller = self._for_caller(buffer), self.code, self._caller
         label = None if buffer in self._typed else buffer.label
-        if self._out is not None and self._out[0] is buffer:
-            out = self._out[1]
+        if (out := self._out) is not None and buffer in self._targets:
+            if (target := self._targets[buffer]) != "out":
+                self._write_back(target, name)
+                return target
             if label and out.dtype != quint8 and name != "out":
                 name = code.call(caller.labelled, name, code.constant(label))
             self._write_back("out", name)

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from gpuquant.core.dtypes import DType
+from gpuquant.core.geometry import Blocks, Geometry, Layout, Tiles
 from gpuquant.core.plan import Dense
+from gpuquant.core.scheme import Scheme
 
+LONGEST_TRANSPOSED_RUN = 128
 _SHORTEST_ROW = 16
 """With shorter rows, most of each memory access is wasted, and a copy wastes it only once."""
 
@@ -57,3 +60,38 @@ def view_of(inputs: Sequence[Dense], element: DType) -> View | None:
     if not lengths or lengths[0] != lengths[-1]:
         return None
     return SpacedRows(lengths[0], tuple(gaps))
+
+
+class Sharing(NamedTuple):
+    """How a geometry's slices lie in transposed matrices: Sharing in kernels/job.cuh."""
+
+    kind: str
+    slice_size: int
+    """In the operand's elements. For tiles it is their width."""
+    slices: int = 1
+    """With "Slice", how many there are before they repeat."""
+    blocks_in_row: int = 1
+    is_swizzled: bool = False
+
+
+def sharing_of(scheme: Scheme, geometry: Geometry, view: Transposed) -> Sharing | None:
+    """None where no kernel reads such matrices as they lie."""
+    element = scheme.input.base.itemsize
+    in_input = scheme.input.itemsize // element
+    if element not in (2, 4) or scheme.output is None or scheme.accumulator_bytes:
+        return None
+    match geometry:
+        case Layout(_, 1, _):
+            return Sharing("Slice", view.matrices * view.rows * view.columns)
+        case Layout(_, channels, inner):
+            return Sharing("Slice", inner * in_input, channels)
+        case Blocks(_, length, 1, size, is_swizzled) if length % size == 0:
+            is_even = (
+                LONGEST_TRANSPOSED_RUN % (size * in_input) == view.columns % (size * in_input) == 0
+            )
+            return (
+                Sharing("Run", size * in_input, 1, length // size, is_swizzled) if is_even else None
+            )
+        case Tiles(_, view.rows, view.columns, 128, 128) if in_input == 1:
+            return Sharing("Tile", 128)
+    return None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.arrays import NUMPY, Library, cupy_arrays
+from gpuquant.benchmark.shapes import LAYOUTS
 from gpuquant.benchmark.workloads import Tensor, Workload
 from gpuquant.core.spec import Array
 
@@ -38,11 +40,15 @@ class Inputs:
 
     def _place(self, workload: Workload, library: Library) -> list[Any]:
         if (workload, library) not in self._placed:
-            self._placed[workload, library] = [
-                _array(library, a, period) if isinstance(a, Tensor) else a
-                for a, period in zip(workload.arguments, self._periods, strict=True)
-            ]
+            self._placed[workload, library] = self.afresh(library, workload)
         return self._placed[workload, library]
+
+    def afresh(self, library: Library, workload: Workload | None = None) -> list[Any]:
+        """The same values in memory of their own."""
+        return [
+            _array(library, a, period) if isinstance(a, Tensor) else a
+            for a, period in zip((workload or self.workload).arguments, self._periods, strict=True)
+        ]
 
 
 def native_library(on_gpu: bool) -> Library:
@@ -75,7 +81,7 @@ def repeat_into(target: Array, period: Array) -> None:
 def _period(rng: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
     count = min(math.prod(tensor.shape), _LONGEST_PERIOD)
     values: NDArray[Any]
-    if "int" in tensor.dtype:
+    if "int" in tensor.dtype and not tensor.span:
         limits = np.iinfo(tensor.dtype)
         values = rng.integers(limits.min, limits.max, count) >> (limits.bits == 32)
     elif tensor.span:
@@ -97,4 +103,9 @@ def _array(library: Library, tensor: Tensor, period: NDArray[Any]) -> Array:
     integers, start = bits(NUMPY, period), int(tensor.form == "misaligned")
     flat = library.empty((start + math.prod(tensor.shape),), integers.dtype)[start:]
     repeat_into(flat, library.from_numpy(integers))
-    return _view(library, flat.reshape(tensor.shape), period.dtype)
+    array = flat.reshape(tensor.shape)
+    if tensor.layout:
+        view = LAYOUTS[tensor.layout](partial(library.empty, dtype=integers.dtype), tensor.shape)
+        library.assign(view, array)
+        array = view
+    return _view(library, array, period.dtype)

@@ -10,6 +10,7 @@ from gpuquant.arrays import NUMPY
 from gpuquant.benchmark.checks import Expected, check_peer, flatten
 from gpuquant.benchmark.data import Inputs, native_library, nbytes
 from gpuquant.benchmark.host_copy import Traffic
+from gpuquant.benchmark.replay import CACHED_BYTES, Replayable, rotation
 from gpuquant.benchmark.report import Row
 from gpuquant.benchmark.timing import HostClock, Run, race
 from gpuquant.benchmark.workloads import Tensor, Workload
@@ -31,6 +32,7 @@ class Peer(NamedTuple):
     """False for an expression that makes a pass over memory for each operator."""
     is_users: bool = False
     """A user's own function is checked strictly, and `--compare` watches its time too."""
+    can_be_captured: bool = False
 
 
 def _bytes(array: Any) -> bytes:
@@ -47,10 +49,19 @@ class Bench:
     def measure(self, workload: Workload) -> Row:
         inputs, library = Inputs(workload), native_library(self.clock.on_gpu)
         expected = Expected(inputs, self.clock.on_gpu)
-        ours = {library.name: partial(workload.call(), *inputs.on(library))}
+        ours: dict[str, Run] = {library.name: partial(workload.call(), *inputs.on(library))}
         expected.check(result := ours[library.name]())
         read = sum(a.nbytes for a in workload.arguments if isinstance(a, Tensor))
         traffic = Traffic(read, nbytes(flatten(result)), workload.reads)
+        replays = self.clock.on_gpu and workload.can_be_captured
+        if replays:
+            sets = [
+                inputs.on(library),
+                *(inputs.afresh(library) for _ in range(rotation(traffic.total) - 1)),
+            ]
+            call = workload.call()
+            ours[library.name] = Replayable([partial(call, *own) for own in sets], traffic.total)
+            ours[library.name]()
 
         peers: dict[str, tuple[HostClock, Run]] = {}
         traits, failures = {}, {}
@@ -73,7 +84,11 @@ class Bench:
             elif interface not in ours:
                 ours[interface] = partial(workload.call(), *peer.arguments)
                 expected.check(ours[interface]())
-            peers[name] = clock, peer.run
+            # A peer has only one set of arrays, so only small inputs are replayed like for like.
+            if replays and clock.on_gpu and peer.can_be_captured and traffic.total <= CACHED_BYTES:
+                peers[name] = clock, Replayable([peer.run], traffic.total, interface == "torch")
+            else:
+                peers[name] = clock, peer.run
             traits[name] = {"on": interface, "fused": peer.is_fused} | (
                 {"users": True} if peer.is_users else {}
             )
@@ -87,7 +102,10 @@ class Bench:
             "name": workload.name,
             "bytes": traffic.total,
             "ours": {name: times[f"ours {name}"] for name in ours},
-            "copy": min((times[name] for name in copies), key=lambda taken: taken["call"]),
+            "copy": min(
+                (times[name] for name in copies),
+                key=lambda taken: taken.get("kernel", taken["call"]),
+            ),
             "peers": {name: times[name] | traits[name] for name in peers},
         }
         if failures:

@@ -2,12 +2,19 @@
 
 import math
 import re
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 Size: TypeAlias = int | tuple[int, ...]
 
 BLOCK_SIZES = {"blocks": 32, "blocks down": 32, "blocks of 128": 128, "huge blocks": 3_000_000}
 IMAGE_FORMS = ("NHWC", "NCHW", "photographs")
+LAYOUTS: dict[str, Callable[[Callable[..., Any], tuple[int, ...]], Any]] = {
+    "transposed": lambda empty, shape: empty(shape[::-1]).T,
+    "column slice": lambda empty, shape: empty((shape[0], 3 * shape[1]))[:, : shape[1]],
+    "channels last": lambda empty, s: empty((s[0], *s[2:], s[1])).swapaxes(1, 3).swapaxes(2, 3),
+}
+"""For each, a view of that shape, given a function that makes a contiguous array of any."""
 _UNITS = ("", "K", "M", "G")
 
 

@@ -6,18 +6,22 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from gpuquant.arrays import devices
 from gpuquant.backends.cpu.threads import get_num_threads
+from gpuquant.backends.source import join_sources
 from gpuquant.benchmark import host_copy
 from gpuquant.benchmark.host_copy import Traffic
+from gpuquant.benchmark.replay import Replayable, replay_times, rotation
+from gpuquant.benchmark.replay import Run as Run
+from gpuquant.core.geometry import ceil_div
 
-Run = Callable[[], Any]
 _BURST = 0.002
 """Seconds of back-to-back calls in one sample."""
 _BYTES_PER_ELEMENT = 64
@@ -31,7 +35,7 @@ class Samples:
     call: list[float] = field(default_factory=list)
     """From the call until its result is complete, for calls made back to back."""
     kernel: list[float] = field(default_factory=list)
-    """On a GPU: between two events, with a cold L2."""
+    """On a GPU: in a graph's replay, or else between two events with a cold L2."""
     host: list[float] = field(default_factory=list)
     """On a GPU: until the call returns."""
     faults: list[float] = field(default_factory=list)
@@ -157,6 +161,9 @@ class GpuClock(HostClock):
     def sample(self, run: Run, seconds: float, samples: Samples) -> None:
         self.wait()
         self._sample_calls(run, seconds, samples)
+        if isinstance(run, Replayable):
+            samples.kernel += [] if samples.kernel else replay_times(self._cupy, run, 7)
+            return
         cuda, deadline = self._cupy.cuda, time.perf_counter() + seconds
         for _ in range(10):
             start, end = cuda.Event(), cuda.Event()
@@ -174,10 +181,23 @@ class GpuClock(HostClock):
         samples.host.append(host)
 
     def copies(self, traffic: Traffic) -> Iterable[Run]:
-        size = max(traffic.total // 2, 1)
-        source, target = (self._cupy.ndarray((size,), np.uint8) for _ in range(2))
-        source.fill(1)
-        return [lambda: target.data.copy_from_device_async(source.data, size)]
+        size = ceil_div(max(traffic.total // 2, 1), 16) * 16
+        arrays = [self._cupy.ndarray((size,), np.uint8) for _ in range(2 * rotation(traffic.total))]
+        for source in arrays[::2]:
+            source.fill(1)
+        pairs = [*zip(arrays[::2], arrays[1::2], strict=True)]
+        for copy in (self._copy_by_driver, self._copy_by_kernel):
+            yield Replayable([partial(copy, *pair, size) for pair in pairs], traffic.total)
+
+    def _copy_by_driver(self, source: Any, target: Any, size: int) -> None:
+        target.data.copy_from_device_async(source.data, size)
+
+    def _copy_by_kernel(self, source: Any, target: Any, size: int) -> None:
+        self._copy_kernel((ceil_div(size, 256 * 16),), (256,), (source, target, size // 16))
+
+    @cached_property
+    def _copy_kernel(self) -> Any:
+        return self._cupy.RawModule(code=join_sources("cuda/copy.cu")).get_function("copy")
 
 
 def race(

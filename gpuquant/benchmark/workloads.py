@@ -18,6 +18,7 @@ from gpuquant.benchmark.shapes import (
     suits,
 )
 from gpuquant.core.codes import resolve_code
+from gpuquant.formats.presets import FORMATS
 from gpuquant.formats.quantized import as_bytes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -33,6 +34,7 @@ class Tensor:
     dtype: str
     span: tuple[float, float] | None = None
     form: str = ""
+    layout: str = ""
 
     @property
     def size(self) -> int:
@@ -52,11 +54,14 @@ class Workload:
     """That of its floats, if it has any."""
     code_type: str = "int8"
     """Only "affine quantize" can have another."""
+    layout: str = ""
+    """One of LAYOUTS, if its data is not contiguous."""
 
     @property
     def name(self) -> str:
         codes = "" if self.code_type == "int8" else f" to {self.code_type}"
-        return f"{self.operation}{codes}/{self.form}/{self.dtype}/{size_name(self.size)}"
+        form = f"{self.form}, {self.layout}" if self.layout else self.form
+        return f"{self.operation}{codes}/{form}/{self.dtype}/{size_name(self.size)}"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,6 +82,11 @@ class Workload:
         return OPERATIONS[self.operation].reads + is_spread
 
     @property
+    def can_be_captured(self) -> bool:
+        """A list's table is uploaded on each call, which no CUDA graph can hold."""
+        return self.operation != "ragged batch"
+
+    @property
     def zero_point(self) -> int:
         points = resolve_code("code_type", self.code_type).zero_points
         return points[len(points) // 2]
@@ -94,7 +104,7 @@ class Workload:
         return replace(self, size=(kept, *rest))
 
     def data(self, dtype: str | None = None) -> Tensor:
-        return Tensor(self.shape, dtype or self.dtype, form=self.form)
+        return Tensor(self.shape, dtype or self.dtype, form=self.form, layout=self.layout)
 
     def parameter(self, least: float, most: float) -> Tensor | float:
         if self.axis is None:
@@ -234,6 +244,25 @@ def _format(name: str, block: Any = None) -> Operation:
     return Operation(_alone, lambda w: quantize, (), ("blocks",), **traits)
 
 
+def _from_format(name: str) -> Operation:
+    preset = FORMATS[name]
+    block: Any = preset.default_block
+    is_exponent = preset.scale_types[0].itemsize == 1
+
+    def arguments(w: Workload) -> tuple[Any, ...]:
+        *rows, length = w.shape
+        scales = ("uint8", (120, 130)) if is_exponent else ("float32", (0.5, 2))
+        return Tensor((*rows, length // 2), "uint8"), Tensor((*rows, length // block), *scales)
+
+    def call(w: Workload) -> Callable[..., Any]:
+        return lambda *arrays: gq.formats.dequantize(
+            gq.formats.Quantized(*arrays, None, None, name, w.shape, block),
+            w.dtype,  # type: ignore[call-arg, arg-type]
+        )
+
+    return Operation(arguments, call, (), ("blocks",), suits=lambda w: w.shape[-1] % 128 == 0)
+
+
 OPERATIONS = {
     "quantize MIN_COMBINED": _quantize("MIN_COMBINED", _AXES),
     "quantize MIN_FIRST": _quantize("MIN_FIRST", ("tensor",)),
@@ -323,6 +352,8 @@ OPERATIONS = {
     ),
     **{f"format {name}": _format(name) for name in ("mxfp8", "mxfp4", "nvfp4", "int4", "nf4")},
     "format fp8 tiles": _format("fp8", (128, 128)),
+    "format fp8 blocks": _format("fp8", 128),
+    **{f"format {name} dequantize": _from_format(name) for name in ("mxfp4", "nf4")},
     "calibrate": Operation(
         _alone, _calibrate, variations=("mostly zero", "tiny", "masked"), reads=2, has_sample=False
     ),
@@ -330,6 +361,7 @@ OPERATIONS = {
         lambda w: (w.data("uint8"),), preprocessor, ("NHWC", "NCHW"), has_floats=False
     ),
     "resize torchvision": _resize("torchvision"),
+    "resize pillow": _resize("pillow13"),
     "resize opencv": _resize("opencv"),
     "ragged batch": Operation(
         _ragged,

@@ -16,7 +16,7 @@ from gpuquant import machine
 from gpuquant.arrays import cupy_arrays
 from gpuquant.cli.functions import load_function
 from gpuquant.cli.terminal import announce_backend, printable_lines
-from gpuquant.verify import CASES, EXHAUSTIVE_CASES, Case, Outcome, run_case
+from gpuquant.verify import CASES, EXHAUSTIVE_CASES, Case, Outcome, run_cases
 
 _Findings = tuple[list[Outcome], dict[str, Any]]
 """And what else goes into the JSON report."""
@@ -82,16 +82,16 @@ def _cases(options: Namespace) -> list[Case]:
 
 
 def _run(options: Namespace, backend: str) -> _Findings:
-    outcomes = []
-    for case in tqdm(_cases(options), unit="case", leave=False, disable=None):
-        outcome = run_case(case, backend, options.seed)
+    outcomes, cases = [], _cases(options)
+    found = run_cases(cases, backend, options.seed)
+    for outcome in tqdm(found, total=len(cases), unit="case", leave=False, disable=None):
         if outcome.failure:
             command = ["gpuquant", "verify", "--backend", backend, "--seed", str(options.seed)]
-            command += ["--exhaustive"] * options.exhaustive + ["--only", case.name]
+            command += ["--exhaustive"] * options.exhaustive + ["--only", outcome.name]
             outcome = replace(
                 outcome, failure=f"{outcome.failure}\nreproduce: {shlex.join(command)}"
             )
-            tqdm.write(f"FAILED {case.name}: {outcome.failure}")
+            tqdm.write(f"FAILED {outcome.name}: {outcome.failure}")
         outcomes.append(outcome)
     failed = sum(outcome.failure is not None for outcome in outcomes)
     compared = sum(outcome.compared for outcome in outcomes)

@@ -22,6 +22,8 @@ from gpuquant.schemes import min_max
 _ERROR_UNITS = 2**28
 """A search's sum for a block in which every value is off by the block's largest magnitude."""
 _LONGEST_SEARCH = 2**20
+_LONGEST_TURNED_ROW = 128
+"""Of a transposed matrix, kernels hold so much of a row at once."""
 
 
 def quantize(
@@ -200,7 +202,11 @@ def _ranges_found_first(x: Spec, blocks: Cut) -> Slicing | None:
         return blocks.slicing
     # The rows of a transposed matrix are columns in memory, which a thread block sees only part of.
     is_transposed = len(x.shape) == 2 and x.order == (1, 0) and not (rows or blocks.is_swizzled)
-    return Slicing(x.shape, 0) if is_transposed and size and size >= x.shape[1] > 128 else None
+    return (
+        Slicing(x.shape, 0)
+        if is_transposed and size and size >= x.shape[1] > _LONGEST_TURNED_ROW
+        else None
+    )
 
 
 def _typed(shape: tuple[int, ...], dtype: DType) -> Buffer:

@@ -8,7 +8,7 @@ from typing import Any
 from gpuquant.core.spec import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Quantized:
     """All that `dequantize` needs. A value is (code - zero_point) * (scale * global_scale).
 
@@ -39,17 +39,39 @@ class Quantized:
     block: Any
     is_swizzled: bool = False
 
+    # A frozen dataclass sets each field by a call, and that takes as long as a small quantization.
+    def __init__(
+        self,
+        codes: Array,
+        scales: Array,
+        global_scale: Array,
+        zero_points: Array,
+        format: str,
+        shape: tuple[int, ...],
+        block: Any,
+        is_swizzled: bool = False,
+    ) -> None:
+        vars(self).update(
+            codes=codes,
+            scales=scales,
+            global_scale=global_scale,
+            zero_points=zero_points,
+            format=format,
+            shape=shape,
+            block=block,
+            is_swizzled=is_swizzled,
+        )
+
 
 def in_own_type(codes: Array, is_float4: bool) -> Array:
     """torch alone has a type for two FP4 codes in a byte."""
     torch = sys.modules.get("torch")
     if torch and isinstance(codes, torch.Tensor):
-        # torch.jit.trace cannot record a view as another type.
-        return (
-            codes.view(torch.float4_e2m1fn_x2)
-            if is_float4 and not torch.jit.is_tracing()
-            else codes
-        )
+        if not is_float4:
+            return codes
+        from gpuquant.arrays.torch_codes import as_float4
+
+        return as_float4(codes)
     if "jax" in sys.modules:
         _register_with_jax()
     return codes
@@ -57,8 +79,11 @@ def in_own_type(codes: Array, is_float4: bool) -> Array:
 
 def as_bytes(codes: Array) -> Array:
     torch = sys.modules.get("torch")
-    is_typed = torch and isinstance(codes, torch.Tensor) and codes.dtype == torch.float4_e2m1fn_x2
-    return codes.view(torch.uint8) if torch and is_typed else codes
+    if not (torch and isinstance(codes, torch.Tensor)):
+        return codes
+    from gpuquant.arrays.torch_codes import float4_as_bytes
+
+    return float4_as_bytes(codes)
 
 
 @cache

@@ -101,7 +101,9 @@ def eager_only(function: _Function) -> _Function:
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            sys.modules["torch"]._dynamo.graph_break(msg=reason)
+            from gpuquant.arrays.torch_internals import break_graph
+
+            break_graph(reason)
             return sys.modules["torch"].compiler.disable(function)(*arguments, **options)
         return function(*arguments, **options)
 

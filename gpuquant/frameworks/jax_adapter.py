@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
-from jax.experimental.buffer_callback import buffer_callback
 
 from gpuquant import arrays, frameworks
-from gpuquant.arrays import devices, dlpack
+from gpuquant.arrays import dlpack
 from gpuquant.core.dtypes import is_from_ml_dtypes
 from gpuquant.core.operation import Operation
 from gpuquant.core.plan import Buffer, Plan
 from gpuquant.core.spec import Array
-from gpuquant.frameworks import tracing
+from gpuquant.frameworks import tracing, xla_buffers
+from gpuquant.frameworks.jax_internals import buffer_callback, mark_varying, varying_axes
 
 
 class _Constant:
@@ -100,8 +99,10 @@ def give_back(original: jax.Array, borrowed: Array, results: Sequence[Array]) ->
     library = arrays.signature(borrowed)[0]
     if library.device is None:
         return jax.device_put([*results], _device_of(original))  # type: ignore[no-any-return]
-    library.wait()
     with library.current():
+        # XLA refuses an array that is off 16-byte alignment, as a view of a result may be.
+        results = [x.copy() if library.address(x) % 16 else x for x in results]
+        library.wait()
         owned = [jnp.array(jax.dlpack.from_dlpack(result), copy=True) for result in results]
     return jax.block_until_ready(owned)  # type: ignore[no-any-return]
 
@@ -124,25 +125,13 @@ def _function(
         return operation.plan([*map(_signature, operands_of(arguments))], options)
 
     def call_back(*arguments: jax.Array) -> Sequence[jax.Array]:
-        plan, types = plan_for(arguments), [argument.dtype for argument in arguments]
-
-        def on_buffers(context: Any, targets: Sequence[Any], *buffers: Any) -> None:
-            with ExitStack() as stack:
-                views = [dlpack.view(buffer, is_ready=True) for buffer in (*targets, *buffers)]
-                if (library := arrays.signature(views[0])[0]).device is not None:
-                    stack.enter_context(library.current())
-                    stack.enter_context(devices.load().on_stream(context.stream))
-                inputs = [
-                    x if x.dtype == t else x.view(t)
-                    for x, t in zip(views[len(targets) :], types, strict=True)
-                ]
-                tracing.run_into(
-                    operation, plan, operands_of(inputs), options, views[: len(targets)]
-                )
-
+        plan, inputs = plan_for(arguments), [*map(_as_bytes_if_small, arguments)]
         results = [jax.ShapeDtypeStruct(b.shape, b.dtype) for b in (*plan.outputs, *plan.reports)]
+        forms = [(x.shape, np.dtype(x.dtype)) for x in (*results, *arguments)]
+        operands = operands_of([None] * len(arguments))
+        on_buffers = partial(xla_buffers.run_on, operation, operands, positions, options, forms)
         call = buffer_callback(on_buffers, results, vmap_method="sequential")
-        return _typed(plan, _varying_as(arguments, call(*map(_as_bytes_if_small, arguments))))
+        return _typed(plan, _varying_as(arguments, call(*inputs)))
 
     function = custom_vmap(call_back)
 
@@ -186,14 +175,9 @@ def _varying_as(models: Sequence[jax.Array], values: Sequence[jax.Array]) -> lis
 
     JAX would otherwise take a callback's results for replicated, and not add their gradients up.
     """
-
-    def axes_of(array: jax.Array) -> frozenset[Any]:
-        return frozenset(jax.typeof(array).manual_axis_type.varying)
-
-    axes = frozenset().union(*map(axes_of, models))
+    axes = frozenset().union(*map(varying_axes, models))
     return [
-        jax.lax.pcast(x, tuple(axes - axes_of(x)), to="varying") if axes - axes_of(x) else x
-        for x in values
+        mark_varying(x, axes - varying_axes(x)) if axes - varying_axes(x) else x for x in values
     ]
 
 

@@ -5,7 +5,9 @@ each argument that says where it is. Sizes and numbers can so stay symbolic, and
 holds nothing but plain values. torch.compile traces `encode`, so it keeps to simple Python.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,68 +20,80 @@ from gpuquant.core.dtypes import name_of
 SCHEMA = "(Tensor[] tensors, SymInt[] integers, float[] floats, str form) -> Tensor[]"
 Encoded = tuple[list[torch.Tensor], list[int], list[float], str]
 _LITERALS = {"None": None, "True": True, "False": False}
+_SOURCES = {"tensor": 0, "int": 1, "float": 2, "scalar": 2}
+_Reader = Callable[[tuple[Sequence[Any], ...]], Any]
 
 
 def encode(operands: Sequence[Any], options: Sequence[Any]) -> Encoded:
-    tensors: list[torch.Tensor] = []
-    integers: list[int] = []
-    floats: list[float] = []
+    lists: tuple[list[Any], ...] = ([], [], [])
+    words = [
+        f"tuple:{len(operands)}",
+        *[word for x in operands for word in _words(x, False, lists)],
+    ]
+    return lists[0], lists[1], lists[2], " ".join([*words, *_words(tuple(options), True, lists)])
 
-    def words_for(value: Any, is_option: bool) -> list[str]:
-        if value is None or isinstance(value, bool):
-            return [str(value)]
-        if isinstance(value, (int, torch.SymInt)):
-            integers.append(value)
-            return ["int"]
-        if isinstance(value, (float, torch.SymFloat)):
-            floats.append(value)
-            return ["float"]
-        if isinstance(value, np.generic):
-            floats.append(float(value))
-            return [f"scalar:{value.dtype.name}"]
-        if not is_option:
-            tensors.append(
-                value if isinstance(value, torch.Tensor) else torch.tensor(np.asarray(value))
-            )
-            return [f"tensor:{label_of(value)}"]
-        if isinstance(value, (tuple, list)):
-            return [
-                f"tuple:{len(value)}",
-                *[word for item in value for word in words_for(item, True)],
-            ]
-        if isinstance(value, (torch.Tensor, np.ndarray)):
-            return words_for(value.item(), True)
-        if " " in (name := name_of(value)):
-            raise ValueError(f"{value!r} is no valid option")
-        return [f"name:{name}"]
 
-    words = [f"tuple:{len(operands)}", *[word for x in operands for word in words_for(x, False)]]
-    return tensors, integers, floats, " ".join([*words, *words_for(tuple(options), True)])
+def _words(value: Any, is_option: bool, lists: tuple[list[Any], ...]) -> list[str]:
+    """No closure: one that called itself would keep the tensors alive until the collector ran."""
+    tensors, integers, floats = lists
+    if value is None or isinstance(value, bool):
+        return [str(value)]
+    if isinstance(value, (int, torch.SymInt)):
+        integers.append(value)
+        return ["int"]
+    if isinstance(value, (float, torch.SymFloat)):
+        floats.append(value)
+        return ["float"]
+    if isinstance(value, np.generic):
+        floats.append(float(value))
+        return [f"scalar:{value.dtype.name}"]
+    if not is_option:
+        tensors.append(
+            value if isinstance(value, torch.Tensor) else torch.tensor(np.asarray(value))
+        )
+        return [f"tensor:{label_of(value)}"]
+    if isinstance(value, (tuple, list)):
+        return [
+            f"tuple:{len(value)}",
+            *[word for item in value for word in _words(item, True, lists)],
+        ]
+    if isinstance(value, (torch.Tensor, np.ndarray)):
+        return _words(value.item(), True, lists)
+    if " " in (name := name_of(value)):
+        raise ValueError(f"{value!r} is no valid option")
+    return [f"name:{name}"]
 
 
 def decode(
     tensors: Sequence[Any], integers: Sequence[int], floats: Sequence[float], form: str
 ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     """The operands and the options."""
-    words = iter(form.split(" "))
-    sources: dict[str, Iterator[Any]] = {
-        "tensor": iter(tensors),
-        "int": iter(integers),
-        "float": iter(floats),
-    }
+    read_operands, read_options = _readers(form)
+    sources = tensors, integers, floats
+    return read_operands(sources), read_options(sources)
 
-    def read() -> Any:
-        kind, _, detail = next(words).partition(":")
-        if kind == "tuple":
-            return tuple([read() for _ in range(int(detail))])
-        if kind == "scalar":
-            return np.array(next(sources["float"])).astype(detail)[()]
-        if kind in sources:
-            value = next(sources[kind])
-            return labelled(value, detail) if detail else value
-        return detail if kind == "name" else _LITERALS[kind]
 
-    return read(), read()
+@lru_cache(maxsize=1024)
+def _readers(form: str) -> tuple[_Reader, _Reader]:
+    words, taken = iter(form.split(" ")), [count(), count(), count()]
+    return _reader(words, taken), _reader(words, taken)
+
+
+def _reader(words: Iterator[str], taken: Sequence[Iterator[int]]) -> _Reader:
+    """For the next value. `taken` counts the tensors, the integers and the floats."""
+    kind, _, detail = next(words).partition(":")
+    if kind == "tuple":
+        items = [_reader(words, taken) for _ in range(int(detail))]
+        return lambda sources: tuple([read(sources) for read in items])
+    if kind not in _SOURCES:
+        value = detail if kind == "name" else _LITERALS[kind]
+        return lambda sources: value
+    source, index = _SOURCES[kind], next(taken[_SOURCES[kind]])
+    if kind == "scalar":
+        return lambda sources: np.array(sources[source][index]).astype(detail)[()]
+    if detail:
+        return lambda sources: labelled(sources[source][index], detail)
+    return lambda sources: sources[source][index]
 
 
 def tensor_positions(form: str) -> list[int]:

@@ -1,13 +1,11 @@
 """Registers every operation as torch.ops.gpuquant.NAME, with rules taken from its plan."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
 from gpuquant import arrays, frameworks
 from gpuquant.arrays import torch_arrays, torch_internals
@@ -26,6 +24,7 @@ from gpuquant.frameworks.torch_arguments import (
     tensor_positions,
 )
 
+_LIBRARY = torch.library.Library("gpuquant", "DEF")
 _PACKED = [dtype.name for dtype, code in CODES.items() if code.is_packed]
 
 
@@ -41,7 +40,9 @@ def call_operator(
     tensors, integers, floats, form = encode(operands, options)
     if operation.gradient is None:
         tensors = [tensor.detach() for tensor in tensors]
-    if operation.gradient is not None and torch._C._are_functorch_transforms_active():
+    elif any(torch_internals.has_unseen_tangent(tensor) for tensor in tensors):
+        raise TypeError(f"{operation.name} has no forward-mode gradients")
+    if operation.gradient is not None and torch_internals.may_have_functorch():
         results = [*_UnderTransform.apply(operation.name, (integers, floats, form), *tensors)]
     else:
         results = [*getattr(torch.ops.gpuquant, operation.name)(tensors, integers, floats, form)]
@@ -76,8 +77,7 @@ def plan_for(operation: Operation[Any], operands: Sequence[Any], options: tuple[
     options = tuple(int(x) if isinstance(x, torch.SymInt) else x for x in options)
     # The planner also compares sizes, to choose a kernel. That choice is made again at run time,
     # and must not tie the graph to these sizes.
-    mode = torch._guards.detect_fake_mode(operands)
-    with mode.shape_env.suppress_guards() if mode and mode.shape_env else nullcontext():
+    with torch_internals.without_shape_guards(operands):
         return operation.plan([*map(signature, operands)], options)
 
 
@@ -90,33 +90,30 @@ def gradients_of(
 ) -> list[torch.Tensor | None]:
     """One for each operand, in its shape and on its device."""
     assert operation.gradient is not None
-    found = dict(enumerate(operation.gradient(upstream, operands, options, wanted)))
-    return [
-        found[n].to(operand.device).reshape(operand.shape) if wanted[n] and n in found else None
-        for n, operand in enumerate(operands)
-    ]
+    gradients: list[torch.Tensor | None] = [None] * len(operands)
+    for n, found in enumerate(operation.gradient(upstream, operands, options, wanted)):
+        if wanted[n]:  # The first has the input's form already.
+            gradients[n] = found.to(operands[n].device).reshape(operands[n].shape) if n else found
+    return gradients
 
 
 def _refuse_forward_mode(operation: Operation[Any]) -> None:
     """In the kernels, which every graph reaches. They cannot see whether there is a tangent."""
-    if operation.gradient is not None and forward_ad._current_level >= 0:
+    if operation.gradient is not None and torch_internals.is_in_forward_mode():
         raise TypeError(f"{operation.name} has no forward-mode gradients")
 
 
-def _kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
+def _kernel(operation: Operation[Any], tensors: list[Any], *encoded: Any) -> list[torch.Tensor]:
     _refuse_forward_mode(operation)
-    tensors = [tensor.detach() for tensor in encoded[0]]
-    thread, was_inside = torch_internals.THREAD, torch_internals.THREAD.is_in_operator
-    thread.is_in_operator = True
+    tensors = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
+    thread = torch_internals.THREAD
+    was_inside, thread.is_in_operator = thread.is_in_operator, True
     try:
-        results = operation.unpack(operation.run(*decode(tensors, *encoded[1:])))
+        results = operation.unpack(operation.run(*decode(tensors, *encoded)))
     finally:
         thread.is_in_operator = was_inside
-    # An operator's results are plain tensors, and no views.
-    return [
-        r if type(r) is torch.Tensor and r._base is None else r.as_subclass(torch.Tensor).detach()
-        for r in results
-    ]
+    # An operator's results are plain tensors.
+    return [r if type(r) is torch.Tensor else r.as_subclass(torch.Tensor).detach() for r in results]
 
 
 def _fake_kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]:
@@ -192,22 +189,26 @@ def _over_batch(operation: Operation[Any], info: Any, dims: Sequence[Any], *enco
 
 
 def _register(operation: Operation[Any]) -> None:
-    operator = torch.library.custom_op(
-        f"gpuquant::{operation.name}", partial(_kernel, operation), mutates_args=(), schema=SCHEMA
-    )
-    operator.register_fake(partial(_fake_kernel, operation))
-    operator.register_vmap(partial(_over_batch, operation))
+    """Not with custom_op, whose checks and wrappers cost several times as much as a small call."""
+    name = operation.name
+    _LIBRARY.define(name + SCHEMA, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, partial(_kernel, operation), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"gpuquant::{name}", partial(_fake_kernel, operation), lib=_LIBRARY)
+    torch.library.register_vmap(f"gpuquant::{name}", partial(_over_batch, operation), lib=_LIBRARY)
+    if operation.gradient is None:
+        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        return
 
     def setup(ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> None:
-        if operation.gradient is None:
-            ctx.mark_non_differentiable(*output)
         _save(ctx, inputs[0], inputs[1:])
 
     def backward(context: Any, upstream: Sequence[torch.Tensor]) -> tuple[Any, ...]:
         gradients = _backward(operation, context, upstream[0], context.needs_input_grad[0])
         return gradients, *[[] if value == [] else None for value in context.rest]
 
-    operator.register_autograd(backward, setup_context=setup)
+    torch.library.register_autograd(
+        f"gpuquant::{name}", backward, setup_context=setup, lib=_LIBRARY
+    )
 
 
 for _operation in OPERATIONS.values():

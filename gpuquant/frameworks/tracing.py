@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant import arrays
-from gpuquant.arrays import Library, devices
+from gpuquant.arrays import Library, Targets, devices
 from gpuquant.arrays.aligned_arrays import ALIGNED, Aligned
-from gpuquant.core.dtypes import DType, quint8
+from gpuquant.core.dtypes import DType
 from gpuquant.core.operation import Operation
 from gpuquant.core.plan import Buffer, Dense, HostCall, Parameter, Plan, Scalar
 from gpuquant.core.spec import Array, Order
@@ -72,22 +72,6 @@ def check_host_values(plan: Plan, operands: Sequence[Any]) -> None:
             evaluate(step)
 
 
-def run_into(
-    operation: Operation[Any],
-    plan: Plan,
-    operands: Sequence[Any],
-    options: tuple[Any, ...],
-    targets: Sequence[Array],
-) -> None:
-    """Writes the first output straight to its target. The other results are copied to theirs."""
-    written = min(len(plan.outputs), 1)
-    results = operation.unpack(operation.run(operands, options, *targets[:written]))
-    for target, result in zip(targets[written:], results[written:], strict=True):
-        arrays.signature(target)[0].assign(
-            target, result.view(target.dtype) if target.dtype == quint8 else result
-        )  # FP8 goes as bytes.
-
-
 def run_aligned(
     operation: Operation[Any],
     plan: Callable[[], Plan],
@@ -103,8 +87,7 @@ def run_aligned(
     targets = [
         adoptable(signature[0], b.shape, b.dtype) for b in (*planned.outputs, *planned.reports)
     ]
-    run_into(operation, planned, operands, options, targets)
-    return targets
+    return operation.unpack(operation.run(operands, options, Targets(targets)))
 
 
 def adoptable(library: Library, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuquant import frameworks
+from gpuquant import arrays, frameworks
 from gpuquant.core import dtypes
 from gpuquant.core.dtypes import FLOATS, qint8, qint16, quint8, quint16
 from gpuquant.core.options import check_choice
+from gpuquant.core.plan import Buffer
 from gpuquant.core.spec import Array
 from gpuquant.images import sources
 from gpuquant.images.alpha import WITHOUT_ALPHA, has_alpha, onto_white
@@ -20,8 +21,8 @@ from gpuquant.images.pil import is_pil, pixels_of
 from gpuquant.images.planner import PIXELS, preprocess
 from gpuquant.images.resize import Resize
 from gpuquant.images.settings import Settings, fields_of
-from gpuquant.images.sources import SOURCES
-from gpuquant.images.streaming import stream
+from gpuquant.images.sources import SOURCES, Borrowed
+from gpuquant.images.streaming import Pipeline, stream
 from gpuquant.models import litert_reader, onnx_reader
 from gpuquant.models.litert_model import Input
 
@@ -288,7 +289,12 @@ class Preprocessor:
         >>> [(x.shape, label) for x, label in prepare.stream([(np.zeros((2, 4, 4, 3)), "cats")])]
         [((2, 4, 4, 3), 'cats')]
         """
-        return stream(self, self._borrow, PIXELS, batches, key)
+        resized = self._result_for if self.resize else None
+        return stream(Pipeline(self, self._borrow, PIXELS, resized), batches, key)
+
+    def _result_for(self, images: Borrowed, is_list: bool) -> Buffer:
+        operand = sources.as_operand(images, self._settings) if is_list else images.arrays[0]
+        return preprocess.plan([arrays.signature(operand)], (self._settings,)).outputs[0]
 
     @frameworks.eager_only
     def _convert_blended(self, images: Any, out: Array) -> Array:
@@ -296,7 +302,7 @@ class Preprocessor:
         result: Array = preprocess.run((blended,), (self._settings,), out)
         return frameworks.give_back(images, blended, (result,))[0] if out is None else result
 
-    def _borrow(self, images: Sequence[Any]) -> list[Array]:
+    def _borrow(self, images: Sequence[Any]) -> Borrowed:
         if like := self._blend_like:
             layout = self._settings.source_layout
             images = [
@@ -310,7 +316,7 @@ class Preprocessor:
         settings, borrowed = self._settings, self._borrow(images)
         result: Array = preprocess.run((sources.as_operand(borrowed, settings),), (settings,), out)
         if images and out is None and not is_pil(images[0]):
-            (result,) = frameworks.give_back(images[0], borrowed[0], (result,))
+            (result,) = frameworks.give_back(images[0], borrowed.arrays[0], (result,))
         return result
 
     @classmethod

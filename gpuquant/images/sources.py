@@ -1,8 +1,9 @@
 """Reads the shape and the strides of images as decoders give them."""
 
-import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +25,6 @@ SOURCES = {"RGB": 3, "BGR": 3, "RGBA": 4, "BGRA": 4, "GRAY": 1, "NV12": 1}
 MOST_PACKED_CHANNELS = 4
 """The image kernels take so many."""
 _KNOWN_IMAGES = 4096
-_pack_start = struct.Struct("=2Q").pack
 
 
 class Form(NamedTuple):
@@ -93,7 +93,7 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
         )
     resize = settings.resize
     unusual = resize._resizer.unusual_channels if resize else ()
-    if channels > MOST_PACKED_CHANNELS or (type(channels) is int and channels in unusual):
+    if channels > MOST_PACKED_CHANNELS or (isinstance(channels, Integral) and channels in unusual):
         hint = (
             "source='RGBA' to drop alpha"
             if channels == 4
@@ -117,10 +117,17 @@ def _wrong_shape(images: Spec, settings: Settings) -> ValueError:
     return ValueError(f"{images.name} has shape {images.shape}; expected {expected}")
 
 
+class Borrowed(NamedTuple):
+    """Images as NumPy, CuPy or torch arrays."""
+
+    arrays: Sequence[Array]
+    signatures: Sequence[Any]
+
+
 class _Listed(NamedTuple):
     picture: Picture
     words: bytes
-    """The fields of its Picture in kernels/pictures.cuh after the first two."""
+    """Its Picture in kernels/pictures.cuh, with an address that counts from its array's."""
     lengths: int
     result: tuple[Library, int, int, int]
     """What all images of a list must agree on: their library, and the result's H, W and C."""
@@ -129,13 +136,14 @@ class _Listed(NamedTuple):
 class ImageList(ArrayList):
     """Images of any sizes and strides, as one operand. Little here is done for each."""
 
-    def __init__(self, images: Sequence[Array], settings: Settings) -> None:
-        self.arrays, self._settings = images, settings
+    def __init__(self, images: Borrowed, settings: Settings) -> None:
+        self.arrays, self._settings = images.arrays, settings
         known = _known_images(settings)
         self._listed = [
-            known.get(signature := arrays.signature(x)) or self._add(known, signature, n)
-            for n, x in enumerate(images)
+            known.get(signature) or self._add(known, signature, n)
+            for n, signature in enumerate(images.signatures)
         ]
+        self._lengths = [listed.lengths for listed in self._listed]
         results = [*dict.fromkeys([listed.result for listed in self._listed])]
         if len(results) > 1:
             stray = [listed.result for listed in self._listed].index(results[1])
@@ -158,7 +166,7 @@ class ImageList(ArrayList):
         size = settings.resize.size if settings.resize else (height, width)
         if len(known) >= _KNOWN_IMAGES:
             known.clear()
-        words = pack_words(*picture.words[2:])
+        words = pack_words(*picture.words)
         known[signature] = listed = _Listed(
             picture, words, height + width, (spec.library, *size, channels)
         )
@@ -170,19 +178,20 @@ class ImageList(ArrayList):
 
     def signature(self) -> tuple[Library, Any, Ragged, None]:
         # Rounded up to a power of two, so that most lists share a plan.
-        lengths = 1 << sum([listed.lengths for listed in self._listed]).bit_length()
+        lengths = 1 << sum(self._lengths).bit_length()
         return self.library, quint8, Ragged((len(self.arrays), *self._shape), lengths), None
 
     def to(self, library: Library) -> Self:
-        return type(self)(self._copies_in(library), self._settings)
+        return type(self)(
+            borrow_each(self._copies_in(library), self._settings, None), self._settings
+        )
 
     def table(self) -> NDArray[Any]:
-        address, lengths = self.library.address, 0
-        parts: list[bytes] = []
-        for array, listed in zip(self.arrays, self._listed, strict=True):
-            parts += _pack_start(address(array) + listed.picture.offset, lengths), listed.words
-            lengths += listed.lengths
-        return np.frombuffer(bytearray().join(parts), np.int64)
+        count, words = len(self.arrays), bytearray().join([listed.words for listed in self._listed])
+        table = np.frombuffer(words, np.int64).reshape(count, -1)
+        table[:, 0] += np.fromiter(map(self.library.address, self.arrays), np.int64, count)
+        table[:, 1] = np.fromiter(accumulate(self._lengths, initial=0), np.int64, count)
+        return table
 
 
 @lru_cache(maxsize=16)
@@ -191,17 +200,18 @@ def _known_images(settings: Settings) -> dict[Any, _Listed]:
     return {}
 
 
-def as_operand(images: Sequence[Array], settings: Settings) -> ImageList | Array:
+def as_operand(borrowed: Borrowed, settings: Settings) -> ImageList | Array:
     """Images that the gathering kernels cannot take are stacked, by a copy."""
+    images, signatures = borrowed
     if settings.resize_fields or settings.source or not images:
-        return ImageList(images, settings)
-    first = arrays.to_spec(arrays.signature(images[0]), "images[0]")
+        return ImageList(borrowed, settings)
+    first = arrays.to_spec(signatures[0], "images[0]")
     if first.dtype == quint8 and form_of(first, settings).shape[3] <= MOST_PACKED_CHANNELS:
-        return ImageList(images, settings)
+        return ImageList(borrowed, settings)
     is_flat, library = len(first.shape) == 2, first.library
     stack = library.empty((len(images), *first.shape), first.dtype)
     for index, image in enumerate(images):
-        if arrays.signature(image)[:3] != arrays.signature(images[0])[:3]:
+        if signatures[index][:3] != signatures[0][:3]:
             raise ValueError(f"images[{index}] differs from images[0] in its shape, type or device")
         library.assign(stack[index], image)
     return (
@@ -221,9 +231,7 @@ def is_list_of_images(images: Any) -> bool:
     return first is None or is_pil(first) or len(getattr(first, "shape", ())) >= 2
 
 
-def borrow_each(images: Sequence[Any], settings: Settings, background: str | None) -> list[Array]:
-    """As NumPy, CuPy or torch arrays."""
-
+def borrow_each(images: Sequence[Any], settings: Settings, background: str | None) -> Borrowed:
     def borrow(index: int, image: Any) -> Array:
         if image is None:
             raise TypeError(f"images[{index}] is None; expected an image")
@@ -231,4 +239,8 @@ def borrow_each(images: Sequence[Any], settings: Settings, background: str | Non
             return pixels_of(image, settings, background)
         return frameworks.locate(f"images[{index}]", image)[1]
 
-    return [x if type(arrays.signature(x)) is tuple else borrow(n, x) for n, x in enumerate(images)]
+    signatures = arrays.signatures(images)
+    if {*map(type, signatures)} <= {tuple}:
+        return Borrowed(images, signatures)
+    images = [x if type(signatures[n]) is tuple else borrow(n, x) for n, x in enumerate(images)]
+    return Borrowed(images, arrays.signatures(images))

@@ -1,59 +1,111 @@
 """Takes host batches to a GPU through a ring of pinned buffers."""
 
 import copy
+import math
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuquant import arrays, backends
+from gpuquant.arrays import Library
+from gpuquant.backends.cpu.threads import get_num_threads
 from gpuquant.core.dtypes import DType
 from gpuquant.core.operands import value_type
+from gpuquant.core.plan import Buffer
 from gpuquant.core.spec import Array
 from gpuquant.images.pil import is_pil
-from gpuquant.images.sources import is_list_of_images
+from gpuquant.images.sources import Borrowed, is_list_of_images
 
 _SLOTS = 3
 """One being filled by the host, one being copied, and one being read by a kernel."""
 _IMAGE_KEYS = ("image", "images", "pixel_values")
+_FEWEST_RESIZING_THREADS, _LEAST_SHRINKING = 12, 2
+"""Copies into pinned memory stop gaining at about eight threads, and a resize does not. With so
+many threads, and a result that is so many times smaller, the host resizes sooner than it copies."""
 
 
-def stream(
-    process: Callable[[Any], Array],
-    borrow: Callable[[Sequence[Any]], list[Array]],
-    accepted: tuple[DType, ...],
-    batches: Iterable[Any],
-    key: Any,
-) -> Generator[Any, None, None]:
-    """Nothing waits for the GPU until the ring is full, so no batch is read ahead."""
+class Pipeline(NamedTuple):
+    """What a stream needs of its preprocessor."""
+
+    process: Callable[..., Array]
+    """process(images, out=None)."""
+    borrow: Callable[[Sequence[Any]], Borrowed]
+    accepted: tuple[DType, ...]
+    resized: Callable[[Borrowed, bool], Buffer] | None
+    """If it resizes, resized(images, is_list) gives the form of their result."""
+
+
+def stream(pipeline: Pipeline, batches: Iterable[Any], key: Any) -> Generator[Any, None, None]:
+    """Nothing waits for the GPU's kernels until the ring is full, so no batch is read ahead."""
     if not backends.prefers_gpu():
-        yield from (_with_images_replaced(batch, key, process) for batch in batches)
+        yield from (_with_images_replaced(batch, key, pipeline.process) for batch in batches)
         return
-    from gpuquant.backends.cuda.uploads import Copier, Slot  # The CUDA backend is slow to import.
+    ring = _Ring(pipeline)
+    try:
+        yield from (_with_images_replaced(batch, key, ring.process) for batch in batches)
+    finally:
+        ring.release()
 
-    copier = Copier()
-    slots = [Slot(copier) for _ in range(_SLOTS)]
-    ring = cycle(slots)
 
-    def upload_and_process(images: Any) -> Array:
+class _Ring:
+    def __init__(self, pipeline: Pipeline) -> None:
+        from gpuquant.backends.cuda.uploads import Copier, Slot  # The backend is slow to import.
+
+        self._pipeline, self._copier = pipeline, Copier()
+        self._slots = [Slot(self._copier) for _ in range(_SLOTS)]
+        self._turns = cycle(self._slots)
+
+    def process(self, images: Any) -> Array:
+        process, borrow, accepted, _ = self._pipeline
         is_list = is_list_of_images(images)
         borrowed = borrow(images if is_list else [images])
-        specs = [arrays.to_spec(s, "batch") for s in dict.fromkeys(map(arrays.signature, borrowed))]
+        kinds = {signature[:2]: signature for signature in borrowed.signatures}
+        specs = [arrays.to_spec(signature, "batch") for signature in kinds.values()]
         types = {(spec.library, value_type(spec, accepted)) for spec in specs}
         if len(types) != 1 or specs[0].library.device is not None:
             return process(images)  # There is nothing to upload, or else it will be refused.
         ((source, dtype),) = types
-        return next(ring).feed(
-            process if is_list else lambda uploaded: process(*uploaded),
-            arrays.gpu_library_for(source, copier.device),
-            [*map(source.to_numpy, borrowed)],
-            dtype,
-        )
+        library, slot = arrays.gpu_library_for(source, self._copier.device), next(self._turns)
+        on_host = [*map(source.to_numpy, borrowed.arrays)]
 
-    try:
-        yield from (_with_images_replaced(batch, key, upload_and_process) for batch in batches)
-    finally:
-        for slot in slots:
+        def process_all(images: list[Array], out: Array = None) -> Array:
+            return process(images if is_list else images[0], out=out)
+
+        if result := self._made_on_host(borrowed, is_list, on_host):
+            return slot.fill_and_feed(
+                lambda targets: process_all(on_host, *targets),
+                lambda uploaded: _copy_of(*uploaded, result, library),
+                *(library, [result.shape], result.dtype),
+            )
+        return slot.feed(process_all, library, on_host, dtype)
+
+    def _made_on_host(self, images: Borrowed, is_list: bool, on_host: list[Any]) -> Buffer | None:
+        """The form of the result, if it is quicker to upload that. The bits are the same."""
+        resized, is_forced = self._pipeline.resized, backends.forced.get() is not None
+        if resized is None or is_forced or get_num_threads() < _FEWEST_RESIZING_THREADS:
+            return None
+        if not is_list and self._copier.is_pinned(on_host[0]):
+            return None
+        result, size = resized(images, is_list), sum([image.nbytes for image in on_host])
+        shrinks = size >= _LEAST_SHRINKING * math.prod(result.shape) * result.dtype.itemsize
+        return result if shrinks and self._has_compiler else None
+
+    @cached_property
+    def _has_compiler(self) -> bool:
+        return backends.backend_status("cpu").available
+
+    def release(self) -> None:
+        for slot in self._slots:
             slot.release()
+        self._copier.on_host.close()
+
+
+def _copy_of(uploaded: Array, form: Buffer, library: Library) -> Array:
+    """A result must outlive its slot's next turn."""
+    result = library.empty(form.shape, form.dtype)
+    library.assign(result, uploaded)
+    return library.labelled(result, form.label) if form.label else result
 
 
 def _with_images_replaced(batch: Any, key: Any, process: Callable[[Any], Array]) -> Any:

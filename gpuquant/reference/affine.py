@@ -138,6 +138,6 @@ def _limits(dtype: DType) -> tuple[int, int]:
 def _checked(scale: Values, zero_point: Values, dtype: DType) -> tuple[Values, Values]:
     """A NaN scale for a faulty slice."""
     lowest, highest = (0, 0) if _is_float8(dtype) or dtype.itemsize == 4 else _limits(dtype)
-    holds = (lowest <= zero_point) & (zero_point <= highest)
+    holds = (lowest <= zero_point) & (zero_point <= highest) & (zero_point == np.rint(zero_point))
     valid = holds & np.isfinite(scale)
-    return nan_unless(valid, scale), np.where(holds, zero_point, 0)
+    return nan_unless(valid, scale), np.where(holds, zero_point, 0).astype(np.int32)

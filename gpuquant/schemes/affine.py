@@ -66,6 +66,12 @@ def fake_quantize_gradient(dtype: DType, code: Code, rounding: str, for_scale_to
 
 
 @cache
+def with_zero_points_in(dtype: DType, scheme: Scheme) -> Scheme:
+    """Any of the above, for an array of zero points of that type."""
+    return scheme if dtype == scheme.parameters[1] else replace(scheme, parameters=(float32, dtype))
+
+
+@cache
 def dynamic(input: DType, code: Code, symmetric: bool, *, takes_range: bool) -> Scheme:
     """Reports a scale and a zero point. Unless it takes its slice's range, it finds it."""
     arguments = (code.dtype, code.zero_point_dtype, "AbsMax" if symmetric else "MinMaxWithZero")

@@ -1,6 +1,6 @@
 """Quantizes many tensors at once, each to its own range."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,24 +26,38 @@ class QuantizedBatch(Sequence[QuantizeV2]):
     """
 
     def __init__(
-        self, tensors: TensorList, results: Sequence[Array], give_back: Callable[..., Any]
+        self, tensors: TensorList, results: Sequence[Array], give_back: Callable[..., Any] | None
     ) -> None:
-        self._codes, self._low, self._high = results
-        self._give_back = give_back
-        self.output_min, self.output_max = give_back(results[1:])
-        self._offsets, self._sizes, self._shapes = tensors.offsets, tensors.sizes, tensors.shapes
+        self._results, self._give_back = results, give_back
+        self.output_min, self.output_max = (give_back or tuple)(results[1:])
+        self._library, self._offsets, self._shapes = (
+            tensors.library,
+            tensors.offsets,
+            tensors.shapes,
+        )
 
     def __len__(self) -> int:
         return len(self._shapes)
 
     def __getitem__(self, index: Any) -> Any:
         position = range(len(self))[index]
-        if isinstance(position, range):
-            return [self[n] for n in position]
-        start = self._offsets.item(position)
-        codes = self._codes[start : start + self._sizes.item(position)]
-        bounds = self._low[position, ...], self._high[position, ...]
-        return QuantizeV2(*self._give_back((codes.reshape(self._shapes[position]), *bounds)))
+        return (
+            self._triples(position) if isinstance(position, range) else self._triples([position])[0]
+        )
+
+    def __iter__(self) -> Iterator[QuantizeV2]:
+        return iter(self._triples(range(len(self))))
+
+    def _triples(self, positions: Sequence[int]) -> list[QuantizeV2]:
+        views, (codes, *bounds) = self._library.views, self._results
+        starts, shapes = self._offsets[positions].tolist(), map(self._shapes.__getitem__, positions)
+        columns = (
+            views(codes, starts, shapes),
+            *(views(b, positions, [()] * len(positions)) for b in bounds),
+        )
+        triples: Any = zip(*columns, strict=True)
+        triples = map(self._give_back, triples) if self._give_back else triples
+        return [*map(partial(tuple.__new__, QuantizeV2), triples)]
 
 
 @frameworks.eager_only
@@ -89,7 +103,7 @@ def quantize_batch(
     borrowed, operand = _gather(given)
     options = (T, mode, round_mode, narrow_range, ensure_minimum_range)
     results: Sequence[Array] = _quantize_batch.run((operand,), options)
-    give_back = tuple if borrowed is given else partial(frameworks.give_back, given[0], borrowed[0])
+    give_back = None if borrowed is given else partial(frameworks.give_back, given[0], borrowed[0])
     return QuantizedBatch(operand, results, give_back)
 
 
@@ -97,10 +111,10 @@ def _gather(tensors: list[Any]) -> tuple[list[Array], TensorList]:
     """The tensors as arrays of ours, and those as one operand. Little here is done for each."""
     if not tensors:
         return tensors, TensorList(NUMPY, float32, [], [])
-    signatures = [arrays.SIGNATURE_OF[type(tensor)](tensor) for tensor in tensors]
+    signatures = arrays.signatures(tensors)
     if {*map(type, signatures)} != {tuple}:
         tensors = [frameworks.locate(f"tensors[{n}]", x)[1] for n, x in enumerate(tensors)]
-        signatures = [*map(arrays.signature, tensors)]
+        signatures = arrays.signatures(tensors)
     libraries, kinds, shapes, layouts = zip(*signatures, strict=True)
     library = libraries[0]
     if len({*libraries}) > 1:

@@ -2,15 +2,18 @@
 
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuquant import testing
-from gpuquant.arrays import cupy_arrays
+from gpuquant.arrays import NUMPY, cupy_arrays
 from gpuquant.backends import use_backend
+from gpuquant.backends.cpu.threads import get_num_threads
 from gpuquant.testing.compare import as_arrays, show
 from gpuquant.verify import (  # noqa: F401 (they register)
     affine_cases,
@@ -23,7 +26,9 @@ from gpuquant.verify import (  # noqa: F401 (they register)
 from gpuquant.verify.case import CASES, Case, Defined, Trial, View
 from gpuquant.verify.exhaustive import EXHAUSTIVE_CASES
 
-__all__ = ["CASES", "EXHAUSTIVE_CASES", "Case", "Outcome", "run_case"]
+__all__ = ["CASES", "EXHAUSTIVE_CASES", "Case", "Outcome", "run_case", "run_cases"]
+_MOST_THREADS = 16
+"""Each takes some hundreds of megabytes while it compiles or runs the reference."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,24 @@ class Outcome:
     """How many values."""
     seconds: float
     failure: str | None
+
+
+def run_cases(cases: Sequence[Case], backend: str, seed: int) -> Iterator[Outcome]:
+    """In order. Most of the time goes into compiling, which threads can do side by side."""
+    run = partial(run_case, backend=backend, seed=seed)
+    yield from map(run, cases[:1])  # Alone, since CuPy loads NVRTC on first use.
+    # A new thread's current GPU is the first, whatever this one's is.
+    place = cupy_arrays.library() if backend == "cuda" else NUMPY
+
+    def run_in_place(case: Case) -> Outcome:
+        with place.current():
+            return run(case)
+
+    pool = ThreadPoolExecutor(min(get_num_threads(), _MOST_THREADS))
+    try:
+        yield from pool.map(run_in_place, cases[1:])
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run_case(case: Case, backend: str, seed: int) -> Outcome:

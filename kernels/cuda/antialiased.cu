@@ -55,11 +55,11 @@ template <class Job, class TileType, class Sampler, int kChannels> struct MakeTa
     const auto table = tables.of(batch, picture, blockIdx.x / 2, is_horizontal);
     const Sampler sampler(axis);
     const i32 precision = precision_of(sampler, axis.resized);
-    if (threadIdx.x == 0) table.precision() = precision;
+    if (threadIdx.x == 0) *table.precision() = precision;
     for (i32 n = threadIdx.x; n < table.count; n += Tile::kThreads) {
       const Window window = sampler.window(axis.first + axis.begin() + n);
       const i32 first = window.first / 4, end = (window.end + 3) / 4;
-      table.span(n) = {first, end};
+      *table.span(n) = {first, end};
       const f64 sum = sum_and_peak(sampler, window).first;
       for (i32 quad = first; quad < end; ++quad) {
         i32 taps[4];
@@ -107,6 +107,7 @@ struct ResizeAntialiased {
   using Sums = QuadSums<kChannels, kIsShort>;
   using Quads = u32[kChannels];
   static constexpr int kGroups = kSide / 4, kStaged = 79;
+  static constexpr int kResults = Tables<Output, kChannels, kIsShort>::kResults;
   static_assert(Tile::kThreads == kSide * kGroups);
   Channels<Job, Tile, kChannels> channels;
   Tables<Output, kChannels, kIsShort> tables;
@@ -126,8 +127,8 @@ struct ResizeAntialiased {
 
   GQ_FN void run() const {
     __shared__ Shared shared;
-    __shared__ uint4 results[tables.kResults];
-    if (threadIdx.x < tables.kResults) results[threadIdx.x] = tables.memory[threadIdx.x];
+    __shared__ uint4 results[kResults];
+    if (threadIdx.x < kResults) results[threadIdx.x] = tables.memory[threadIdx.x];
     const Work& work = made_once([&] {
       const i64 image = grid.image();
       const Picture picture = grid.batch.picture(channels.jobs[0].inputs[0], image);
@@ -155,20 +156,19 @@ struct ResizeAntialiased {
                 &across = kDownFirst ? work.across : work.down;
     const Side &inner = kDownFirst ? rows : work.squares.columns,
                &outer = kDownFirst ? work.squares.columns : rows;
-    __builtin_assume(__isGlobal(along.memory) && __isGlobal(across.memory));
     const int lane = threadIdx.x % kSide, warp = threadIdx.x / kSide;
     const int index = threadIdx.x / kGroups, group = threadIdx.x % kGroups;
-    const auto first_span = along.span(inner.entry(lane)),
-               second_span = across.span(outer.entry(index));
+    const auto first_span = from_global(along.span(inner.entry(lane))),
+               second_span = from_global(across.span(outer.entry(index)));
     const i32 first_quad = __shfl_sync(0xffffffff, first_span.first, 0);
     const i32 last_quad = __shfl_sync(0xffffffff, first_span.end, kSide - 1);
-    const i32 last_group = across.span(outer.entry(kSide - 1)).end;
+    const i32 last_group = from_global(across.span(outer.entry(kSide - 1))).end;
 
-    Sums second(across.precision());
+    Sums second(from_global(across.precision()));
 #pragma unroll 1
-    for (i32 lines = across.span(outer.entry(0)).first; lines < last_group; lines += kGroups) {
+    for (i32 lines = from_global(across.span(outer.entry(0))).first; lines < last_group; lines += kGroups) {
       const int groups = minimum(last_group - lines, kGroups);
-      Sums first(along.precision());
+      Sums first(from_global(along.precision()));
 #pragma unroll 1
       for (i32 start = first_quad; start < last_quad; start += kStaged) {
         const int count = minimum(last_quad - start, kStaged);

@@ -22,10 +22,11 @@ struct ResizeBilinear {
   };
 
   GQ_FN void run() const {
-    const auto& [picture, squares] = made_once([&] {
+    const Work& work = made_once([&] {
       const Picture own = grid.batch.picture(channels.jobs[0].inputs[0], grid.image());
       return Work{own, grid.squares(own)};
     });
+    const auto& [picture, squares] = work;
     __shared__ Uninitialized<Neighbours<Value>, kSide + kTallest> around;  // Columns, then rows.
     const bool is_horizontal = threadIdx.x < kSide;
     const int nth = threadIdx.x - (is_horizontal ? 0 : kSide);
@@ -38,16 +39,18 @@ struct ResizeBilinear {
     channels.prepare(0, converters);  // Its barriers also stand for the neighbours.
 
     // With a constant stride, a pixel's channels need only one address between them.
-    if (picture.channel_stride == 1) make_column<1>(picture, squares, &around[0], converters);
-    else if (picture.channel_stride == -1)
-      make_column<-1>(picture, squares, &around[0], converters);
-    else make_column<0>(picture, squares, &around[0], converters);
+    const auto with_stride = [&](i64 stride) {
+      Picture known = work.picture;
+      known.channel_stride = stride;
+      make_column(known, work.squares, &around[0], converters);
+    };
+    if (picture.channel_stride == 1) with_stride(1);
+    else if (picture.channel_stride == -1) with_stride(-1);
+    else with_stride(picture.channel_stride);
   }
 
-  template <int kChannelStride>
-  GQ_FN void make_column(Picture picture, const Squares squares, const Neighbours<Value>* around,
+  GQ_FN void make_column(const Picture& picture, const Squares squares, const Neighbours<Value>* around,
                          const ChannelConverter<Job> (&converters)[kChannels]) const {
-    if constexpr (kChannelStride != 0) picture.channel_stride = kChannelStride;
     const PictureBatch& batch = grid.batch;
     const int column = threadIdx.x % kSide, height = squares.bottom - squares.rows.start;
     if (squares.columns.start + column >= batch.width) return;

@@ -5,13 +5,6 @@
 
 namespace gq {
 
-template <class T> struct HalfOf {
-  using Type = T;
-};
-template <class T> struct HalfOf<Pair<T>> {
-  using Type = T;
-};
-
 // Only NVRTC reads PTX, and the instruction for magnitudes came with sm_86.
 #if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 860
 // The extremes of the low halves of some words, and those of their high halves. NaN is skipped, and

@@ -15,13 +15,13 @@ GQ_FN void arrive_in_grid(bool waits) {
   asm("mov.u32 %0, %%envreg2;" : "=r"(low));
   const u64 counter = (u64(high) << 32 | low) + 4;
   const u32 share = blockIdx.x == 0 ? 0x80000000 - (gridDim.x - 1) : 1;
-  asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;"
+  asm volatile("atom.add.release.gpu.global.u32 %0, [%1], %2;"
                : "=r"(before)
                : "l"(counter), "r"(share)
                : "memory");
   if (!waits) return;
   do {
-    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
   } while (i32(before ^ now) >= 0);
 }
 #endif

@@ -5,7 +5,7 @@
 
 // The whole of a variant's generated source is one use of this macro.
 #define GQ_ENTRY(name, ...)                                                   \
-  extern "C" __global__ void __launch_bounds__((__VA_ARGS__::Tile::kThreads)) \
+  extern "C" __global__ void __launch_bounds__((__VA_ARGS__::Tile::kThreads), (__VA_ARGS__::Tile::kResident)) \
       name(const __VA_ARGS__ traversal) {                                     \
     traversal.run();                                                          \
   }
@@ -19,13 +19,15 @@ enum class Memory { kGlobal, kStreaming, kShared };
 
 // What a thread block moves at once: each thread has kPacks loads of kLanes elements in flight.
 // For an array that is off 16-byte alignment, the host chooses fewer lanes and more packs.
-template <int kThreadCount, int kLaneCount, int kPackCount, Memory kMemoryKind> struct Tile {
+template <int kThreadCount, int kLaneCount, int kPackCount, Memory kMemoryKind, int kResidentCount = 0> struct Tile {
   static constexpr int kThreads = kThreadCount;
   static constexpr int kLanes = kLaneCount;
   static constexpr int kPacks = kPackCount;
   static constexpr int kSpan = kThreads * kLanes;
   static constexpr int kElements = kSpan * kPacks;
   static constexpr Memory kMemory = kMemoryKind;
+  // The compiler must leave registers for so many thread blocks on an SM. 0 leaves it the choice.
+  static constexpr int kResident = kResidentCount;
 };
 
 // Division by a multiplication, exact for 0 <= n < 2^63. The host supplies the constants.

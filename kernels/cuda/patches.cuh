@@ -68,10 +68,9 @@ template <int kChannels, bool kIsNv12> class PatchReader {
   template <int kCount> GQ_FN void read_words(i64 start, u32 (&words)[kCount]) const {
     const u64 address = lowest_ + start;
     const u32* const aligned = reinterpret_cast<const u32*>(address & ~3ULL);
-    __builtin_assume(__isGlobal(aligned));
     u32 loaded[kCount + 1];
 #pragma unroll
-    for (int n = 0; n <= kCount; ++n) loaded[n] = aligned[n];
+    for (int n = 0; n <= kCount; ++n) loaded[n] = __ldg(aligned + n);
 #pragma unroll
     for (int n = 0; n < kCount; ++n)
       words[n] = __funnelshift_r(loaded[n], loaded[n + 1], 8 * u32(address));

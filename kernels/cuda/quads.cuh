@@ -6,6 +6,12 @@
 
 namespace gq {
 
+// In one access. Of an address that was kept in shared memory, the compiler cannot tell where it
+// points, and this says so.
+template <class T> GQ_FN T from_global(const T* source) {
+  return bit_cast<T>(__ldg(reinterpret_cast<const typename WordOf<sizeof(T)>::Type*>(source)));
+}
+
 // The four weights of a quad. Those wider than 16 bits are 256 * high + low.
 template <bool kIsShort> struct alignas(16) QuadWeights {
   u32 high[2], low;
@@ -17,18 +23,16 @@ template <> struct alignas(8) QuadWeights<true> {
 // For `count` consecutive indices of the result, the quads that each needs, and their weights.
 template <bool kIsShort> struct QuadTable {
   using Weights = QuadWeights<kIsShort>;
-  struct alignas(8) Span {
+  struct Span {
     i32 first, end;
   };
   uint4* memory;
   i32 count;
 
-  GQ_FN i32& precision() const { return *reinterpret_cast<i32*>(memory); }
-  GQ_FN Span& span(i32 entry) const { return reinterpret_cast<Span*>(memory + 1)[entry]; }
+  GQ_FN i32* precision() const { return reinterpret_cast<i32*>(memory); }
+  GQ_FN Span* span(i32 entry) const { return reinterpret_cast<Span*>(memory + 1) + entry; }
   // Those of an entry's further quads lie `count` apart.
-  GQ_FN Weights* weights(i32 entry) const {
-    return reinterpret_cast<Weights*>(memory + 1 + count) + entry;
-  }
+  GQ_FN Weights* weights(i32 entry) const { return reinterpret_cast<Weights*>(memory + 1 + count) + entry; }
 
   // Enough memory for an axis of `length` and a result of `size`, with a radius of up to 2.
   static GQ_FN i64 room(i64 length, i64 size) { return 1 + length + 5 * size; }
@@ -82,11 +86,10 @@ template <int kChannels, bool kIsShort> class QuadSums {
     const i32 begin = maximum(span.first - first, 0), end = minimum(span.end - first, count);
     if (begin >= end) return;
     const auto* weights = table.weights(entry) + (first + begin - span.first) * table.count;
-    __builtin_assume(__isGlobal(weights));
     i32 highs[kChannels][4] = {};
 #pragma unroll 1
     for (i32 quad = begin; quad < end; ++quad, weights += table.count) {
-      const QuadWeights<kIsShort> taps = *weights;
+      const QuadWeights<kIsShort> taps = from_global(weights);
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) {
         const uint4 loaded = lines_of(channel, quad);

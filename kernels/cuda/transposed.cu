@@ -7,10 +7,6 @@
 
 namespace gq {
 
-// Which elements share a scheme: each team's run, all of a thread block's, or runs that are parts
-// of a longer slice, whose parameters are then known.
-enum class Sharing { kRun, kTile, kSlice };
-
 // Counts and strides are in `Element`s, of which a job's input may be a pair.
 template <class Job, class TileType, int kTeam, int kRows, Sharing kSharing, bool kSwizzles>
 struct MapTransposed {

@@ -18,6 +18,17 @@ template <class Code> GQ_FN bool holds_zero_point(i32 zero_point) {
   else return Codes<Code>::kLowest <= zero_point && zero_point <= Codes<Code>::kHighest;
 }
 
+// A zero point in any type that an array has. A float that is no whole number is no code either.
+struct ZeroPoint {
+  i32 value;
+
+  template <class Integer> GQ_FN ZeroPoint(Integer given) : value(given) {}
+  GQ_FN ZeroPoint(f32 given)
+      : value(absolute(given) < 0x1p24f && given == truncate(given) ? i32(given) : Codes<i32>::kLowest) {}
+
+  GQ_FN operator i32() const { return value; }
+};
+
 struct TimesReciprocal {
   f32 reciprocal;
 
@@ -38,9 +49,9 @@ template <class Code, class Division, Ties kTies> struct AffineQuantize {
   i32 zero_point;
 
   AffineQuantize() = default;
-  GQ_FN AffineQuantize(f32 scale, i32 zero)
+  GQ_FN AffineQuantize(f32 scale, ZeroPoint zero)
       : by_scale{nan_unless(holds_zero_point<Code>(zero) && scale != 0, scale)},
-        zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
+        zero_point(holds_zero_point<Code>(zero) ? zero.value : 0) {}
 
   // What is rounded to give the code's distance from the zero point.
   GQ_FN f32 steps_of(f32 x) const {
@@ -63,9 +74,9 @@ template <class Code> struct AffineDequantize {
   i32 zero_point;
 
   AffineDequantize() = default;
-  GQ_FN AffineDequantize(f32 given, i32 zero)
+  GQ_FN AffineDequantize(f32 given, ZeroPoint zero)
       : scale(nan_unless(holds_zero_point<Code>(zero), given)),
-        zero_point(holds_zero_point<Code>(zero) ? zero : 0) {}
+        zero_point(holds_zero_point<Code>(zero) ? zero.value : 0) {}
 
   GQ_FN f32 operator()(i32 code) const {
     if constexpr (kIsFloatCode<Code>) return Code::decode(code) * scale;
@@ -81,7 +92,7 @@ template <class Code, class Division, Ties kTies> struct AffineFakeQuantize {
   f32 zero;  // NaN for a faulty slice.
 
   AffineFakeQuantize() = default;
-  GQ_FN AffineFakeQuantize(f32 given, i32 zero_point)
+  GQ_FN AffineFakeQuantize(f32 given, ZeroPoint zero_point)
       : quantize(given, zero_point),
         scale(nan_unless(holds_zero_point<Code>(zero_point) && given != 0, given)),
         zero(absolute(scale) * 0.0f) {}
@@ -102,7 +113,7 @@ template <class Code, class Division, Ties kTies> struct AffineFakeQuantizeGradi
   AffineFakeQuantize<Code, Division, kTies> forward;
 
   AffineFakeQuantizeGradient() = default;
-  GQ_FN AffineFakeQuantizeGradient(f32 scale, i32 zero) : forward(scale, zero) {}
+  GQ_FN AffineFakeQuantizeGradient(f32 scale, ZeroPoint zero) : forward(scale, zero) {}
 
   GQ_FN bool is_inside(f32 x) const {
     const f32 steps = forward.quantize.steps_of(x);
@@ -128,7 +139,7 @@ template <class Code, class Division, Ties kTies> struct AffineScaleGradient {
   AffineFakeQuantizeGradient<Code, Division, kTies> mask;
 
   AffineScaleGradient() = default;
-  GQ_FN AffineScaleGradient(f32 scale, i32 zero) : mask(scale, zero) {}
+  GQ_FN AffineScaleGradient(f32 scale, ZeroPoint zero) : mask(scale, zero) {}
 
   GQ_FN f32 operator()(Accumulator& accumulator, f32 x, f32 gradient) const {
     const f32 steps = mask.forward.quantize.by_scale(x);
@@ -167,7 +178,7 @@ template <> constexpr Needs kNeeds<AbsMax> = Needs::kFiniteMagnitude;
 template <> constexpr Needs kNeeds<MinMaxWithZero> = Needs::kFiniteExtremes;
 
 // Chooses the scale and zero point that suit the slice's own values, and reports them.
-template <class Code, class ZeroPoint, class Values> struct DynamicQuantize {
+template <class Code, class StoredZero, class Values> struct DynamicQuantize {
   using BlockStats = Values;
   f32 scale;
   AffineQuantize<Code, DivideBy, Ties::kEven> quantize;
@@ -195,7 +206,7 @@ template <class Code, class ZeroPoint, class Values> struct DynamicQuantize {
   }
 
   template <class Emit> GQ_FN void report(Emit emit) const {
-    emit(scale, ZeroPoint(quantize.zero_point));
+    emit(scale, StoredZero(quantize.zero_point));
   }
 };
 

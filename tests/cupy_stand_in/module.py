@@ -157,8 +157,13 @@ class CupyStandIn(ABC):
         return array
 
     def _pointer_attributes(self, address):
-        start = max(start for start in self._allocations if start <= address)
-        return SimpleNamespace(device=self._allocations[start].device)
+        starts = [
+            at for at, one in self._allocations.items() if 0 <= address - at < one.values.nbytes
+        ]
+        if not starts:  # The types are cudaMemoryType's.
+            return SimpleNamespace(device=0, type=int(self.transfers.is_pinned(address)))
+        (start,) = starts
+        return SimpleNamespace(device=self._allocations[start].device, type=2)
 
     def asarray(self, values):
         if interface := getattr(values, "__cuda_array_interface__", None):

@@ -76,6 +76,7 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
   return sum;
 }
 
+template <class T> T __ldg(const T* source) { return *source; }
 template <class T> T __ldcs(const T* source) { return *source; }
 template <class T> void __stcs(T* target, T value) { *target = value; }
 template <class T> void __stwb(T* target, T value) { *target = value; }

@@ -15,7 +15,7 @@ MOST_THREADS_IN_A_BLOCK = 1024
 _ENTRY = re.compile(
     r"\.entry (?P<name>\w+)\("
     r"\s*\.param \.align \d+ \.b8 (?P<parameter>\w+)\[(?P<bytes>\d+)\]\s*\)"
-    r"\s*(?:\.maxntid (?P<most_threads>\d+)(?:, 1, 1)?)?\s*\{"
+    r"\s*(?:\.maxntid (?P<most_threads>\d+)(?:, 1, 1)?)?(?:\s*\.minnctapersm \d+)?\s*\{"
 )
 # A brace, a label, or anything up to a semicolon.
 _STATEMENT = re.compile(r"\s*([{}]|[$\w]+:(?!:)|[^;]+;)")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuquant.backends.protocol import Task
 from gpuquant.backends.source import Variant, sampler_of, spell
-from gpuquant.backends.views import SpacedRows, Transposed
+from gpuquant.backends.views import SpacedRows, Transposed, sharing_of
 from gpuquant.core.dtypes import quint8
 from gpuquant.core.geometry import (
     Blocks,
@@ -52,7 +52,13 @@ class Work(NamedTuple):
 def can_read(task: Task) -> bool:
     """Whether the loops can read the task's view where it lies."""
     if isinstance(task.view, Transposed):
-        return _panel_of(task) is not None
+        sharing = sharing_of(task.scheme, task.geometry, task.view)
+        if sharing and sharing.kind == "Run":
+            return sharing.slice_size // math.prod(task.scheme.input.shape) in _EVEN_RUNS
+        # A row of a panel must lie within one slice.
+        return bool(
+            sharing and (sharing.kind == "Tile" or sharing.slice_size % task.view.columns == 0)
+        )
     if isinstance(task.geometry, Blocks):
         return _cut(task.scheme, task.geometry) != "kShortRuns"
     return isinstance(task.geometry, Layout | Tiles) and not _maps_bytes(task.scheme)
@@ -60,7 +66,9 @@ def can_read(task: Task) -> bool:
 
 def divide_work(task: Task) -> Work:
     scheme, geometry, view = task[:3]
-    work = _in_panels(task) if isinstance(view, Transposed) else _divide(scheme, geometry)
+    if isinstance(view, Transposed):
+        return _in_panels(scheme, geometry, view)
+    work = _divide(scheme, geometry)
     wrappers, extension = work.variant.job_wrappers, work.job_extension
     written = 0 if scheme.output is None else scheme.output.itemsize
     if isinstance(view, SpacedRows):
@@ -71,12 +79,19 @@ def divide_work(task: Task) -> Work:
     return work._replace(variant=variant, job_extension=extension)
 
 
-def _panel_of(task: Task) -> None:
-    return None
-
-
-def _in_panels(task: Task) -> Work:
-    raise NotImplementedError
+def _in_panels(scheme: Scheme, geometry: Geometry, view: Transposed) -> Work:
+    sharing = sharing_of(scheme, geometry, view)
+    assert sharing is not None
+    # Two cache lines of each column, and as many columns as leave room in the L2 cache.
+    rows, columns = (
+        (128, 128) if sharing.kind == "Tile" else (128 // scheme.input.base.itemsize, 1024)
+    )
+    panels = view.matrices * ceil_div(view.rows, rows) * ceil_div(view.columns, columns)
+    tasks, share = _share(panels, view.matrices * view.rows * view.columns)
+    run = sharing.slice_size // math.prod(scheme.input.shape) if sharing.kind == "Run" else 1
+    arguments = rows, columns, f"Sharing::k{sharing.kind}", run, sharing.is_swizzled
+    variant = _variant("cpu/panels.cpp", "MapPanels", scheme, arguments)
+    return Work(variant, tasks, (*view, *sharing[1:4], share))
 
 
 def _elements(geometry: Geometry) -> int:

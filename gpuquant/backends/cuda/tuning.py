@@ -32,6 +32,8 @@ class Tuning:
     band_pack_bytes: int = 16
     band_threads: int = 256
     band_width: int = 32
+    band_resident: int = 0
+    antialiased_resident: int = 4
     band_rows: int = 16
 
     shortest_reduced_row: int = 512

@@ -1,15 +1,24 @@
-"""Feeds host batches to a GPU through pinned buffers, so that copies overlap with kernels."""
+"""Feeds host batches to a GPU through pinned memory, so that copies overlap with kernels."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant.arrays import Library, devices
+from gpuquant.arrays import NUMPY, devices
+from gpuquant.arrays.gpu_library import GpuLibrary
+from gpuquant.backends.cuda.host_copies import HostCopies
 from gpuquant.core.dtypes import DType
 from gpuquant.core.spec import Array
+
+_PINNED = 1
+"""cudaMemoryTypeHost."""
+_ALIGNMENT = 16
+"""In elements, of each array of a list, so that all can be read in wide accesses."""
 
 
 class Copier:
@@ -19,6 +28,7 @@ class Copier:
         self._gpus = devices.load()
         self._cuda, self.device = self._gpus.cupy.cuda, self._gpus.current()
         self._stream = self._cuda.Stream(non_blocking=True)
+        self.on_host = HostCopies()
 
     def pinned(self, size: int, dtype: DType) -> NDArray[Any]:
         # Not from CuPy's pool, which would keep the pages locked after the stream has ended.
@@ -26,80 +36,105 @@ class Copier:
             memory = self._cuda.PinnedMemory(max(size * dtype.itemsize, 1))
         return np.frombuffer(self._cuda.PinnedMemoryPointer(memory, 0), dtype, size)
 
-    def upload(self, target: Array, pinned: NDArray[Any], library: Library) -> None:
-        """Starts the copy, and makes the library's stream wait for it. The host does not."""
+    def is_pinned(self, dense: NDArray[Any]) -> bool:
+        """Whether it is contiguous, and pinned at both ends."""
+        if not (dense.size and dense.flags.c_contiguous):
+            return False
+        first, describe = NUMPY.address(dense), self._cuda.runtime.pointerGetAttributes
+        with self._gpus.on(self.device):
+            return all(describe(at).type == _PINNED for at in (first, first + dense.nbytes - 1))
+
+    def upload(self, target: Array, pinned: NDArray[Any], library: GpuLibrary) -> Any:
+        """Starts the copy, and makes the library's stream wait for it. Returns its event."""
         runtime = self._cuda.runtime
         with self._gpus.on(self.device):
-            addresses = (library.address(target), pinned.ctypes.data)
+            addresses = (library.address(target), NUMPY.address(pinned))
             runtime.memcpyAsync(
                 *addresses, pinned.nbytes, runtime.memcpyHostToDevice, self._stream.ptr
             )
             copied = self._record(self._stream.ptr)
-            runtime.streamWaitEvent(self._stream_of(library), copied.ptr)
+            runtime.streamWaitEvent(library.stream(), copied.ptr)
+        return copied
 
-    def mark(self, library: Library) -> Any:
+    def mark(self, library: GpuLibrary) -> Any:
         """An event whose synchronize() waits for the work queued on the library's stream."""
         with self._gpus.on(self.device):
-            return self._record(self._stream_of(library))
+            return self._record(library.stream())
 
     def _record(self, stream: int) -> Any:
         event = self._cuda.Event(disable_timing=True)
         self._cuda.runtime.eventRecord(event.ptr, stream)
         return event
 
-    def _stream_of(self, library: Library) -> int:
-        return library.stream()
-
 
 class Slot:
-    """A pinned buffer, and its twin on the device."""
+    """A buffer on the device, and its pinned twin on the host once one is needed."""
 
     def __init__(self, copier: Copier) -> None:
         self._copier = copier
         self._last_use: Any = None
-        self._library: Library | None = None
+        self._kind: tuple[GpuLibrary, DType] | None = None
         self._pinned: NDArray[Any] | None = None
         self._on_device: Array = None
 
     def feed(
         self,
         process: Callable[[list[Array]], Array],
-        library: Library,
+        library: GpuLibrary,
         arrays: Sequence[NDArray[Any]],
         dtype: DType,
     ) -> Array:
-        """Uploads the arrays in one copy, and calls `process` on their twins."""
-        *starts, size = accumulate((array.size for array in arrays), initial=0)
+        """Uploads the arrays in one copy, and calls `process` on their twins.
 
-        def views_of(memory: Array) -> list[Array]:
-            places = zip(starts, arrays, strict=True)
-            return [memory[start : start + x.size].reshape(x.shape) for start, x in places]
+        Their owner may change them as soon as this returns.
+        """
+        first, shapes = arrays[0], [array.shape for array in arrays]
+        if not (len(arrays) == 1 and first.dtype == dtype and self._copier.is_pinned(first)):
 
-        pinned = self._pinned
-        if (
-            pinned is None
-            or library is not self._library
-            or pinned.dtype != dtype
-            or pinned.size < size
-        ):
+            def fill(targets: list[NDArray[Any]]) -> None:
+                self._copier.on_host.copy(targets, arrays)
+
+            return self.fill_and_feed(fill, process, library, shapes, dtype)
+        with self._in_use(library, dtype, first.size, first.size):
+            copied = self._copier.upload(self._on_device, first, library)
+            try:
+                return process(library.views(self._on_device, [0], shapes))
+            finally:
+                copied.synchronize()
+
+    def fill_and_feed(
+        self,
+        fill: Callable[[list[NDArray[Any]]], Any],
+        process: Callable[[list[Array]], Array],
+        library: GpuLibrary,
+        shapes: Sequence[tuple[int, ...]],
+        dtype: DType,
+    ) -> Array:
+        """The same for arrays that `fill` writes straight into pinned memory."""
+        sizes = (n + -n % _ALIGNMENT for n in map(math.prod, shapes))
+        *starts, size = accumulate(sizes, initial=0)
+        # Pinning takes milliseconds, so lists of mixed sizes get room to grow.
+        with self._in_use(library, dtype, size, size + size // 4 * (len(shapes) > 1)):
+            if self._pinned is None:
+                self._pinned = self._copier.pinned(len(self._on_device), dtype)
+            fill(NUMPY.views(self._pinned, starts, shapes))
+            self._copier.upload(self._on_device, self._pinned[:size], library)
+            return process(library.views(self._on_device, starts, shapes))
+
+    @contextmanager
+    def _in_use(self, library: GpuLibrary, dtype: DType, size: int, room: int) -> Iterator[None]:
+        if self._kind != (library, dtype) or len(self._on_device) < size:
             self.release()
-            self._library = library
-            # Pinning takes milliseconds, so lists of mixed sizes get room to grow.
-            room = size + size // 4 if len(arrays) > 1 else size
-            self._pinned = pinned = self._copier.pinned(room, dtype)
-            self._on_device = library.empty((room,), dtype)
+            self._on_device, self._kind = library.empty((room,), dtype), (library, dtype)
             # The pool may have handed out memory that queued work is still using.
             self._last_use = self._copier.mark(library)
         self._last_use.synchronize()
-        for target, array in zip(views_of(pinned), arrays, strict=True):
-            np.copyto(target, array, "unsafe")
         try:
-            self._copier.upload(self._on_device, pinned[:size], library)
-            return process(views_of(self._on_device))
+            yield
         finally:
             self._last_use = self._copier.mark(library)
 
     def release(self) -> None:
         if self._last_use is not None:
             self._last_use.synchronize()
-        self._last_use = self._pinned = self._on_device = None
+        self._last_use = self._kind = self._pinned = self._on_device = None

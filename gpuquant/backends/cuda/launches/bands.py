@@ -31,7 +31,7 @@ def for_bands(request: Request, blocks: Blocks, *, share_slices: bool = False) -
         packs = min(request.most_packs(tile.lanes, math.prod(blocks[:3])), _MOST_PACKS, rows)
         down = min(1 << ceil_log2(ceil_div(rows, packs)), tile.threads // _NARROWEST_STRIP)
     else:  # Each thread takes many rows, since it has to fetch a scheme for each lane.
-        tile = tile._replace(threads=tuning.band_threads)
+        tile = tile._replace(threads=tuning.band_threads, resident=tuning.band_resident)
         in_flight = tuning.load_bytes // (tile.lanes * request.sizes[0] * request.scheme.inputs)
         packs = min(max(in_flight, 1), _MOST_PACKS, rows)
         down = min(1 << ceil_log2(ceil_div(rows, tuning.band_rows)), tile.threads // WARP)

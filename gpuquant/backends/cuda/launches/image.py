@@ -22,7 +22,9 @@ def for_images(request: Request, geometry: Images) -> Launches:
         lanes = 4 if realigns else lanes
         # A narrow pack still takes a register.
         packs = tuning.image_load_bytes // (max(lanes * request.sizes[0], 8) * channels)
-        tile = request.tile(lanes)._replace(threads=tuning.image_threads, packs=max(packs, 1))
+        tile = request.tile(lanes)._replace(
+            threads=tuning.image_threads, resident=tuning.image_blocks_per_sm, packs=max(packs, 1)
+        )
         tile_pixels = tile.elements // WARP * (WARP - realigns)
         blocks, fields = (
             _evenly(ceil_div(pixels, tile_pixels), most_blocks),
@@ -31,7 +33,10 @@ def for_images(request: Request, geometry: Images) -> Launches:
         return Launches(
             (request.launch("image/ImagePlanar", tile, blocks, fields, channels, realigns),)
         )
-    tile, size = request.tile()._replace(threads=tuning.image_threads), pixels * channels
+    tile, size = (
+        request.tile()._replace(threads=tuning.image_threads, resident=tuning.image_blocks_per_sm),
+        pixels * channels,
+    )
     fields = strides(size, channels, tile, min(size // tile.packs, most_blocks * tile.span))
     blocks = ceil_div(fields[1], tile.span)
     return Launches((request.launch("image/ImageInterleaved", tile, blocks, fields, channels),))

@@ -30,6 +30,7 @@ class Tile(NamedTuple):
     lanes: int = 1
     packs: int = 1
     memory: str = "Memory::kGlobal"
+    resident: int = 0
 
     @property
     def span(self) -> int:

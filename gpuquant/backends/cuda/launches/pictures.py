@@ -27,7 +27,7 @@ def for_pictures(request: Request, batch: Pictures) -> Launches:
         ),
         request.launch(
             "antialiased/ResizeAntialiased",
-            Tile(_THREADS, 4 if is_aligned else 1),
+            Tile(_THREADS, 4 if is_aligned else 1, resident=tuning.antialiased_resident),
             blocks,
             grid,
             *options,

@@ -1,0 +1,67 @@
+"""Copies into pinned memory on several threads. One thread is far slower than the bus."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuquant.backends.cpu.threads import get_num_threads
+
+_LEAST_SHARE = 1 << 20
+"""In bytes. Waking a thread for less costs more than it saves."""
+_Copy = tuple[NDArray[Any], NDArray[Any]]
+
+
+class HostCopies:
+    """NumPy's copies, which let other threads run and need no compiler."""
+
+    def __init__(self) -> None:
+        self._threads = get_num_threads()
+        self._pool = ThreadPoolExecutor(max(self._threads - 1, 1), "gpuquant-copy")
+
+    def copy(self, targets: Sequence[NDArray[Any]], sources: Sequence[NDArray[Any]]) -> None:
+        total = sum([target.nbytes for target in targets])
+        share = max(total // self._threads + 1, _LEAST_SHARE)
+        own, *others = _shared_out(zip(targets, sources, strict=True), share)
+        started = [self._pool.submit(_copy_each, copies) for copies in others]
+        try:
+            _copy_each(own)
+        finally:
+            wait(started)
+        for one in started:
+            one.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+def _shared_out(copies: Iterator[_Copy], share: int) -> list[list[_Copy]]:
+    """In groups of about `share` bytes."""
+    groups: list[list[_Copy]] = [[]]
+    done = 0
+    for copy in copies:
+        for part in _parts_of(*copy, share):
+            if done >= len(groups) * share:
+                groups.append([])
+            groups[-1].append(part)
+            done += part[0].nbytes
+    return groups
+
+
+def _parts_of(target: NDArray[Any], source: NDArray[Any], most: int) -> Iterator[_Copy]:
+    """Cut along the first axes."""
+    if target.nbytes <= most:
+        yield target, source
+    elif (rows := most * len(target) // target.nbytes) > 0:
+        for start in range(0, len(target), rows):
+            yield target[start : start + rows], source[start : start + rows]
+    else:
+        for row in zip(target, source, strict=True):
+            yield from _parts_of(*row, most)
+
+
+def _copy_each(copies: Sequence[_Copy]) -> None:
+    for target, source in copies:
+        np.copyto(target, source, "unsafe")

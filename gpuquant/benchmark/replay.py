@@ -1,0 +1,68 @@
+"""A kernel's time, by replaying a CUDA graph. Events around a single call add two microseconds."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+Run = Callable[[], Any]
+CACHED_BYTES = 20e6
+"""Smaller inputs stay in L2 from call to call, as a layer's output would."""
+_ROTATED_BYTES = 600e6
+"""For larger ones, a replay goes through about so much, and each call finds a cold L2."""
+
+
+class Replayable(NamedTuple):
+    """Calls that can be captured. They do the same work, each on arrays of its own."""
+
+    runs: Sequence[Run]
+    moved: int
+    """Bytes, in each call."""
+    on_torch: bool = False
+
+    def __call__(self) -> Any:
+        return self.runs[0]()
+
+
+def rotation(moved: int) -> int:
+    """How many sets of arrays a call that moves so many bytes should take turns on."""
+    return 1 if moved <= CACHED_BYTES else min(1 + int(_ROTATED_BYTES // moved), 10)
+
+
+def replay_times(cupy: Any, work: Replayable, replays: int) -> list[float]:
+    """In microseconds for each call."""
+    runs = [*work.runs] * (20 if work.moved <= CACHED_BYTES else 1)
+    cupy.cuda.runtime.deviceSynchronize()
+    launch = _in_torch_graph(runs) if work.on_torch else _in_cupy_graph(cupy, runs)
+    times = []
+    for _ in range(replays):
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        launch()  # Keeps the card busy while the timed replay is queued.
+        start.record()
+        launch()
+        end.record()
+        end.synchronize()
+        times.append(cupy.cuda.get_elapsed_time(start, end) * 1e3 / len(runs))
+    return times
+
+
+def _in_cupy_graph(cupy: Any, runs: Sequence[Run]) -> Run:
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            results = [run() for run in runs]
+        finally:
+            graph = stream.end_capture()
+    return lambda: (graph.launch(), results)
+
+
+def _in_torch_graph(runs: Sequence[Run]) -> Run:
+    torch = sys.modules["torch"]
+    graph = torch.cuda.CUDAGraph()
+    # Not torch.cuda.graph, which first empties the allocator's cache and collects garbage.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        try:
+            results = [run() for run in runs]
+        finally:
+            graph.capture_end()
+    return lambda: (graph.replay(), results)
