@@ -22,6 +22,10 @@ ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 _LINE_OF_PTX = re.compile(r'\s*//## File ".nv_debug_ptx_txt", line (\d+)')
 _INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)(.*)")
 
+ALU = r"(FMNMX|FSEL|FSETP|FSET|HMNMX2|I?ABS|IADD3|IMNMX|ISETP|LEA|LOP3|MOV|P2R|PLOP3|PRMT|R2P|SEL|SGXT|SHF|VIADDMNMX|VIMNMX|F2FP|F2IP|I2FP|I2IP|BMSK)\b"
+CONVERSION = r"(F2F|F2I|FRND|I2F|MUFU|POPC|FLO|BREV)\b"
+"""The opcodes that go to Hopper's two slower units."""
+
 
 class Instruction(NamedTuple):
     opcode: str
@@ -61,9 +65,12 @@ class MachineCode:
         widths = [i.width * i.opcode.startswith("LDG") for i in self.instructions]
         return widths.index(max(widths))
 
-    def executed(self, executions: Mapping[int, int]) -> int:
-        """By warps, given how often each line of the PTX ran."""
-        return sum(len(block) * runs for block, runs in self._runs(executions))
+    def executed(self, executions: Mapping[int, int], pattern: str = "") -> int:
+        """By warps, given how often each line of the PTX ran. `pattern` picks opcodes."""
+        return sum(
+            runs * sum(bool(re.match(pattern, one.opcode)) for one in block)
+            for block, runs in self._runs(executions)
+        )
 
     def _runs(self, executions: Mapping[int, int]) -> Iterator[tuple[list[Instruction], int]]:
         for block in self.basic_blocks:

@@ -1,13 +1,18 @@
 """What differs for arrays on a GPU."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import gpuquant as gq
-from gpuquant.arrays import cupy_arrays, devices
-from gpuquant.backends.cuda import driver
+from gpuquant import backends
+from gpuquant.arrays import devices
+from gpuquant.backends.cuda import CudaBackend, driver
+from gpuquant.backends.cuda.tuning import Tuning
 from gpuquant.testing import as_arrays, assert_same_bits
 
 NAN, INF = np.nan, np.inf
@@ -24,12 +29,104 @@ def test_finding_and_using_a_range_never_waits_for_the_device(emulator):
     assert {type(part) for part in codes} == {type(x)}
 
 
-@pytest.mark.parametrize(("size", "launches"), [(1000, 2), (100_000, 3)])
-def test_shrink_stays_on_the_device(emulator, size, launches):
-    gq.quantize_down_and_shrink_range(
-        emulator.asarray(np.arange(size, dtype=np.int32)), -1, 1, gq.quint8
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_shrink_is_one_launch_and_stays_on_the_device(emulator, size):
+    codes = emulator.asarray(np.arange(size, dtype=np.int32))
+    gq.quantize_down_and_shrink_range(codes, -1, 1, gq.quint8)
+    assert (len(emulator.launches), emulator.host_waits) == (1, 0)
+
+
+TWO_PHASES = {
+    "found range": lambda x: gq.affine.quantize_dynamic(x, "uint8", symmetric=False),
+    "found global scale": lambda x: gq.formats.fake_quantize(x, "nvfp4"),
+    "rows": gq.min_max,
+    "columns": lambda x: gq.min_max(x.reshape(-1, 3), 1),
+    "bands": lambda x: gq.min_max(x.reshape(-1, 128), 1),
+    "histogram": lambda x: gq.calibrate.Percentile(99).update(x).range(),
+}
+
+
+@pytest.mark.parametrize("name", TWO_PHASES)
+def test_where_a_cooperative_launch_is_refused_two_ordinary_ones_serve(name, emulator, rng):
+    x = rng.standard_normal((384, 384), np.float32)
+    expected, on_device = TWO_PHASES[name](x), emulator.asarray(x)
+    for resident_threads, launches in ((10_000, [True]), (0, [False, False])):
+        emulator.launches.clear()
+        emulator.resident_threads = resident_threads
+        with backends.forcing(CudaBackend(devices.load(), Tuning(reduced_band_width=32))):
+            assert_same_bits(TWO_PHASES[name](on_device), expected)
+        assert [launch.is_cooperative for launch in emulator.launches] == launches
+
+
+def test_a_captured_call_keeps_its_memory_for_as_long_as_the_graph(emulator, rng):
+    values = rng.standard_normal((400, 300), np.float32)
+    x, stream = emulator.asarray(values), emulator.cuda.Stream(non_blocking=True)
+
+    def capture():
+        with stream:
+            stream.begin_capture()
+            codes = gq.quantize(x, *gq.min_max(x), gq.qint16).output
+            shrunk = gq.quantize_down_and_shrink_range(codes, -1, 1, gq.quint8).output
+            return stream.end_capture(), shrunk
+
+    graph, result = capture()
+    gc.collect()
+    graph.launch()  # The emulator faults on memory that has been freed.
+    codes = gq.quantize(values, *gq.min_max(values), gq.qint16).output
+    assert_same_bits(result, gq.quantize_down_and_shrink_range(codes, -1, 1, gq.quint8).output)
+    memory = weakref.ref(result._allocation)
+    del graph, result
+    capture()
+    assert memory() is None
+
+
+def test_a_call_that_uploads_is_refused_in_a_graph(emulator):
+    x = emulator.asarray(FLOATS)
+    with emulator.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        for call in (
+            lambda: gq.affine.quantize(x, [1, 2], 0, "int8", axis=0),
+            lambda: gq.quantize_batch([x], gq.qint8),
+        ):
+            with pytest.raises(gq.BackendError, match="a CUDA graph cannot capture"):
+                call()
+        assert not stream.end_capture().launches
+
+
+@pytest.mark.parametrize("rows", [3, 20_000])
+def test_scales_from_the_host_are_read_during_the_call_and_block_nothing(rows, emulator):
+    scales, blocking = np.full(rows, 0.5, np.float32), emulator.transfers.blocking
+    codes = gq.affine.quantize(
+        emulator.asarray(np.ones((rows, 2), "f4")), scales, 0, "int8", axis=0
     )
-    assert (len(emulator.launches), emulator.host_waits) == (launches, 0)
+    scales[:] = 1
+    assert (codes.get() == 2).all() and emulator.transfers.blocking == blocking
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+def test_zero_points_on_the_device_may_have_any_type_that_the_hosts_may(dtype, device):
+    x, scales = np.float32([[1, -3], [2, 90]]), np.float32([0.5, 0.25])
+    calls = [partial(gq.affine.fake_quantize, dtype="int8")] * (dtype != "float32")
+    calls += [partial(gq.affine.quantize, dtype="uint4")] * (dtype != "int32")
+    for call in calls:
+        for zero_points in (np.array([3, 7], dtype), np.array(5, dtype)):
+            result = call(device.put(x), scales, device.put(zero_points), axis=0)
+            assert_same_bits(result, call(x, scales, zero_points, axis=0))
+    # Narrowed to a byte, 259 would pass for 3.
+    faulty = device.put([3, 2.5 if dtype == "float32" else 259], dtype)
+    if dtype == "float32":
+        restored = gq.affine.dequantize(device.put(CODES), scales, faulty, axis=0)
+    else:
+        restored = calls[0](device.put(x), scales, faulty, axis=0)
+    assert np.isnan(device.get(restored)).tolist() == [[False, False], [True, True]]
+
+
+def test_a_new_thread_gets_a_context_before_it_launches(emulator):
+    x, out = emulator.asarray(FLOATS), emulator.ndarray((2, 2), np.int8)
+    gq.affine.quantize(x, 0.5, 0, "int8", out=out)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(gq.affine.quantize, x, 0.25, 0, "int8", out=out).result()
+    assert out.get().tolist() == [[-4, 2], [-4, 2]]
 
 
 def test_work_goes_to_the_arrays_device(emulator):
@@ -111,12 +208,19 @@ def test_faulty_ranges_in_requantization(out_type, device):
     )
 
 
-def test_a_compile_failure_names_its_remedy(emulator, monkeypatch):
+@pytest.mark.parametrize(
+    ("cause", "remedy"),
+    [
+        ("libnvrtc.so.13 not found", "cuda13 extra"),
+        ("ptxas error   : Entry function uses too much shared data", "a fault in gpuquant"),
+    ],
+)
+def test_a_compile_failure_names_its_remedy(cause, remedy, emulator, monkeypatch):
     def fail(code, options):
-        raise OSError("libnvrtc.so.13 not found")
+        raise OSError(cause)
 
     monkeypatch.setattr(emulator, "RawModule", fail)
-    with pytest.raises(gq.BackendError, match=r"cuda13 extra.*libnvrtc"):
+    with pytest.raises(gq.BackendError, match=f"{remedy}.*{cause}"):
         driver.compile_kernel(devices.Devices(emulator), "", "kernel", 0)
 
 
@@ -134,10 +238,21 @@ def test_without_a_gpu_the_cuda_backend_is_an_error(emulator, monkeypatch):
     assert not gq.backend_status("cuda").available
 
 
-def test_every_launch_goes_to_the_librarys_stream(emulator, monkeypatch):
-    monkeypatch.setattr(cupy_arrays.CupyLibrary, "stream", lambda self: 77)
-    gq.min_max(emulator.asarray(np.ones(100_077, np.float32)))
-    assert [launch.stream for launch in emulator.launches] == [77, 77]
+def test_every_launch_goes_to_the_librarys_stream(emulator):
+    with emulator.cuda.Stream(non_blocking=True) as stream:
+        gq.quantize_batch([emulator.asarray(np.ones(100_077, np.float32))], gq.qint8)
+    assert [launch.stream for launch in emulator.launches] == [stream.ptr] * 3
+
+
+def test_an_old_card_and_rocm_each_get_one_clear_message(emulator, monkeypatch):
+    old = devices.Devices(emulator)
+    old.gpus[0] = old.gpus[0]._replace(name="V100", compute_capability="7.0")
+    refusal = pytest.raises(gq.BackendError, match=r"V100 has compute capability 7\.0.*needs 7\.5")
+    with backends.forcing(CudaBackend(old)), refusal:
+        gq.min_max(FLOATS)
+    monkeypatch.setattr(emulator.cuda.runtime, "is_hip", True)
+    with pytest.raises(gq.BackendError, match="not on ROCm"):
+        devices.Devices(emulator)
 
 
 def test_work_on_one_gpu_leaves_the_other_without_a_context(emulator):

@@ -97,18 +97,44 @@ def test_a_torch_graph_replays_on_new_data(values, torch):
         assert_same_bits(result, pipeline(values * scale))
 
 
-def test_a_cupy_graph_replays_on_new_data(values, cupy):
-    x, pool = cupy.zeros(values.shape, np.float32), cupy.cuda.MemoryPool()
+def test_a_cupy_graph_replays_on_new_data_and_touches_no_other_array(values, cupy):
+    x = cupy.zeros(values.shape, np.float32)
     cupy.cuda.Device().synchronize()
-    with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(pool.malloc):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
         pipeline(x)
         stream.synchronize()
         stream.begin_capture()
         result = pipeline(x)
         graph = stream.end_capture()
-    for scale in (1, 3):
-        x.set(values * scale)
-        cupy.cuda.Device().synchronize()
-        graph.launch(stream)
-        stream.synchronize()
-        assert_same_bits(result, pipeline(values * scale))
+        others = [cupy.full(size, 7, np.uint8) for size in (4, 1056, 2 * values.size) * 16]
+        for scale in (1, 3):
+            x.set(values * scale)
+            graph.launch(stream)
+            assert_same_bits(result, pipeline(values * scale))
+        assert all((array == 7).all() for array in others)
+
+
+def test_scales_from_the_host_do_not_wait_for_a_busy_card(torch):
+    x, scales = torch.ones(16384, 8, device="cuda"), np.full(16384, 0.5, np.float32)
+    gq.affine.quantize(x, scales, 0, "int8", axis=0)
+    torch.cuda._sleep(2_000_000_000)
+    codes = gq.affine.quantize(x, scales, 0, "int8", axis=0)
+    scales[:] = 1
+    assert not torch.cuda.current_stream().query()
+    assert (codes == 2).all()
+
+
+def test_compiled_graphs_take_a_second_batch_size(torch):
+    compiled = torch.compile(
+        lambda x: gq.affine.quantize(x + 1, 0.5, 0, "int8") + 1, mode="reduce-overhead"
+    )
+    for rows in (4, 4, 4, 9, 9, 9, 4):
+        assert (compiled(torch.ones(rows, 64, device="cuda")) == 5).all()
+
+
+@pytest.mark.parametrize("megabytes", [3, 20, 70])
+def test_found_ranges_of_more_than_the_chip_holds(megabytes, rng, torch):
+    values = rng.standard_normal((megabytes << 12, 128), np.float32).astype("bfloat16")
+    x = torch.from_numpy(values.view(np.int16)).cuda().view(torch.bfloat16)
+    for call in (pipeline, lambda x: gq.formats.dequantize(gq.formats.quantize(x, "nvfp4"))):
+        assert_same_bits(call(x), call(values))

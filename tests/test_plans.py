@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
+from gpuquant.arrays.devices import Gpu
 from gpuquant.backends.cpu import tasks
-from gpuquant.backends.cuda.launches import Request, choose_launches
+from gpuquant.backends.cuda.launches import choose_launches
 from gpuquant.backends.cuda.launches.kernel import divisor
 from gpuquant.backends.cuda.tuning import Tuning
+from gpuquant.backends.protocol import Task
 from gpuquant.core.dtypes import float16, float32
 from gpuquant.core.geometry import Layout
 from gpuquant.schemes import min_max, quantize
@@ -17,6 +19,7 @@ from tests.emulator.memory import untouched_zeros
 
 QUANTIZE = quantize.quantize(float32, gq.qint8, "SCALED", "HALF_TO_EVEN")
 MIN_MAX = min_max.find(float32, False)
+H100 = Gpu("H100", "9.0", 132, 80 << 30, 227 << 10)
 SIZES = (2**26, 2**31 + 5, 2**32 + 7, 2**36)
 LAYOUTS = [
     layout
@@ -32,7 +35,7 @@ LAYOUTS = [
 
 
 def plan_on_h100(scheme, geometry):
-    return choose_launches(Request(scheme, 0, 0, 132, Tuning()), Layout(*geometry))
+    return choose_launches(Task(scheme, Layout(*geometry)), H100, Tuning())
 
 
 def test_division_by_multiplication_is_exact(rng):
@@ -43,15 +46,19 @@ def test_division_by_multiplication_is_exact(rng):
         top = (2**63 - 1) // value * value
         for n in (0, value - 1, value, 2**31, 2**32, top - 1, top, 2**63 - 1):
             assert (2 * n * multiplier >> 64) >> shift == n // value
+        if value < 2**31:  # Divisor::small_quotient.
+            small, top = (multiplier >> 32) + 1, (2**31 - 1) // value * value
+            for n in (0, value - 1, value, top - 1, top, 2**31 - 1):
+                assert small < 2**32 and (2 * n * small >> 32) >> shift == n // value
 
 
 @pytest.mark.parametrize("scheme", [QUANTIZE, MIN_MAX], ids=lambda scheme: scheme.name)
 def test_large_inputs_fill_an_h100_and_need_little_scratch(scheme):
     for layout in LAYOUTS:
         plan = plan_on_h100(scheme, layout)
-        assert 2 * 132 <= plan.launches[0].blocks < 2**31, layout
+        (launch,) = plan.launches
+        assert launch.blocks * launch.threads >= 132 * 512 and launch.blocks < 2**31, layout
         assert plan.scratch_bytes <= 4 * math.prod(layout) / 10, layout
-        assert len(plan.launches) <= (2 if scheme.accumulator_bytes else 1)
 
 
 def test_a_column_stride_keeps_every_lane_on_its_channel():
@@ -70,7 +77,7 @@ def test_a_grid_past_the_limit_is_refused():
 
 def test_host_boxes_cover_the_tensor_with_none_empty():
     for layout in [*LAYOUTS, (5, 7, 11), (1, 2, 2**20 + 1)]:
-        plan = tasks.divide_work(MIN_MAX, Layout(*layout))
+        plan = tasks.divide_work(Task(MIN_MAX, Layout(*layout)))
         for length, size, count in zip(layout, plan.fields[3:6], plan.fields[6:], strict=True):
             assert (count - 1) * size < length <= count * size
         assert plan.scratch_bytes <= max(4 * math.prod(layout) / 20, 64)
@@ -117,8 +124,9 @@ def test_few_odd_rows_need_no_more_scratch_than_the_input():
     assert plan_on_h100(MIN_MAX, (2, 2**24 + 1, 1)).scratch_bytes <= 4 * 2 * (2**24 + 1)
 
 
-def test_the_second_pass_stays_short_with_few_channels():
+def test_the_second_phase_stays_short_with_few_channels():
     for layout in ((65536, 2, 511), (32768, 3, 256), (4096, 16, 196), (2**20, 2, 63)):
-        finish = plan_on_h100(MIN_MAX, layout).launches[1]
-        parts, channels, _ = finish.fields
-        assert parts * channels / (finish.blocks * finish.threads) < 150, layout
+        (launch,) = plan_on_h100(MIN_MAX, layout).launches
+        parts, channels, width_log2 = launch.fields[-3:]
+        finishing = min(launch.blocks, math.ceil(channels / 2**width_log2))
+        assert parts * channels / (finishing * launch.threads) < 150, layout

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.arrays import devices
@@ -29,9 +30,10 @@ class GpuLibrary(Library):
         return self.gpus.on(self.device)
 
     def from_numpy(self, array: NDArray[Any]) -> Array:
+        array = np.asarray(array, order="C")
         with self.current():
             if array.nbytes <= INLINE_BYTES:
-                return self.upload_inline(self._empty_like(array), array)
+                return self.upload_inline(self.allocator(array.shape, array.dtype, None), array)
             self._refuse_capture(self.stream())
             return self._upload_through_pinned(array)
 
@@ -44,9 +46,6 @@ class GpuLibrary(Library):
             addresses = self.address(target), NUMPY.address(dense)
             runtime.memcpyAsync(*addresses, size, runtime.memcpyHostToDevice, stream)
         return target
-
-    def _empty_like(self, array: NDArray[Any]) -> Callable[[], Array]:
-        return self.allocator(array.shape, array.dtype, None)
 
     @abstractmethod
     def _upload_through_pinned(self, array: NDArray[Any]) -> Array: ...

@@ -73,6 +73,7 @@ class Counts(Structure):
 
     _fields_ = (
         ("global_atomics", c_uint64),
+        ("wavefronts", c_uint64),  # Cycles of L1's data path: passes over its banks, and shuffles.
         ("loads", Traffic),
         ("stores", Traffic),
         ("shared", Traffic),

@@ -58,4 +58,5 @@ class Tuning:
     image_load_bytes: int = 96
     antialiased_blocks_per_sm: int = 32
     bilinear_blocks_per_sm: int = 6
+    bilinear_resident: int = 4
     bilinear_rows: int = 2

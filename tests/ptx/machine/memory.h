@@ -76,6 +76,7 @@ void access_memory(Warp& warp, const Instruction& instruction, Lanes lanes) {
   });
 
   Counts& counts = block.counts;
+  if constexpr (kSpace != Space::kParameter) counts.wavefronts += request.passes();
   if constexpr (kSpace == Space::kShared) request.count_passes(counts.shared);
   if constexpr (kSpace == Space::kGlobal) {
     if constexpr (kAccess == Access::kAtomicAdd) counts.global_atomics += std::popcount(lanes);

@@ -6,6 +6,7 @@ enum class Shuffle { kButterfly, kUp, kIndexed };
 
 template <Shuffle kMode> void shuffle(Warp& warp, const Instruction& instruction, Lanes lanes) {
   enum Operand { kResult, kIsInRange, kValue, kLaneMask, kBounds, kMembers };
+  ++warp.block->counts.wavefronts;
   // A copy, since the result may be the same register.
   const Register values = warp.operand(instruction, kValue);
   for_each_lane(lanes, [&](u32 lane) {

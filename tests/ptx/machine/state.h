@@ -89,7 +89,7 @@ struct Traffic {
 };
 
 struct Counts {
-  u64 global_atomics;
+  u64 global_atomics, wavefronts;
   Traffic loads, stores, shared;
 };
 

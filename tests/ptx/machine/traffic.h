@@ -22,11 +22,14 @@ class Request {
   }
 
   // In shared memory it is a pass, in which each bank serves one word.
-  void count_passes(Traffic& traffic) {
+  void count_passes(Traffic& traffic) { record(traffic, passes(), kBanks * kBankBytes); }
+
+  // Cached global memory lies in the same banks.
+  u64 passes() {
     keep_distinct();
     u64 words_in_bank[kBanks] = {};
     for_each_unit(kBankBytes, [&](u64 word) { ++words_in_bank[word % kBanks]; });
-    record(traffic, *std::max_element(words_in_bank, words_in_bank + kBanks), kBanks * kBankBytes);
+    return *std::max_element(words_in_bank, words_in_bank + kBanks);
   }
 
  private:

@@ -14,7 +14,10 @@ def for_pictures(request: Request, batch: Pictures) -> Launches:
     tuning = request.tuning
     if not batch.is_antialiased:
         blocks, grid = _square_grid(batch, request.sms * tuning.bilinear_blocks_per_sm)
-        tile, options = Tile(_THREADS, 1, tuning.bilinear_rows), (sampler, *forms, batch.planar)
+        tile, options = (
+            Tile(_THREADS, 1, tuning.bilinear_rows, resident=tuning.bilinear_resident),
+            (sampler, *forms, batch.planar),
+        )
         return Launches((request.launch("bilinear/ResizeBilinear", tile, blocks, grid, *options),))
 
     blocks, grid = _square_grid(batch, request.sms * tuning.antialiased_blocks_per_sm)
