@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 
 import gpuquant as gq
-from bench import pipelines, summary
+from bench import summary
+from bench.command_line import measure_command
 from bench.peers import Setting, peers_for
 from bench.suite import headline, kernel_workloads, suite
 from gpuquant.benchmark import runner
@@ -65,10 +66,8 @@ def jobs(bench: Bench, sizes: list[Size]) -> dict[str, Callable[[], Row]]:
     for size in sizes:
         if isinstance(size, tuple) or size < 1 << 20:
             continue
-        suffix = f"float32/{size_name(size)}"
-        if bench.clock.on_gpu:
-            found[f"stream/NCHW/{suffix}"] = partial(pipelines.measure_stream, bench, size)
-        found[f"command line/tensor/{suffix}"] = partial(pipelines.measure_command, bench, size)
+        name = f"command line/tensor/float32/{size_name(size)}"
+        found[name] = partial(measure_command, bench, size)
     return found
 
 
@@ -80,7 +79,7 @@ def headline_jobs(bench: Bench, sizes: list[Size]) -> dict[str, Callable[[], Row
 
 
 def kernel_jobs(bench: Bench, sizes: list[Size]) -> dict[str, Callable[[], Row]]:
-    """They have sizes of their own. Only hand-written kernels are peers, which keeps a run short."""
+    """They have their own sizes. Only specialised kernels are peers, which keeps a run short."""
     setting = Setting(bench.clock.on_gpu, gq.get_num_threads(), compiles=False)
     peers = partial(peers_for, setting, packages=("torchao", "bitsandbytes"))
     quick = replace(bench, find_peers=peers, rounds=1, seconds=0.002)

@@ -41,7 +41,7 @@ class Step(NamedTuple):
     is_pytest: bool = False
 
 
-def steps(directory: Path) -> list[Step]:
+def steps(directory: Path, scratch: Path) -> list[Step]:
     python = sys.executable
     pytest = [python, "-m", "pytest", "-q", "--require-gpu", "--tb=short", "-p", "no:cacheprovider"]
     count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
@@ -51,20 +51,28 @@ def steps(directory: Path) -> list[Step]:
     smoke = [*pytest, *workers, *traversals]
     tests = [*pytest, *workers, "-m", "gpu", "--continue-on-collection-errors"]
     bench = [python, "-m", "bench", "--backend", "cuda"]
-    headline, tuning, rest = (
-        directory / name for name in (HEADLINE, "gpu-tuning.json", "gpu-bench.json")
-    )
-    sizes = ["--sizes", "64M", "1K"]
+    # With an empty cache of its own, so that its time is that of a new machine.
+    cold = ["env", f"CUPY_CACHE_DIR={scratch}", python, "-m", "gpuquant"]
+
+    def saving(name: str, seconds: float, *command: str, file: str | None = None) -> Step:
+        path = directory / f"gpu-{file or name}.json"
+        return Step(name, [*command, str(path)], seconds, path)
+
     return [
-        Step("smoke", smoke, 60, is_pytest=True),
-        Step("headline", [*bench, "--headline", "--json", str(headline)], 130, headline),
+        Step("smoke", smoke, 35, is_pytest=True),
+        saving("headline", 75, *bench, "--headline", "--json"),
         Step("tests", tests, 100, is_pytest=True),
         *(
-            Step(tool, [*_sanitizer(tool), *pytest, "--no-pool", *traversals], 35, is_pytest=True)
+            Step(tool, [*_sanitizer(tool), *pytest, "--no-pool", *traversals], 20, is_pytest=True)
             for tool in ("memcheck", "racecheck")
         ),
-        Step("tuning", [python, "-m", "bench.tuning_sweep", str(tuning)], 45, tuning),
-        Step("benchmark", [*bench, *sizes, "--no-compile", "--json", str(rest)], 60, rest),
+        Step("cold verify", [*cold, "verify", "--backend", "cuda"], 50),
+        saving("calls", 35, python, "-m", "bench.calls", "--json"),
+        saving("kernels", 80, *bench, "--kernels", "--json"),
+        saving(
+            "benchmark", 30, *bench, "--sizes", "64M", "1K", "--no-compile", "--json", file="bench"
+        ),
+        saving("tuning", 20, python, "-m", "bench.tuning_sweep"),
     ]
 
 
@@ -175,7 +183,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=[step.name for step in steps(ROOT)],
+        choices=[step.name for step in steps(ROOT, ROOT)],
         help="these steps, which then share all the time",
     )
     options = parser.parse_args(argv)
@@ -184,10 +192,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     print(status.detail)
     directory = options.out.resolve()
-    plan = [step for step in steps(directory) if step.name in (options.only or [step.name])]
-    stretch = TOTAL_SECONDS / sum(step.seconds for step in plan)
-    plan = [step._replace(seconds=step.seconds * stretch) for step in plan]
-    return 0 if run(plan, directory, machine.describe(True), start) else 1
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = steps(directory, Path(scratch))
+        plan = [step for step in plan if step.name in (options.only or [step.name])]
+        stretch = TOTAL_SECONDS / sum(step.seconds for step in plan)
+        plan = [step._replace(seconds=step.seconds * stretch) for step in plan]
+        return 0 if run(plan, directory, machine.describe(True), start) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""python -m bench.kernel_counts: what the kernels execute on an H100's grid, counted on a CPU.
+"""python -m bench.kernel_counts: what the kernels execute on an H200's grid, counted on a CPU.
 
 The PTX executor says how often each line of PTX runs, and the compiler's line table says which
 machine instructions each line became. These are counts, and not times.
@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from bench import machine_code
-from bench.suite import model_workloads
+from bench.suite import model_workloads, views
 from gpuquant import machine
 from gpuquant.benchmark import report
 from gpuquant.benchmark.checks import flatten
 from gpuquant.benchmark.data import Inputs, native_library, nbytes
 from gpuquant.benchmark.workloads import Tensor, Workload
-from tests.ptx import H100_MULTIPROCESSORS, ptx_gpu
+from tests.ptx import HOPPER_MULTIPROCESSORS, ptx_gpu
 
-# An H100 moves 3.0 TB/s. Each of its SMs issues 128 instructions in a cycle, at 1.755 GHz.
-_SLOTS_PER_BYTE = H100_MULTIPROCESSORS * 128 * 1.755e9 / 3e12
+# An H200 copies 4.2 TB/s, while each of its SMs runs at 1.98 GHz.
+_CYCLES_PER_BYTE = HOPPER_MULTIPROCESSORS * 1.98e9 / 4.2e12
+UNITS = {"issue": 4, "ALU": 2, "conversion": 0.5, "L1": 1}
+"""What an SM's units each do in a cycle: instructions of a warp, or for L1, wavefronts."""
 
 
 def count(workload: Workload) -> dict[str, Any]:
@@ -33,9 +35,8 @@ def count(workload: Workload) -> dict[str, Any]:
     traffic = sum(a.nbytes for a in tensors) * workload.reads + written
     elements = sum(a.size for a in tensors if a.span is None) // (1 + ("gradient" in workload.name))
     codes = [machine_code.analyse(launch.source) for launch in launches]
-    instructions = sum(
-        32 * code.executed(launch.executions) for code, launch in zip(codes, launches, strict=True)
-    )
+    work = [*map(_work, launches, codes)]
+    totals = {unit: sum(one[unit] for one in work) for unit in UNITS}
     # Those that go through the data, and not through partial results or tables.
     passes = [
         (launch, code)
@@ -45,8 +46,11 @@ def count(workload: Workload) -> dict[str, Any]:
     return {
         "name": workload.name,
         "kernels": [launch.name for launch in launches],
-        "instructions": round(instructions / elements, 1),
-        "budget": round(traffic * _SLOTS_PER_BYTE / elements, 1),
+        "instructions": round(32 * totals["issue"] / elements, 1),
+        "busy": {
+            unit: round(totals[unit] / rate / (traffic * _CYCLES_PER_BYTE), 2)
+            for unit, rate in UNITS.items()
+        },
         "load_sectors": _sector_ratio([launch.counts.loads for launch in launches]),
         "store_sectors": _sector_ratio([launch.counts.stores for launch in launches]),
         "before_load": max(code.before_first_load for _, code in passes),
@@ -54,6 +58,15 @@ def count(workload: Workload) -> dict[str, Any]:
         "registers": max(code.registers for code in codes),
         "local_bytes": max(code.local_bytes for code in codes),
         "global_atomics": sum(launch.counts.global_atomics for launch in launches),
+    }
+
+
+def _work(launch: Any, code: machine_code.MachineCode) -> dict[str, int]:
+    return {
+        "issue": code.executed(launch.executions),
+        "ALU": code.executed(launch.executions, machine_code.ALU),
+        "conversion": code.executed(launch.executions, machine_code.CONVERSION),
+        "L1": launch.counts.wavefronts,
     }
 
 
@@ -71,14 +84,14 @@ def _bytes_in_flight(launch: Any, code: machine_code.MachineCode) -> int:
         2048 // launch.threads,
         65536 // (registers * launch.threads),
         (228 << 10) // (code.shared_bytes + 1024),
-        launch.blocks / H100_MULTIPROCESSORS,
+        launch.blocks / HOPPER_MULTIPROCESSORS,
     )
     loaded = launch.counts.loads.bytes / (launch.blocks * launch.threads)
     return int(blocks * launch.threads * min(loaded, code.bytes_in_a_batch(launch.executions)))
 
 
 def measure(patterns: list[str]) -> Iterator[dict[str, Any]]:
-    for workload in model_workloads():
+    for workload in (*model_workloads(), *views()):
         if any(fnmatchcase(workload.name, pattern) for pattern in patterns):
             row = count(workload)
             print(*(value for key, value in row.items() if key != "kernels"), sep="\t", flush=True)

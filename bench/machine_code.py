@@ -22,7 +22,10 @@ ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 _LINE_OF_PTX = re.compile(r'\s*//## File ".nv_debug_ptx_txt", line (\d+)')
 _INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)(.*)")
 
-ALU = r"(FMNMX|FSEL|FSETP|FSET|HMNMX2|I?ABS|IADD3|IMNMX|ISETP|LEA|LOP3|MOV|P2R|PLOP3|PRMT|R2P|SEL|SGXT|SHF|VIADDMNMX|VIMNMX|F2FP|F2IP|I2FP|I2IP|BMSK)\b"
+ALU = (
+    r"(BMSK|F2FP|F2IP|FMNMX|FSEL|FSETP?|HMNMX2|I2FP|I2IP|I?ABS|IADD3|IMNMX|ISETP|LEA|LOP3|MOV|P2R"
+    r"|PLOP3|PRMT|R2P|SEL|SGXT|SHF|VIADDMNMX|VIMNMX)\b"
+)
 CONVERSION = r"(F2F|F2I|FRND|I2F|MUFU|POPC|FLO|BREV)\b"
 """The opcodes that go to Hopper's two slower units."""
 

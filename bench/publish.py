@@ -102,11 +102,14 @@ def _headline(run: dict[str, Any]) -> str:
     )
 
 
-def _rows(run: dict[str, Any]) -> str:
+def _with_failures(table: str, run: dict[str, Any]) -> str:
     failures = [f"Failed: {name}: {cause}" for name, cause in run["failures"].items()]
-    has_peers = any(row["peers"] for row in run["rows"])
-    table = rows_table(_usual(run["rows"]) if has_peers else run["rows"])
     return "\n\n".join([table, *failures, _machine(run)])
+
+
+def _rows(run: dict[str, Any]) -> str:
+    has_peers = any(row["peers"] for row in run["rows"])
+    return _with_failures(rows_table(_usual(run["rows"]) if has_peers else run["rows"]), run)
 
 
 def _losses(run: dict[str, Any]) -> str:
@@ -121,8 +124,7 @@ def _losses(run: dict[str, Any]) -> str:
 
 
 def _gpu_headline(run: dict[str, Any]) -> str:
-    failures = [f"Failed: {name}." for name in run["failures"]]
-    return "\n\n".join([rows_table(run["rows"], "torch.compile"), *failures, _machine(run)])
+    return _with_failures(rows_table(run["rows"], "torch.compile"), run)
 
 
 def _gpu_check(run: dict[str, Any]) -> str:
@@ -140,31 +142,43 @@ def _columns(key: str, **columns: str) -> Callable[[dict[str, Any]], str]:
 
 
 def _kernel_counts(run: dict[str, Any]) -> str:
-    def marked(value: float, is_missed: bool) -> str:
-        return f"**{value}**" if is_missed else str(value)
-
     lines = [
         (
             row["name"],
-            marked(row["instructions"], row["instructions"] > row["budget"] / 2),
-            row["budget"],
+            row["instructions"],
+            *(f"**{n:.0%}**" if n > 0.6 else f"{n:.0%}" for n in row["busy"].values()),
             f"{row['load_sectors']}, {row['store_sectors']}",
-            row["before_load"],
-            marked(row["kb_in_flight"], row["kb_in_flight"] < 48),
+            row["kb_in_flight"],
             row["registers"],
         )
         for row in run["rows"]
     ]
-    header = (
-        "workload",
-        "instructions",
-        "budget",
-        "sectors",
-        "before a load",
-        "KB in flight",
-        "registers",
-    )
+    units = run["rows"][0]["busy"]
+    header = ("workload", "instructions", *units, "sectors", "KB in flight", "registers")
     return f"{markdown(header, lines)}\n\nKernels `{run['machine']['kernel_hash']}`."
+
+
+def _kernels(run: dict[str, Any]) -> str:
+    def line(row: Row) -> list[str]:
+        ours, peer = row["ours"]["CuPy"]["kernel"], report.fastest_peer(row)
+        theirs = [peer, row["peers"][peer]["kernel"]] if peer else ["", ""]
+        return [row["name"], ours, f"{share_of_copy(row):.0%}", *theirs]
+
+    table = markdown(("workload", "µs", "of copy", "peer", "its µs"), map(line, run["rows"]))
+    return _with_failures(table, run)
+
+
+def _calls(run: dict[str, Any]) -> str:
+    table = _columns(
+        "rows",
+        name="work",
+        ours="µs",
+        yardstick="yardstick",
+        theirs="its µs",
+        ratio="our time over it",
+        target="aim",
+    )
+    return _with_failures(table(run), run)
 
 
 _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
@@ -174,6 +188,8 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
     "gpu status": {"gpu-check": _gpu_status},
     "gpu headline": {"gpu-headline": _gpu_headline},
     "gpu": {"gpu-check": _gpu_check, "gpu-bench": _rows},
+    "gpu kernels": {"gpu-kernels": _kernels},
+    "gpu calls": {"gpu-calls": _calls},
     "small calls": {
         "small-calls": _columns("rows", name="call", NumPy="NumPy, µs", torch="torch, µs")
     },

@@ -59,7 +59,8 @@ struct Picture {
   template <int kChannels, bool kIsNv12> GQ_FN i32 pixel(i32 y, i32 x) const {
     const u8* const bytes = at(y, x);
     if constexpr (kIsNv12) {
-      return from_yuv<i32>(load(bytes), load(chroma_at(y, x)), load(chroma_at(y, x) + columns.stride));
+      return from_yuv<i32>(load(bytes), load(chroma_at(y, x)),
+                           load(chroma_at(y, x) + columns.stride));
     } else {
       i32 packed = 0;
       for (int n = 0; n < kChannels; ++n) packed |= load(bytes + n * channel_stride) << 8 * n;
@@ -71,8 +72,8 @@ struct Picture {
   template <bool kIsNv12, class Value, int kChannels>
   GQ_FN void read(i32 y, i32 x, Value (&values)[kChannels]) const {
     for (int n = 0; n < kChannels; ++n) {
-      values[n] =
-          kIsNv12 ? channel_of(pixel<kChannels, kIsNv12>(y, x), n) : load(at(y, x) + n * channel_stride);
+      values[n] = kIsNv12 ? channel_of(pixel<kChannels, kIsNv12>(y, x), n)
+                          : load(at(y, x) + n * channel_stride);
     }
   }
 };

@@ -124,15 +124,16 @@ def gpu_clock(emulator, monkeypatch):
         stamp.record = lambda: setattr(stamp, "time", time.perf_counter())
         return stamp
 
+    cuda = SimpleNamespace(**vars(emulator.cuda))
+    cuda.Event = event
+    cuda.get_elapsed_time = lambda start, end: 1e3 * (end.time - start.time) + 1e-3
+    monkeypatch.setattr(cuda.runtime, "memGetInfo", lambda: (80 << 30,) * 2, raising=False)
+
     def memory(shape, dtype):
         pointer = SimpleNamespace(copy_from_device_async=lambda source, size: None)
         return SimpleNamespace(fill=lambda value: None, data=pointer)
 
-    cuda = SimpleNamespace(
-        Event=event,
-        get_elapsed_time=lambda start, end: 1e3 * (end.time - start.time) + 1e-3,
-        runtime=SimpleNamespace(deviceSynchronize=lambda: None, memGetInfo=lambda: (80 << 30,) * 2),
-    )
+    monkeypatch.setattr(GpuClock, "_copy_by_kernel", GpuClock._copy_by_driver)
     # CuPy compares on the device, which the emulator's arrays cannot.
     array_type = type(emulator.ndarray((1,), np.uint8))
     monkeypatch.setattr(array_type, "__ne__", lambda a, b: a.get() != b.get(), raising=False)

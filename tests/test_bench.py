@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bench import __main__ as command
-from bench import pipelines, summary
+from bench import summary
 from bench.markdown import rows_table
 from bench.peers import Setting, peers_for
 from bench.suite import headline, suite
@@ -247,10 +247,7 @@ def test_gpu_rows_label_cpu_peers_and_survive_a_broken_one(gpu_clock):
         yield Peer("wrong", lambda: np.float32(99), "CuPy", ())
 
     timer = Bench(gpu_clock, find_peers, 1, 0.001)
-    rows = [
-        timer.measure(Workload("min_max", "misaligned", 1024)),
-        pipelines.measure_stream(timer, 1024, 4),
-    ]
+    rows = [timer.measure(Workload("min_max", "misaligned", 1024))]
     assert [*rows[0]["ours"]] == ["CuPy"] and {"kernel", "host"} < rows[0]["ours"]["CuPy"].keys()
     assert (list(rows[0]["peers"]), list(rows[0]["failed_peers"])) == (["NumPy (CPU)"], ["wrong"])
     assert "| NumPy (CPU) |" in rows_table(rows)

@@ -110,7 +110,7 @@ def test_the_commands_of_the_gpu_checks_benchmarks_choose_workloads(
     tmp_path, gpu_clock, monkeypatch, capsys
 ):
     monkeypatch.setattr(command, "clock_for", lambda on_gpu: gpu_clock)
-    for step in gpu_check.steps(tmp_path):
+    for step in gpu_check.steps(tmp_path, tmp_path):
         if step.command[2] == "bench":
             assert command.main([*step.command[3:], "--list"]) == 0
             assert "shrink/tensor/float32/" in capsys.readouterr().out

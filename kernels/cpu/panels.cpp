@@ -35,7 +35,8 @@ struct MapPanels {
   }
 
   GQ_FN void map_panel(i64 matrix, i64 top, i64 left, i64 tile) const {
-    const i64 height = minimum<i64>(kRows, rows - top), width = minimum<i64>(kColumns, columns - left);
+    const i64 height = minimum<i64>(kRows, rows - top),
+              width = minimum<i64>(kColumns, columns - left);
     alignas(kLine) Element panel[kRows][kPitch];
     const Element* const source = reinterpret_cast<const Element*>(job.inputs[0]);
     turn(source + matrix * matrix_stride + left * column_stride + top, height, width, panel);
@@ -50,7 +51,8 @@ struct MapPanels {
     if constexpr (kSharing == Sharing::kTile) {
       const auto sweep = [&](const auto& pass, auto scheme_at, auto& totals) {
         totals.set(0, {});
-        for (i64 row = 0; row < height; ++row) totals.merge(0, convert_row(on_row(pass, row), 0, length, scheme_at(0)));
+        for (i64 row = 0; row < height; ++row)
+          totals.merge(0, convert_row(on_row(pass, row), 0, length, scheme_at(0)));
       };
       return map_slices<1>(job, 1, sweep, [=](i64) { return tile; });
     }
@@ -62,7 +64,9 @@ struct MapPanels {
         };
         const i64 first = start_of(row) / kInInput / kRun;
         map_slices<kMost + 16>(job, length / kRun, sweep, [=](i64 n) {
-          return kSwizzles ? swizzled((first + n) / blocks_in_row, (first + n) % blocks_in_row, blocks_in_row) : first + n;
+          return kSwizzles ? swizzled((first + n) / blocks_in_row, (first + n) % blocks_in_row,
+                                      blocks_in_row)
+                           : first + n;
         });
       } else if constexpr (kSharing == Sharing::kSlice) {
         const i64 nth = start_of(row) / slice_size;
@@ -72,10 +76,13 @@ struct MapPanels {
     }
   }
 
-  GQ_FN void turn(const Element* source, i64 height, i64 width, Element (&panel)[kRows][kPitch]) const {
+  GQ_FN void turn(const Element* source, i64 height, i64 width,
+                  Element (&panel)[kRows][kPitch]) const {
     const i64 whole_rows = height / kSide * kSide, whole_columns = width / kSide * kSide;
     for (i64 column = 0; column < whole_columns; column += kSide) {
-      for (int n = 0; n < kSide; ++n) prefetch<kRows>(source + (column + n) * column_stride, kSide * column_stride * sizeof(Element));
+      for (int n = 0; n < kSide; ++n)
+        prefetch<kRows>(source + (column + n) * column_stride,
+                        kSide * column_stride * sizeof(Element));
       for (i64 row = 0; row < whole_rows; row += kSide) {
         turn_square(source + column * column_stride + row, &panel[row][column]);
       }
@@ -96,11 +103,14 @@ struct MapPanels {
         Words first, second;
         memcpy(&first, source + kInWord * n * column_stride, sizeof first);
         memcpy(&second, source + (kInWord * (n + 1) - 1) * column_stride, sizeof second);
-        lines[n] = kInWord == 1 ? first : half ? (first >> 16 & 0xffff) | (second & ~0xffff) : (first & 0xffff) | second << 16;
+        lines[n] = kInWord == 1 ? first
+                   : half       ? (first >> 16 & 0xffff) | (second & ~0xffff)
+                                : (first & 0xffff) | second << 16;
       }
       swap_blocks<kLanes / 2>(lines);
 #pragma GCC unroll 16
-      for (int n = 0; n < kLanes; ++n) memcpy(target + (kInWord * n + half) * kPitch, &lines[n], sizeof(Words));
+      for (int n = 0; n < kLanes; ++n)
+        memcpy(target + (kInWord * n + half) * kPitch, &lines[n], sizeof(Words));
     }
   }
 };

@@ -166,7 +166,8 @@ struct ResizeAntialiased {
 
     Sums second(from_global(across.precision()));
 #pragma unroll 1
-    for (i32 lines = from_global(across.span(outer.entry(0))).first; lines < last_group; lines += kGroups) {
+    for (i32 lines = from_global(across.span(outer.entry(0))).first; lines < last_group;
+         lines += kGroups) {
       const int groups = minimum(last_group - lines, kGroups);
       Sums first(from_global(along.precision()));
 #pragma unroll 1

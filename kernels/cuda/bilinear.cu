@@ -49,7 +49,8 @@ struct ResizeBilinear {
     else with_stride(picture.channel_stride);
   }
 
-  GQ_FN void make_column(const Picture& picture, const Squares squares, const Neighbours<Value>* around,
+  GQ_FN void make_column(const Picture& picture, const Squares squares,
+                         const Neighbours<Value>* around,
                          const ChannelConverter<Job> (&converters)[kChannels]) const {
     const PictureBatch& batch = grid.batch;
     const int column = threadIdx.x % kSide, height = squares.bottom - squares.rows.start;

@@ -4,10 +4,11 @@
 #include "../job.cuh"
 
 // The whole of a variant's generated source is one use of this macro.
-#define GQ_ENTRY(name, ...)                                                   \
-  extern "C" __global__ void __launch_bounds__((__VA_ARGS__::Tile::kThreads), (__VA_ARGS__::Tile::kResident)) \
-      name(const __VA_ARGS__ traversal) {                                     \
-    traversal.run();                                                          \
+#define GQ_ENTRY(name, ...)                                                    \
+  extern "C" __global__ void __launch_bounds__((__VA_ARGS__::Tile::kThreads),  \
+                                               (__VA_ARGS__::Tile::kResident)) \
+      name(const __VA_ARGS__ traversal) {                                      \
+    traversal.run();                                                           \
   }
 
 namespace gq {
@@ -19,7 +20,9 @@ enum class Memory { kGlobal, kStreaming, kShared };
 
 // What a thread block moves at once: each thread has kPacks loads of kLanes elements in flight.
 // For an array that is off 16-byte alignment, the host chooses fewer lanes and more packs.
-template <int kThreadCount, int kLaneCount, int kPackCount, Memory kMemoryKind, int kResidentCount = 0> struct Tile {
+template <int kThreadCount, int kLaneCount, int kPackCount, Memory kMemoryKind,
+          int kResidentCount = 0>
+struct Tile {
   static constexpr int kThreads = kThreadCount;
   static constexpr int kLanes = kLaneCount;
   static constexpr int kPacks = kPackCount;

@@ -32,7 +32,9 @@ template <bool kIsShort> struct QuadTable {
   GQ_FN i32* precision() const { return reinterpret_cast<i32*>(memory); }
   GQ_FN Span* span(i32 entry) const { return reinterpret_cast<Span*>(memory + 1) + entry; }
   // Those of an entry's further quads lie `count` apart.
-  GQ_FN Weights* weights(i32 entry) const { return reinterpret_cast<Weights*>(memory + 1 + count) + entry; }
+  GQ_FN Weights* weights(i32 entry) const {
+    return reinterpret_cast<Weights*>(memory + 1 + count) + entry;
+  }
 
   // Enough memory for an axis of `length` and a result of `size`, with a radius of up to 2.
   static GQ_FN i64 room(i64 length, i64 size) { return 1 + length + 5 * size; }

@@ -24,7 +24,8 @@ struct ZeroPoint {
 
   template <class Integer> GQ_FN ZeroPoint(Integer given) : value(given) {}
   GQ_FN ZeroPoint(f32 given)
-      : value(absolute(given) < 0x1p24f && given == truncate(given) ? i32(given) : Codes<i32>::kLowest) {}
+      : value(absolute(given) < 0x1p24f && given == truncate(given) ? i32(given)
+                                                                    : Codes<i32>::kLowest) {}
 
   GQ_FN operator i32() const { return value; }
 };

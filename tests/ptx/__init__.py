@@ -17,7 +17,7 @@ from tests.ptx.kernel import Kernel
 
 __all__ = ["KernelFault", "PtxCupy", "ptx_gpu"]
 
-H100_MULTIPROCESSORS = 132
+HOPPER_MULTIPROCESSORS = 132
 
 
 class PtxCupy(CupyStandIn):
@@ -59,7 +59,7 @@ class PtxCupy(CupyStandIn):
 def ptx_gpu(
     arch,
     *,
-    multiprocessors=H100_MULTIPROCESSORS,
+    multiprocessors=HOPPER_MULTIPROCESSORS,
     drop_option=None,
     edit_source=None,
     has_line_table=False,

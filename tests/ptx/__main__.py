@@ -5,7 +5,7 @@ import sys
 from fnmatch import fnmatchcase
 
 from gpuquant.verify import CASES, run_case
-from tests.ptx import H100_MULTIPROCESSORS, ptx_gpu
+from tests.ptx import HOPPER_MULTIPROCESSORS, ptx_gpu
 from tests.ptx.compiler import nvrtc_version
 
 
@@ -19,7 +19,7 @@ def parse(arguments):
     parser.add_argument(
         "--multiprocessors",
         type=int,
-        default=H100_MULTIPROCESSORS,
+        default=HOPPER_MULTIPROCESSORS,
         metavar="N",
         help="with few, small inputs loop within threads (default: %(default)s)",
     )

@@ -120,8 +120,8 @@ inline void define_memory(Opcodes& table) {
   define_accesses<u64>(table, ".f64");
   table["atom.global.add.u64"] = {access_memory<u64, 1, Space::kGlobal, Access::kAtomicAdd>, 3};
   table["atom.shared.add.u32"] = {access_memory<u32, 1, Space::kShared, Access::kAtomicAdd>, 3};
-  table["atom.add.release.gpu.global.u32"] = {access_memory<u32, 1, Space::kGlobal, Access::kAtomicAdd>,
-                                       3};
+  table["atom.add.release.gpu.global.u32"] = {
+      access_memory<u32, 1, Space::kGlobal, Access::kAtomicAdd>, 3};
   table["ld.acquire.gpu.global.u32"] = table.at("ld.global.u32");
   // A global address is the host's own.
   define<u64>(table, "cvta.to.global.u64", [](u64 address) { return address; });
