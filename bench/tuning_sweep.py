@@ -33,8 +33,10 @@ CHANGES: tuple[dict[str, Any], ...] = (
     {"pack_bytes": 32},
     {"streaming": True},
     {"backwards": False},
-    {"packs_per_column": 16, "row_blocks_per_sm": 8, "column_blocks_per_sm": 8},
-    {"packs_per_column": 64, "row_blocks_per_sm": 32, "column_blocks_per_sm": 2},
+    {"packs_per_column": 8, "long_run_blocks_per_sm": 8, "column_blocks_per_sm": 8},
+    {"even_threads": 256, "band_threads": 128, "reducing_threads": 256, "found_packs": 2},
+    {"transposed_rows": 64, "transposed_threads": 128, "image_blocks_per_sm": 2},
+    {"antialiased_blocks_per_sm": 8, "bilinear_blocks_per_sm": 12},
 )
 _TABLE_AS_IT_IS = "{}"
 
@@ -62,6 +64,10 @@ def workloads(size: int) -> list[Workload]:
         Workload("ragged batch", "8 tensors", size),
         Workload("dequantize SCALED", "tensor", size),
         Workload("affine dynamic", "blocks", size, "bfloat16"),
+        Workload("affine dynamic", "first axis", (size // 3, 3), "bfloat16"),
+        Workload(
+            "format fp8 blocks", "blocks", (size >> 12, 4096), "bfloat16", layout="transposed"
+        ),
     ]
 
 

@@ -67,15 +67,6 @@ struct Picture {
       return packed;
     }
   }
-
-  // The same with its channels apart.
-  template <bool kIsNv12, class Value, int kChannels>
-  GQ_FN void read(i32 y, i32 x, Value (&values)[kChannels]) const {
-    for (int n = 0; n < kChannels; ++n) {
-      values[n] = kIsNv12 ? channel_of(pixel<kChannels, kIsNv12>(y, x), n)
-                          : load(at(y, x) + n * channel_stride);
-    }
-  }
 };
 
 // The job's input is a table of Pictures, or else an array of images that are all like `stacked`.

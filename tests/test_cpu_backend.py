@@ -10,6 +10,7 @@ from platform import machine
 import pytest
 
 from gpuquant.backends.cpu import tasks
+from gpuquant.backends.protocol import Task
 from gpuquant.core.dtypes import float16
 from gpuquant.core.geometry import Layout
 from gpuquant.schemes import min_max
@@ -240,7 +241,7 @@ def test_the_gil_is_released_during_a_call(start):
 def test_the_host_loops_compile_for_arm():
     if not shutil.which("clang++"):
         pytest.skip("no clang++")
-    source = tasks.divide_work(min_max.find(float16, False), Layout(9, 9, 1)).variant.source()
+    source = tasks.divide_work(Task(min_max.find(float16, False), Layout(9, 9, 1))).variant.source()
     command = [
         "clang++",
         "--target=aarch64-linux-gnu",

@@ -20,6 +20,13 @@ BUGS = [
     ("staged[lane] =", "if (blockIdx.x == 0 || lane) staged[lane] =", "read of unwritten memory"),
     ("__syncthreads();", "", "unwritten memory|race in shared memory"),
     ("staged[63 - lane];", "staged[63 - lane]; staged[lane] = 0;", "race in shared memory"),
+    ("__syncthreads();", "__syncwarp();", "unwritten memory|race in shared memory"),
+    ("__syncthreads();", "__syncthreads(); if (lane % 2) __syncwarp();", "divergent"),
+    (
+        "staged[63 - lane];",
+        "staged[63 - lane]; __syncwarp(); staged[lane] = 0;",
+        "race in shared memory",
+    ),
     ("a.output[index]", "a.output[index / 2]", "race in global memory"),
     ("a.output[index]", "a.output[lane]", "race in global memory"),
     (

@@ -19,6 +19,8 @@ SANITIZED = (
     "quantized_concat/uint8",
     "affine_dynamic_long_blocks/int8",
     "shrink_sizes_and_views",
+    "found_range_sizes/float16",
+    "view_transposed/bfloat16",
 )
 
 

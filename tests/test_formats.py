@@ -117,7 +117,7 @@ def test_fake_quantize_is_the_round_trip(format, dtype, x):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_zeros_specials_and_extremes_are_safe(format):
-    for first, expected in ((0, 0), (1e-40, 0), (np.nan, np.nan if "fp8" in format else 0)):
+    for first, expected in ((0, 0), (1e-40, 0), (np.nan, np.nan)):
         row = np.float32([first, 0])
         np.testing.assert_array_equal(formats.fake_quantize(row, format), [expected, 0])
     # Neither moves the scale, and infinities saturate.

@@ -21,7 +21,7 @@ from tests.traversals import every_traversal, traversal_of
 
 
 def test_the_tuning_sweep_ranks_its_candidates_and_drops_a_broken_one(gpu_clock, tmp_path, capsys):
-    changes = [{}, {"threads": 128, "pack_bytes": 32, "streaming": True}, {"pack_bytes": 1}]
+    changes = [{}, {"threads": 128, "pack_bytes": 32, "streaming": True}, {"threads": 2048}]
     workloads = [Workload(name, "tensor", 20_000) for name in ("quantize SCALED", "calibrate")]
     tuning_sweep.sweep(gpu_clock, workloads, tmp_path / "sweep.json", changes)
     saved = report.load(tmp_path / "sweep.json")

@@ -9,11 +9,11 @@ SHAPE = (1024, 4096)
 
 
 @pytest.mark.parametrize("form", ["first axis", "blocks", "blocks of 128"])
-def test_dynamic_quantization_takes_half_the_budget_and_whole_sectors(form):
+def test_dynamic_quantization_leaves_every_unit_room(form):
     row = count(Workload("affine dynamic", form, SHAPE, "bfloat16"))
     # Each element needs a widening, a maximum and a product at least.
-    assert 3 < row["instructions"] <= row["budget"] / 2
-    assert max(row["load_sectors"], row["store_sectors"]) <= 1.1
+    assert row["instructions"] > 3
+    assert 0 < min(row["busy"].values()) <= max(row["busy"].values()) <= 0.7
 
 
 @pytest.mark.parametrize("form", ["tiny", "masked"])

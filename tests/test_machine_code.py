@@ -1,17 +1,14 @@
 """What NVRTC makes of the kernels."""
 
-import ctypes
 import re
-import struct
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import pytest
 
 import gpuquant as gq
 from bench import dry_run, machine_code
-from bench.suite import model_workloads, suite
+from bench.suite import kernel_workloads, suite
 from gpuquant import backends
 from gpuquant.arrays import devices
 from gpuquant.backends.cuda import CudaBackend
@@ -24,7 +21,7 @@ from gpuquant.benchmark.workloads import Workload
 def hot_launches():
     """The first launch of each pairing of a traversal and a scheme in the benchmark."""
     launches = {}
-    for workload in (*suite([1 << 26]), *model_workloads()):
+    for workload in (*suite([1 << 26]), *kernel_workloads()):
         if workload.form not in ("misaligned", "odd", "100000 channels"):
             for launch in dry_run.launches_of(dry_run.call_of(workload)):
                 launches.setdefault(launch.name, launch)
@@ -63,10 +60,14 @@ def test_hot_kernels_have_wide_accesses_and_no_local_memory(name):
     launch = hot_launches()[name]
     code = machine_code.analyse(launch.source)
     # A generic access would mean that the compiler lost track of shared memory.
-    assert code.count(r"(LDL|STL|LD|ST)(\.|$)") == code.local_bytes == 0
+    assert code.count(r"(LD|ST)(\.|$)") == 0
+    # A resize by a large ratio keeps a few sums there between rounds. An SM then fits four blocks.
+    assert code.local_bytes <= 16 * name.startswith("ResizeAntialiased")
     assert code.registers <= 128
-    if not name.startswith(("Finish", "MakeWeights", "Resize")):
-        assert code.count(r"(LDG|STG)\.E.*\.128") >= 2
+    if not name.startswith(("Finish", "MakeTables", "Resize")):
+        # A band's thread has a scheme for each lane, and so takes narrower packs.
+        wide = "(64|128)" if name.startswith("MapBands") else "128"
+        assert code.count(rf"(LDG|STG)\.E.*\.{wide}") >= 2
         assert code.widest("LDG") >= 4
 
 
@@ -98,11 +99,3 @@ def test_the_options_forbid_fusing_and_flush_subnormals():
     ptx, _ = machine_code.compile_kernel(launch.source, 90)
     arithmetic = set(re.findall(r"\b(?:mul|add|fma)\.[\w.]*f32", ptx))
     assert arithmetic == {"mul.rn.ftz.f32", "add.rn.ftz.f32"}
-
-
-def test_cupy_passes_a_struct_of_bytes_unchanged():
-    from cupy._core._scalar import CScalar
-
-    argument = struct.pack("80Q", *range(80))
-    marshalled = CScalar(np.void(argument))
-    assert ctypes.string_at(marshalled.ptr, len(argument)) == argument

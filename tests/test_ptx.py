@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuquant.verify import CASES, run_case
-from tests.cupy_stand_in.sample_kernel import EXPECTED, KERNEL, SIZE, run, with_bug
+from tests.cupy_stand_in.sample_kernel import EXPECTED, KERNEL, SIZE, launch, run, with_bug
 from tests.ptx import KernelFault, ptx_gpu
 from tests.ptx.__main__ import main
 
@@ -30,6 +30,8 @@ SAMPLE = (
     "resize/tensorflow bilinear",
     "block_format/nvfp4/search/bfloat16",
     "block_format_layouts",
+    "found_range_sizes/float16",
+    "view_transposed/bfloat16",
 )
 # It divides by the constant 255, and then adds to a product.
 DEQUANTIZE = "dequantize/MIN_COMBINED/uint8/float32"
@@ -54,6 +56,8 @@ BUGS = [
         "if (lane % 32) value = __shfl_xor_sync(0xfffffffe",
         "divergent shuffle: it reads an inactive lane",
     ),
+    ("__syncthreads();", "__syncthreads(); if (lane % 2) __syncwarp();", "divergent __syncwarp"),
+    ("__syncthreads();", "__syncwarp();", "race in shared memory"),
     ("= value;\n}", "= __brev(value);\n}", "unknown instruction: brev.b32"),
     ("= value;\n}", "= __fdividef(1e4f, value);\n}", "unknown instruction: div.approx"),
     ("long long size;", "long long size, more;", "differ in size"),
@@ -133,15 +137,15 @@ def test_memory_that_is_not_the_kernels_is_out_of_bounds(executor, where):
     """
     store = executor.RawModule(source, ()).get_function("store")
     target = executor.ndarray((1,), np.int32)
-    arguments = (np.void(np.uint64(target.data.ptr).tobytes()),)
-    store((1,), (1,), arguments)
+    argument = np.uint64(target.data.ptr).tobytes()
+    launch(executor, store, 1, 1, argument)
     assert target.get().tolist() == [7]
     if where == "freed":
         del target
     else:
         executor.cuda.runtime.setDevice(1)
     with pytest.raises(KernelFault, match="write out of bounds"):
-        store((1,), (1,), arguments)
+        launch(executor, store, 1, 1, argument)
 
 
 def counts_of(cupy, source):
@@ -188,7 +192,7 @@ def test_instructions_are_counted_for_each_launch(executor):
     """
     kernel = executor.RawModule(source, ()).get_function("count")
     for blocks in (1, 3):
-        kernel((blocks,), (40,), (np.void(bytes(8)),))
+        launch(executor, kernel, blocks, 40, bytes(8))
     # Both warps run three instructions. Eight lanes of the first go on to the add and the ret.
-    executions = [[*launch.executions.values()] for launch in executor.launches]
+    executions = [[*one.executions.values()] for one in executor.launches]
     assert executions == [[2, 2, 2, 1, 1], [6, 6, 6, 3, 3]]

@@ -26,11 +26,9 @@ class Setting(NamedTuple):
     """Whether to include torch.compile, which takes seconds for each workload."""
 
 
-def peers_for(
-    setting: Setting, inputs: Inputs, packages: Iterable[str] = _MODULES
-) -> Iterator[Peer]:
-    """Each peer gets its own kind of array ahead of the timing."""
-    for module in (_MODULES[package] for package in packages if find_spec(package)):
+def peers_for(setting: Setting, inputs: Inputs, packages: Iterable[str] = ()) -> Iterator[Peer]:
+    """Each peer gets its own kind of array ahead of the timing. No `packages` means all."""
+    for module in (_MODULES[package] for package in packages or _MODULES if find_spec(package)):
         try:
             yield from import_module(f"bench.peers.{module}").peers(inputs, setting)
         except Exception as error:  # It is reported like a failure of the peer's call.

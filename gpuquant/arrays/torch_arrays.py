@@ -16,12 +16,12 @@ from gpuquant.arrays import devices, host_memory, torch_internals
 from gpuquant.arrays.gpu_library import GpuLibrary
 from gpuquant.arrays.library import ORDINARY, Library, Signature
 from gpuquant.arrays.torch_codes import PACKED_CLASSES, PackedCodes
-from gpuquant.arrays.torch_internals import has_transforms, is_in_forward_mode, is_transformed
+from gpuquant.arrays.torch_internals import is_transformed
 from gpuquant.core.dtypes import DType, is_from_ml_dtypes, quint8
 from gpuquant.core.errors import BackendError
 from gpuquant.core.spec import Order, dense_strides
 
-_KNOWN_KINDS = 4096
+_KNOWN_KINDS, _KINDS_OF_A_SHAPE = 4096, 6
 
 
 @cache
@@ -165,17 +165,22 @@ class _Kind(NamedTuple):
     signature: Signature
 
 
-_known: dict[tuple[torch.Size, torch.dtype], _Kind] = {}
-"""The last kind with each shape and type. Testing for it takes a third of the time of reading it."""
+_known: dict[tuple[torch.Size, torch.dtype], tuple[_Kind, ...]] = {}
+"""The last few kinds with each shape and type. A test for one costs a third of reading it anew."""
 
 
 def signature(tensor: torch.Tensor) -> Signature | type:
     """For a tensor that torch is following, or that no kernel can read, its class."""
     try:
-        kind = _known.get(key := (tensor.shape, tensor.dtype))
-        if not (kind and kind.fits(tensor)) or is_in_forward_mode():  # type: ignore[misc]
-            if (kind := _read_kind(tensor, key)) is None:
+        if is_transformed() and type(tensor) is not Borrowed:
+            return type(tensor)
+        for kind in _known.get(key := (tensor.shape, tensor.dtype), ()):
+            if kind.fits(tensor):  # type: ignore[misc]
+                break
+        else:
+            if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
                 return type(tensor)
+            kind = _read_kind(tensor, key)
         _, is_tracked, itemsize, extent, alignment, usual = kind
         # FSDP, for one, frees the storage of a tensor that lives on.
         room = tensor.untyped_storage().nbytes() - tensor.storage_offset() * itemsize
@@ -189,11 +194,7 @@ def signature(tensor: torch.Tensor) -> Signature | type:
     return *usual[:3], (*(usual[3] or ORDINARY)[:3], address & alignment)
 
 
-def _read_kind(tensor: torch.Tensor, key: tuple[torch.Size, torch.dtype]) -> _Kind | None:
-    if is_transformed() and type(tensor) is not Borrowed:
-        return None
-    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
-        return None
+def _read_kind(tensor: torch.Tensor, key: tuple[torch.Size, torch.dtype]) -> _Kind:
     (shape, dtype), itemsize = key, tensor.itemsize
     strides, extent = None, tensor.nbytes
     if not tensor.is_contiguous():
@@ -206,11 +207,10 @@ def _read_kind(tensor: torch.Tensor, key: tuple[torch.Size, torch.dtype]) -> _Ki
     layout = (strides, not tensor.is_neg(), not is_tracked, 0)
     label = tensor.label if isinstance(tensor, PackedCodes) else None
     usual = library, label or dtype, shape, None if layout == ORDINARY else layout
-    # Inside one of our operators, a transform may be active that a later call has to respect.
-    fits = None if has_transforms() else torch_internals.guard_for(tensor)
+    # Making a guard costs more than reading the tensor, so only a shape that returns gets one.
+    fits = torch_internals.guard_for(tensor) if key in _known else None
     kind = _Kind(fits, is_tracked, itemsize, extent, 0 if library is HOST else 15, usual)
-    if fits:
-        if len(_known) >= _KNOWN_KINDS:
-            _known.clear()
-        _known[key] = kind
+    if len(_known) >= _KNOWN_KINDS:
+        _known.clear()
+    _known[key] = (kind, *_known.get(key, ())[: _KINDS_OF_A_SHAPE - 1]) if fits else ()
     return kind

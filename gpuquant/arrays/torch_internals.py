@@ -36,6 +36,7 @@ _dispatch_modes = _private("torch._C:_len_torch_dispatch_stack")
 _has_function_mode = _private("torch._C:_is_torch_function_mode_enabled")
 _early_modes = _private("torch._ops:_len_torch_dispatch_stack_pre_dispatch")
 _has_functorch = _private("torch._C:_are_functorch_transforms_active")
+_is_tracing = _private("torch._C:_is_tracing") or torch.jit.is_tracing
 _is_legacy_batch = _private("torch._C:_functorch.is_legacy_batchedtensor")
 _HAS_DUAL_LEVEL = hasattr(forward_ad, "_current_level")
 
@@ -79,12 +80,12 @@ def stream_getter(device: int) -> Callable[[], int]:
 
 
 def guard_for(tensor: torch.Tensor) -> Callable[[torch.Tensor], bool] | None:
-    """One quick test that a tensor is of this one's kind, and that torch is in the same state.
+    """One quick test that a tensor is of this one's kind.
 
-    It compares the class, type, device, sizes, strides, `requires_grad` and dispatch keys. The keys
-    show a pending negation, and every mode, tracer and transform except forward AD.
+    It compares the class, type, device, sizes, strides, `requires_grad` and dispatch keys, which
+    show a pending negation.
     """
-    if _TensorGuards is None or not SEES_TRANSFORMS:
+    if _TensorGuards is None:
         return None
     sizes, strides = [[*tensor.shape]], [[*tensor.stride()]]
     guards = _TensorGuards(tensor, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
@@ -99,20 +100,17 @@ class _Thread(threading.local):
 THREAD = _Thread()
 
 
-def has_transforms() -> bool:
-    """Whether a tracer, a mode, vmap or forward AD is known to be active on this thread."""
-    return SEES_TRANSFORMS and bool(
+def is_transformed() -> bool:
+    """Whether a tracer, a mode, vmap or forward AD may need to see this thread's operations."""
+    if SEES_TRANSFORMS and not (
         _dispatch_modes()
-        or torch.jit.is_tracing()
+        or _is_tracing()
         or _has_functorch()
         or forward_ad._current_level >= 0
         or (_has_function_mode() and _early_modes())
-    )
-
-
-def is_transformed() -> bool:
-    """Whether something may need to see this thread's operations."""
-    return (has_transforms() or not SEES_TRANSFORMS) and not THREAD.is_in_operator
+    ):
+        return False
+    return not THREAD.is_in_operator
 
 
 def may_have_functorch() -> bool:

@@ -96,9 +96,16 @@ template <class Job, class TileType, class Sampler, int kChannels> struct MakeTa
   }
 };
 
-// The source goes by in chunks of 32 lines and up to kStaged quads, while the sums stay in
-// registers, so any ratio fits. In either pass a thread makes one quad: 32 indices by 8 groups of
-// four lines. kLanes is 4 if the result's rows are aligned for packs of so many, and else 1.
+// Lines come in groups of four. In the first pass a warp takes a group, up to kStaged quads at a
+// time, and each thread makes one quad of it. The second pass follows after kHeld groups. The sums
+// stay in registers meanwhile, so any ratio fits. kLanes is 4 if the result's rows are aligned for
+// packs of so many, and else 1.
+#ifndef HELD
+#define HELD 24
+#endif
+#ifndef FITS
+#define FITS true
+#endif
 template <class Job, class TileType, int kChannels, bool kIsNv12, bool kIsShort, bool kPlanar>
 struct ResizeAntialiased {
   using Tile = TileType;
@@ -106,7 +113,7 @@ struct ResizeAntialiased {
   using Table = QuadTable<kIsShort>;
   using Sums = QuadSums<kChannels, kIsShort>;
   using Quads = u32[kChannels];
-  static constexpr int kGroups = kSide / 4, kStaged = 79;
+  static constexpr int kGroups = kSide / 4, kStaged = 79, kHeld = HELD;
   static constexpr int kResults = Tables<Output, kChannels, kIsShort>::kResults;
   static_assert(Tile::kThreads == kSide * kGroups);
   Channels<Job, Tile, kChannels> channels;
@@ -122,7 +129,7 @@ struct ResizeAntialiased {
   // The odd pitches spread both the writes and the reads over the banks.
   struct Shared {
     uint4 source[kChannels][kGroups][kStaged];
-    uint4 between[kChannels][kGroups][kGroups + 1];
+    uint4 between[kChannels][kHeld][kGroups + 1];
   };
 
   GQ_FN void run() const {
@@ -140,75 +147,119 @@ struct ResizeAntialiased {
     for (Side rows = work.squares.rows; rows.start < work.squares.bottom; rows.start += kSide) {
       Quads quads = {};
       if (!rows.is_padding() && !work.squares.columns.is_padding()) {
-        // Only Pillow, whose weights are not short, ever goes down first.
-        if (!kIsShort && work.reader.picture().is_vertical_first)
-          filter<true>(work, rows, shared, quads);
-        else filter<false>(work, rows, shared, quads);
+        filter(work, rows, shared, quads);
+        work.reader.restore_order(quads);
       }
       store(work.squares, rows, reinterpret_cast<const Output*>(results), quads);
     }
   }
 
-  // Leaves this thread the quads of row threadIdx.x / 8, at the place threadIdx.x % 8.
-  template <bool kDownFirst>
-  GQ_FN void filter(const Work& work, const Side& rows, Shared& shared, Quads& quads) const {
-    const Table &along = kDownFirst ? work.down : work.across,
-                &across = kDownFirst ? work.across : work.down;
-    const Side &inner = kDownFirst ? rows : work.squares.columns,
-               &outer = kDownFirst ? work.squares.columns : rows;
-    const int lane = threadIdx.x % kSide, warp = threadIdx.x / kSide;
-    const int index = threadIdx.x / kGroups, group = threadIdx.x % kGroups;
-    const auto first_span = from_global(along.span(inner.entry(lane))),
-               second_span = from_global(across.span(outer.entry(index)));
-    const i32 first_quad = __shfl_sync(0xffffffff, first_span.first, 0);
-    const i32 last_quad = __shfl_sync(0xffffffff, first_span.end, kSide - 1);
-    const i32 last_group = from_global(across.span(outer.entry(kSide - 1))).end;
+  // The quads that a square's 32 indices need along one axis.
+  struct Pass {
+    const Table& table;
+    const Side& side;
+    i32 first, end;
 
-    Sums second(from_global(across.precision()));
-#pragma unroll 1
-    for (i32 lines = from_global(across.span(outer.entry(0))).first; lines < last_group;
-         lines += kGroups) {
-      const int groups = minimum(last_group - lines, kGroups);
-      Sums first(from_global(along.precision()));
-#pragma unroll 1
-      for (i32 start = first_quad; start < last_quad; start += kStaged) {
-        const int count = minimum(last_quad - start, kStaged);
-        if (start != first_quad) __syncthreads();
-        stage<kDownFirst>(work, lines, groups, start, count, shared);
-        __syncthreads();
-        if (warp >= groups) continue;
-        first.add(along, inner.entry(lane), first_span, start, count,
-                  [&](int channel, int quad) { return shared.source[channel][warp][quad]; });
-      }
-#pragma unroll
-      for (int n = 0; n < kChannels; ++n)
-        reinterpret_cast<u32*>(shared.between[n][warp])[lane] = first.quad(n);
-      __syncthreads();
-      second.add(across, outer.entry(index), second_span, lines, groups,
-                 [&](int channel, int quad) { return shared.between[channel][quad][group]; });
+    GQ_FN Pass(const Table& table, const Side& side)
+        : table(table),
+          side(side),
+          first(from_global(table.span(side.entry(0))).first),
+          end(from_global(table.span(side.entry(kSide - 1))).end) {}
+  };
+
+  // Leaves this thread the quads of row threadIdx.x / 8, at the place threadIdx.x % 8.
+  GQ_FN void filter(const Work& work, const Side& rows, Shared& shared, Quads& quads) const {
+    const Pass across(work.across, work.squares.columns), down(work.down, rows);
+    // Only Pillow, whose weights are not short, ever goes down first.
+    if (!kIsShort && work.reader.picture().is_vertical_first) {
+      both_passes<true, false>(work, down, across, shared, quads);
+      turn(shared, quads);
+    } else if (FITS && across.end - across.first <= kStaged && down.end - down.first <= kHeld) {
+      both_passes<false, true>(work, across, down, shared, quads);
+    } else {
+      both_passes<false, false>(work, across, down, shared, quads);
     }
-#pragma unroll
-    for (int n = 0; n < kChannels; ++n) quads[n] = second.quad(n);
-    if constexpr (kDownFirst) turn(shared, quads);
   }
 
-  // Neighbouring threads read neighbouring patches of a row, whichever way the lines run.
-  template <bool kDownFirst>
-  GQ_FN void stage(const Work& work, i32 lines, int groups, i32 start, int count,
-                   Shared& shared) const {
-    const u32 width = kDownFirst ? groups : count, reciprocal = (1 << 20) / width + 1;
+  // With kFits neither pass needs a second round, so no sums take up registers during the loads.
+  template <bool kDownFirst, bool kFits>
+  GQ_FN void both_passes(const Work& work, const Pass& first, const Pass& second, Shared& shared,
+                         Quads& quads) const {
+    const i32 entry = second.side.entry(threadIdx.x / kGroups);
+    Sums sums(from_global(second.table.precision()));
+    i32 start = second.first;
 #pragma unroll 1
-    for (u32 item = threadIdx.x; item < u32(groups * count); item += Tile::kThreads) {
-      const int down = item * reciprocal >> 20, right = item - down * width;
-      const int group = kDownFirst ? right : down, quad = kDownFirst ? down : right;
-      u32 patch[kChannels][4];
-      work.reader.read(4 * (down + (kDownFirst ? start : lines)),
-                       4 * (right + (kDownFirst ? lines : start)), patch);
+    do {
+      const int groups = minimum(second.end - start, kHeld);
+      first_pass<kDownFirst, kFits>(work, first, start, groups, shared);
+      __syncthreads();
+      sums.template add<kFits>(second.table, entry, from_global(second.table.span(entry)), start,
+                               groups, [&](int channel, int quad) {
+                                 return shared.between[channel][quad][threadIdx.x % kGroups];
+                               });
+      __syncthreads();
+    } while (!kFits && (start += kHeld) < second.end);
+#pragma unroll
+    for (int n = 0; n < kChannels; ++n) quads[n] = sums.quad(n);
+  }
+
+  // Along rows, a warp reads its own group and waits for no other. Columns are read by the whole
+  // thread block, so that neighbouring threads still read neighbouring patches of a row.
+  template <bool kDownFirst, bool kFits>
+  GQ_FN void first_pass(const Work& work, const Pass& pass, i32 first_group, int groups,
+                        Shared& shared) const {
+    const int lane = threadIdx.x % kSide, warp = threadIdx.x / kSide;
+    const int read = kDownFirst ? threadIdx.x % kGroups : warp;
+    const i32 entry = pass.side.entry(lane), precision = from_global(pass.table.precision());
+    const auto span = from_global(pass.table.span(entry));
+    const auto wait_for_readers = [] { kDownFirst ? __syncthreads() : __syncwarp(); };
+#pragma unroll 1
+    for (int done = 0; done + (kDownFirst ? 0 : warp) < groups; done += kGroups) {
+      const bool has_group = !kDownFirst || done + warp < groups;
+      Sums sums(precision);
+      i32 start = pass.first;
+#pragma unroll 1
+      do {
+        const int count = minimum(pass.end - start, kStaged);
+#ifdef PREFETCH
+        if (!kDownFirst) {
+          const Picture& p = work.reader.picture();
+          const int y = 4 * (first_group + done + warp + kGroups) + lane % 4, at = lane / 4 * 128;
+          if (y < p.rows.length && at < count * 12 + 64)
+            asm volatile("prefetch.global." PREFETCH " [%0];" ::"l"(p.at(y, 4 * start) + at));
+        }
+#endif
+#pragma unroll 1
+        for (int quad = kDownFirst ? threadIdx.x / kGroups : lane;
+             quad < count && (!kDownFirst || done + read < groups); quad += kSide) {
+          stage<kDownFirst>(
+              work, first_group + done + read, start + quad,
+              [&](int channel) -> auto& { return shared.source[channel][read][quad]; });
+        }
+        wait_for_readers();
+        if (has_group) {
+          sums.template add<kFits>(
+              pass.table, entry, span, start, count,
+              [&](int channel, int quad) { return shared.source[channel][warp][quad]; });
+        }
+        wait_for_readers();
+      } while (!kFits && (start += kStaged) < pass.end);
 #pragma unroll
       for (int n = 0; n < kChannels; ++n) {
-        if constexpr (kDownFirst) transpose_bytes(patch[n]);
-        shared.source[work.reader.channel_at(n)][group][quad] = bit_cast<uint4>(patch[n]);
+        if (has_group) reinterpret_cast<u32*>(shared.between[n][done + warp])[lane] = sums.quad(n);
       }
+    }
+  }
+
+  // Puts each channel's quad of a group of lines at place_of(channel).
+  template <bool kDownFirst, class PlaceOf>
+  static GQ_FN void stage(const Work& work, i32 group, i32 quad, PlaceOf place_of) {
+    u32 patch[kChannels][4];
+    work.reader.read(4 * (kDownFirst ? quad : group), 4 * (kDownFirst ? group : quad), patch);
+#pragma unroll
+    for (int n = 0; n < kChannels; ++n) {
+      if constexpr (kDownFirst) transpose_bytes(patch[n]);
+      place_of(n) = bit_cast<uint4>(patch[n]);
     }
   }
 

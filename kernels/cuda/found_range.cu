@@ -38,7 +38,9 @@ struct MapFoundRange {
     }
     if (gridDim.x > 1) {
       if (!phases.enter_second()) return;
-      total = merge_all<Tile>(partials, gridDim.x);
+      // One scheme for the whole tensor is built by the first thread.
+      if (kPacksAreBlocks || threadIdx.x < kWarp)
+        total = merge_all<Tile, kWarp>(partials, gridDim.x);
     }
 
     if constexpr (kPacksAreBlocks) {

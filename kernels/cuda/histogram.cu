@@ -47,8 +47,8 @@ template <class Job, class TileType, class Finder> struct Histogram {
       merge_in_team<Tile, Tile::kThreads>(total);
       if (threadIdx.x == 0) partials[blockIdx.x] = total;
     }
-    if (!phases.enter_second(blockIdx.x == 0)) return;
-    const Accumulator total = merge_all<Tile>(partials, gridDim.x);
+    if (!phases.enter_second(blockIdx.x == 0) || threadIdx.x >= kWarp) return;
+    const Accumulator total = merge_all<Tile, kWarp>(partials, gridDim.x);
     if (threadIdx.x == 0) finder.report(0, total);
   }
 

@@ -93,18 +93,25 @@ template <class Job, class TileType, int kChannels, bool kRealigns> struct Image
         groups[n][k] = {};
         if (is_whole) groups[n][k].template load<Tile::kMemory>(source + k * kLanes);
       }
-      if constexpr (kRealigns) {
-        const int left = (count - offset_of(n)) * kChannels;
-        if (left <= 0 || left >= kLanes * kChannels) continue;
+    }
+    if (kRealigns && count < kTilePixels) load_last_group(tile, count, groups);
+  }
+
+  // The tensor may end within a group.
+  GQ_FN void load_last_group(const Input* tile, int count, Group (&groups)[Tile::kPacks]) const {
 #pragma unroll
-        for (int k = 0; k < kChannels; ++k) {
-          Input values[kLanes] = {};
+    for (int n = 0; n < Tile::kPacks; ++n) {
+      const Input* const source = tile + offset_of(n) * kChannels;
+      const int left = (count - offset_of(n)) * kChannels;
+      if (left <= 0 || left >= kLanes * kChannels) continue;
 #pragma unroll
-          for (int at = 0; at < kLanes; ++at) {
-            if (k * kLanes + at < left) values[at] = source[k * kLanes + at];
-          }
-          groups[n][k] = bit_cast<Pack<Input, kLanes>>(values);
+      for (int k = 0; k < kChannels; ++k) {
+        Input values[kLanes] = {};
+#pragma unroll
+        for (int at = 0; at < kLanes; ++at) {
+          if (k * kLanes + at < left) values[at] = source[k * kLanes + at];
         }
+        groups[n][k] = bit_cast<Pack<Input, kLanes>>(values);
       }
     }
   }
@@ -134,8 +141,8 @@ template <class Job, class TileType, int kChannels, bool kRealigns> struct Image
       const u32 word = __funnelshift_l(earlier[channel], results[channel].word(0), 8 * borrowed);
       *reinterpret_cast<u32*>(target - borrowed) = word;
     };
-    const i64 position = position_of(offset);
-    if (position >= kLanes && position + 2 * kLanes <= plane) {
+    // The neighbouring groups are in the same image. A tile's first group cannot tell that.
+    if (offset >= kLanes && images.of(offset - kLanes) == images.of(offset + 2 * kLanes - 1)) {
       Output* const first = place_of(output, images, offset);
 #pragma unroll
       for (int n = 0; n < kChannels; ++n)

@@ -37,13 +37,23 @@ GQ_FN void merge_in_team(Accumulator& accumulator) {
   }
 }
 
-// The total of partial results in global memory.
-template <class Tile, class Accumulator>
+// The total of partial results in global memory, for each team.
+template <class Tile, int kTeam = Tile::kThreads, class Accumulator>
 GQ_FN Accumulator merge_all(const Accumulator* partials, i64 count) {
+  // A warp's share of one result from each SM is in flight at once.
+  constexpr int kAtOnce = kTeam == kWarp ? 5 : 1;
   Accumulator total;
 #pragma unroll 1
-  for (i64 n = threadIdx.x; n < count; n += Tile::kThreads) total.merge(partials[n]);
-  merge_in_team<Tile, Tile::kThreads>(total);
+  for (i64 first = threadIdx.x % kTeam; first < count; first += kAtOnce * kTeam) {
+    Accumulator parts[kAtOnce];
+#pragma unroll
+    for (int n = 0; n < kAtOnce; ++n) {
+      if (first + n * kTeam < count) parts[n] = partials[first + n * kTeam];
+    }
+#pragma unroll
+    for (const Accumulator& part : parts) total.merge(part);
+  }
+  merge_in_team<Tile, kTeam>(total);
   return total;
 }
 

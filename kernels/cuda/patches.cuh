@@ -15,6 +15,57 @@ GQ_FN void transpose_bytes(u32 (&words)[4]) {
   words[2] = __byte_perm(c, d, 0x5410), words[3] = __byte_perm(c, d, 0x7632);
 }
 
+// The words that begin at `first_byte` of `aligned`. The loads touch up to three bytes before
+// them, and four after.
+template <int kCount>
+GQ_FN void read_words(const u32* aligned, u32 first_byte, u32 (&words)[kCount]) {
+  u32 loaded[kCount + 1];
+#pragma unroll
+  for (int n = 0; n <= kCount; ++n) loaded[n] = __ldg(aligned + first_byte / 4 + n);
+#pragma unroll
+  for (int n = 0; n < kCount; ++n)
+    words[n] = __funnelshift_r(loaded[n], loaded[n + 1], 8 * first_byte);
+}
+
+// A picture of a usual form: its pixels are packed or its channels lie in planes, its rows go
+// forwards, and 32 bits reach all of it. Bytes are counted from the word that holds its first.
+struct alignas(16) UsualForm {
+  const u32* words;
+  u32 first_byte, row_stride;
+  u32 step;                               // Between pixels, or 0 if the form is not usual.
+  u32 last_row, plane_stride, last_byte;  // The third is of the first plane.
+  bool is_reversed;                       // As in BGR.
+
+  template <int kChannels, bool kIsNv12> static GQ_FN UsualForm of(const Picture& picture) {
+    const i64 step = picture.columns.stride, apart = picture.channel_stride;
+    const i64 distance = apart < 0 ? -apart : apart;
+    const i64 last_row = picture.rows.length - 1, row_stride = picture.rows.stride;
+    const bool is_packed = (step == 3 || step == 4) && (kChannels == 1 || distance == 1);
+    const i64 last_byte = last_row * row_stride + (picture.columns.length - 1) * step +
+                          (is_packed ? kChannels - 1 : 0);
+    const i64 others = (kChannels - 1) * distance;
+    if (kIsNv12 || !(is_packed || step == 1) || row_stride < 0 || last_byte + others >= 1LL << 31)
+      return {};
+    const u64 lowest = picture.address - (apart < 0 ? others : 0);
+    const u32 first = lowest % 4;
+    return {reinterpret_cast<const u32*>(lowest - first),
+            first,
+            u32(row_stride),
+            u32(step),
+            u32(last_row),
+            u32(distance),
+            first + u32(last_byte),
+            apart < 0};
+  }
+
+  GQ_FN u32 start_of(u32 y, u32 x) const { return y * row_stride + (x * step + first_byte); }
+
+  // Whether read_words stays inside, for `count` words from each start between these two.
+  GQ_FN bool holds(u32 first_start, u32 last_start, u32 count) const {
+    return step != 0 && first_start >= first_byte + 3 && last_start + 4 * count + 3 <= last_byte;
+  }
+};
+
 // The usual forms are read in aligned words, which may hold bytes beside the patch, but none
 // outside the picture. Any other form, and a patch at either end of the picture, goes byte by byte.
 template <int kChannels, bool kIsNv12> class PatchReader {
@@ -22,64 +73,49 @@ template <int kChannels, bool kIsNv12> class PatchReader {
   // For each channel, a word for each row. Pixels past the picture's edges are arbitrary.
   using Patch = u32[kChannels][4];
 
-  GQ_FN explicit PatchReader(const Picture& picture) : picture_(picture) {
-    const i64 step = picture.columns.stride, apart = picture.channel_stride;
-    const bool is_packed = (step == 3 || step == 4) && step >= kChannels &&
-                           (kChannels == 1 || apart == 1 || apart == -1);
-    const bool is_usual = !kIsNv12 && (is_packed || step == 1) && picture.rows.stride >= 0;
-    step_ = is_usual ? i32(step) : 0;
-    is_reversed_ = is_usual && is_packed && apart < 0;
-    lowest_ = picture.address - (is_reversed_ ? kChannels - 1 : 0);
-    const i64 last_pixel =
-        (picture.rows.length - 1) * picture.rows.stride + (picture.columns.length - 1) * step;
-    last_start_ = last_pixel + (is_packed ? kChannels : 1) - 4 * (step + 1);
-  }
+  GQ_FN explicit PatchReader(const Picture& picture)
+      : form_(UsualForm::of<kChannels, kIsNv12>(picture)), picture_(picture) {}
 
   GQ_FN const Picture& picture() const { return picture_; }
 
-  // The channel that `read` puts nth.
-  GQ_FN int channel_at(int n) const { return is_reversed_ ? kChannels - 1 - n : n; }
+  // `read` gives the channels as they lie in memory.
+  GQ_FN void restore_order(u32 (&channels)[kChannels]) const {
+    static_assert(kChannels <= 3);
+    const u32 first = channels[0];
+    if (form_.is_reversed) channels[0] = channels[kChannels - 1], channels[kChannels - 1] = first;
+  }
 
   GQ_FN void read(i32 top, i32 left, Patch& patch) const {
-    const i32 below = i32(picture_.rows.length) - 1 - top;
-    i64 starts[4] = {top * picture_.rows.stride + left * step_};
+    const UsualForm form = form_;
+    u32 starts[4];
 #pragma unroll
-    for (int n = 1; n < 4; ++n) starts[n] = starts[n - 1] + (n <= below ? picture_.rows.stride : 0);
-    if (kIsNv12 || step_ == 0 || starts[0] < 3 || starts[3] > last_start_) {
+    for (int n = 0; n < 4; ++n)
+      starts[n] = form.start_of(minimum<u32>(top + n, form.last_row), left);
+    if (kIsNv12 || !form.holds(starts[0], starts[3], form.step)) {
       read_bytes(top, left, patch);
-    } else if (step_ == 1) {
+    } else if (form.step == 3) {
+      read_packed<3>(form, starts, patch);
+    } else if (form.step == 4) {
+      read_packed<4>(form, starts, patch);
+    } else {
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) {
 #pragma unroll
         for (int row = 0; row < 4; ++row) {
           u32 word[1];
-          read_words(starts[row] + channel * picture_.channel_stride, word);
+          read_words(form.words, starts[row] + channel * form.plane_stride, word);
           patch[channel][row] = word[0];
         }
       }
-    } else if (step_ == 3) {
-      read_packed<3>(starts, patch);
-    } else {
-      read_packed<4>(starts, patch);
     }
   }
 
  private:
-  template <int kCount> GQ_FN void read_words(i64 start, u32 (&words)[kCount]) const {
-    const u64 address = lowest_ + start;
-    const u32* const aligned = reinterpret_cast<const u32*>(address & ~3ULL);
-    u32 loaded[kCount + 1];
-#pragma unroll
-    for (int n = 0; n <= kCount; ++n) loaded[n] = __ldg(aligned + n);
-#pragma unroll
-    for (int n = 0; n < kCount; ++n)
-      words[n] = __funnelshift_r(loaded[n], loaded[n + 1], 8 * u32(address));
-  }
-
-  template <int kStep> GQ_FN void read_packed(const i64 (&starts)[4], Patch& patch) const {
+  template <int kStep>
+  static GQ_FN void read_packed(const UsualForm& form, const u32 (&starts)[4], Patch& patch) {
     u32 rows[4][kStep];
 #pragma unroll
-    for (int row = 0; row < 4; ++row) read_words(starts[row], rows[row]);
+    for (int row = 0; row < 4; ++row) read_words(form.words, starts[row], rows[row]);
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
       u32(&words)[kStep] = rows[row];
@@ -107,19 +143,18 @@ template <int kChannels, bool kIsNv12> class PatchReader {
             picture_.pixel<kChannels, kIsNv12>(minimum(top + row, i32(picture_.rows.length) - 1),
                                                minimum(x, i32(picture_.columns.length) - 1));
 #pragma unroll
-        for (int n = 0; n < kChannels; ++n)
-          words[n] = words[n] >> 8 | u32(channel_of(pixel, channel_at(n))) << 24;
+        for (int n = 0; n < kChannels; ++n) {
+          words[n] = words[n] >> 8 | u32(channel_of(pixel, n)) << 24;
+        }
       }
+      restore_order(words);  // Which is also its own inverse.
 #pragma unroll
       for (int n = 0; n < kChannels; ++n) patch[n][row] = words[n];
     }
   }
 
+  UsualForm form_;
   Picture picture_;
-  i64 lowest_;      // The address of the first pixel's first byte.
-  i64 last_start_;  // The furthest from that at which a row of a patch can be read in words.
-  i32 step_;        // Between pixels, or 0 for an unusual form.
-  bool is_reversed_;
 };
 
 }  // namespace gq

@@ -80,17 +80,20 @@ template <int kChannels, bool kIsShort> class QuadSums {
     for (int n = 0; n < 4 * kChannels; ++n) sums_[n / 4][n % 4] = 1 << (precision - 1);
   }
 
-  // Adds what it needs of `count` quads from `first` on. lines_of(channel, n) gives the nth of
-  // them.
-  template <class LinesOf>
+  // Adds what it needs of `count` quads from `first` on, which with kHasAll is all that it needs.
+  // lines_of(channel, n) gives the nth of them.
+  template <bool kHasAll, class LinesOf>
   GQ_FN void add(const QuadTable<kIsShort>& table, i32 entry,
                  typename QuadTable<kIsShort>::Span span, i32 first, i32 count, LinesOf lines_of) {
-    const i32 begin = maximum(span.first - first, 0), end = minimum(span.end - first, count);
-    if (begin >= end) return;
-    const auto* weights = table.weights(entry) + (first + begin - span.first) * table.count;
+    i32 quad = span.first - first, end = span.end - first;
+    if constexpr (!kHasAll) {
+      quad = maximum(quad, 0), end = minimum(end, count);
+      if (quad >= end) return;
+    }
+    const auto* weights = table.weights(entry) + (first + quad - span.first) * table.count;
     i32 highs[kChannels][4] = {};
 #pragma unroll 1
-    for (i32 quad = begin; quad < end; ++quad, weights += table.count) {
+    do {
       const QuadWeights<kIsShort> taps = from_global(weights);
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) {
@@ -107,7 +110,8 @@ template <int kChannels, bool kIsShort> class QuadSums {
           }
         }
       }
-    }
+      weights += table.count;
+    } while (++quad < end);
 #pragma unroll
     for (int n = 0; !kIsShort && n < 4 * kChannels; ++n)
       sums_[n / 4][n % 4] += highs[n / 4][n % 4] * 256;

@@ -33,10 +33,14 @@ def run(cupy, source, blocks=2, is_cooperative=False):
     output = cupy.ndarray((SIZE,), np.uint32)
     kernel = cupy.RawModule(source, ("--fmad=false",)).get_function("reverse")
     argument = struct.pack("3Q", values.data.ptr, output.data.ptr, SIZE)
-    pointers = (ctypes.c_char_p * 1)(argument)
-    driver, shape = cupy.cuda.driver, (blocks, 1, 1, 64, 1, 1, 0, 0, ctypes.addressof(pointers))
-    if is_cooperative:
-        driver.launchCooperativeKernel(kernel.kernel.ptr, *shape)
-    else:
-        driver.launchKernel(kernel.kernel.ptr, *shape, 0)
+    launch(cupy, kernel, blocks, 64, argument, is_cooperative)
     return output.get()
+
+
+def launch(cupy, kernel, blocks, threads, argument, is_cooperative=False):
+    pointers = (ctypes.c_char_p * 1)(argument)
+    shape = (blocks, 1, 1, threads, 1, 1, 0, 0, ctypes.addressof(pointers))
+    if is_cooperative:
+        cupy.cuda.driver.launchCooperativeKernel(kernel.kernel.ptr, *shape)
+    else:
+        cupy.cuda.driver.launchKernel(kernel.kernel.ptr, *shape, 0)

@@ -6,6 +6,7 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -42,9 +43,10 @@ alignas(64) char stacks[kMostThreads][kStackSize];
 unsigned blocks, threads, block, thread;
 int device;
 
-// Time moves on at each launch, block and barrier.
+// Time moves on at each launch, block and barrier, and when a warp passes a barrier of its own.
 // A barrier across the grid starts a new phase, in which each block gets a new turn.
-uint64_t now = 1, phase_start, turn_start, block_start;
+uint64_t now = 1, phase_start, turn_start, block_start, last_barrier;
+uint64_t last_warp_barrier[kMostThreads / kWarp];
 
 jmp_buf launcher;
 char fault[256];
@@ -59,7 +61,12 @@ char fault[256];
 struct Access {
   uint64_t thread : 12, time : 52;  // Time 0 is never, and time 1 is the host.
 
-  static constexpr unsigned kSeveral = 4094, kAtomic = 4095;
+  // In place of a thread. Several of one warp are any of its threads plus kSeveralOfWarp.
+  static constexpr unsigned kSeveralOfWarp = 1024, kSeveral = 4094, kAtomic = 4095;
+
+  bool is_from_this_warp() const {
+    return thread < 2 * kSeveralOfWarp && thread % kSeveralOfWarp / kWarp == ::thread / kWarp;
+  }
 };
 
 // The last accesses to one element. Python allocates these beside each array.
@@ -91,7 +98,8 @@ bool is_unordered(Access earlier, unsigned accessor, bool is_global) {
   if (is_global && phase_start <= earlier.time && earlier.time < turn_start) {
     return accessor != Access::kAtomic || earlier.thread != Access::kAtomic;
   }
-  return earlier.time == now && earlier.thread != accessor;
+  const uint64_t of_warp = earlier.is_from_this_warp() ? last_warp_barrier[thread / kWarp] : 0;
+  return earlier.time >= std::max(last_barrier, of_warp) && earlier.thread != accessor;
 }
 
 void check_element(Shadow& shadow, bool is_write, unsigned accessor, bool is_global) {
@@ -103,7 +111,8 @@ void check_element(Shadow& shadow, bool is_write, unsigned accessor, bool is_glo
   }
   if (is_write) shadow.write = {accessor, now};
   else if (!others_read) shadow.read = {accessor, now};
-  else shadow.read.thread = Access::kSeveral;
+  else if (!shadow.read.is_from_this_warp()) shadow.read = {Access::kSeveral, now};
+  else shadow.read = {Access::kSeveralOfWarp + thread, now};
 }
 
 bool contains(const void* region, size_t size, Address address) {
@@ -133,7 +142,7 @@ void check(const void* pointer, size_t size, bool is_write, bool is_atomic = fal
 
 // ---- Threads
 
-enum class State { kRunning, kAtBarrier, kAtShuffle, kInGrid, kDone };
+enum class State { kRunning, kAtBarrier, kAtShuffle, kAtWarpBarrier, kInGrid, kDone };
 
 struct Fiber {
   jmp_buf resume;
@@ -196,6 +205,21 @@ bool exchange() {
   return any;
 }
 
+// Releases every warp that waits at its own barrier, and says whether there was one.
+bool pass_warp_barriers() {
+  const uint64_t before = now;
+  for (unsigned first = 0; first < threads; first += kWarp) {
+    const auto waits = [](const Fiber& fiber) { return fiber.state == State::kAtWarpBarrier; };
+    if (std::none_of(fibers + first, fibers + first + kWarp, waits)) continue;
+    for (thread = first; thread < first + kWarp; ++thread) {
+      if (!waits(fibers[thread])) fail("divergent __syncwarp");
+      fibers[thread].state = State::kRunning;
+    }
+    last_warp_barrier[first / kWarp] = ++now;
+  }
+  return now != before;
+}
+
 // Releases the block from its barrier. False once every thread has finished instead.
 bool pass_barrier() {
   const Fiber first = fibers[0];
@@ -208,18 +232,18 @@ bool pass_barrier() {
     }
     fiber.state = State::kRunning;
   }
-  ++now;
+  last_barrier = ++now;
   return first.state == State::kAtBarrier;
 }
 
 // Until the block is done, or its first thread waits for the grid. True in the first case.
 bool take_turn() {
-  turn_start = ++now;
+  turn_start = last_barrier = ++now;
   for (;;) {
     for (thread = 0; thread < threads; ++thread) {
       if (fibers[thread].state == State::kRunning) resume();
     }
-    if (exchange()) continue;
+    if (exchange() || pass_warp_barriers()) continue;
     if (fibers[0].state == State::kInGrid) return false;
     if (!pass_barrier()) return true;
   }
@@ -318,6 +342,8 @@ EXPORT void emulator_barrier(const char* file, int line) {
   fibers[thread].barrier_file = file, fibers[thread].barrier_line = line;
   wait_as(State::kAtBarrier);
 }
+
+EXPORT void emulator_warp_barrier() { wait_as(State::kAtWarpBarrier); }
 
 EXPORT void* emulator_dynamic_shared() { return dynamic_shared; }
 

@@ -27,6 +27,7 @@ Index emulator_block();
 Index emulator_grid();
 void emulator_barrier(const char* file, int line);
 unsigned emulator_shuffle(unsigned mask, unsigned value, int source_lane);
+void emulator_warp_barrier();
 void emulator_arrive_in_grid(bool waits);
 void* emulator_dynamic_shared();
 unsigned long long emulator_atomic_add(void* target, unsigned long long value, int size);
@@ -37,6 +38,7 @@ unsigned long long emulator_atomic_add(void* target, unsigned long long value, i
 #define blockIdx emulator_block()
 #define gridDim emulator_grid()
 #define __syncthreads() emulator_barrier(__FILE__, __LINE__)
+#define __syncwarp() emulator_warp_barrier()
 
 inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, int distance) {
   return emulator_shuffle(mask, value, (threadIdx.x % 32) ^ distance);

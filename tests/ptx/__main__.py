@@ -51,7 +51,7 @@ def main(arguments=None):
                 print(f"FAILED on {target}: {case.name}: {failure}", flush=True)
             values += outcome.compared
             launches += len(cupy.launches)
-            instructions += sum(sum(launch.executions.values()) for launch in cupy.launches)
+            instructions += sum(sum((one.executions or {}).values()) for one in cupy.launches)
             sources.update(launch.source for launch in cupy.launches)
             cupy.launches.clear()
     print(

@@ -76,7 +76,9 @@ class CudaBackend(Backend):
 
     def _compile(self, variant: Variant, device: int, shared: int) -> driver.Kernel:
         self._gpus.gpus[device].check_support()
-        return driver.compile_kernel(self._gpus, variant.source(), variant.name, device, shared)
+        return driver.compile_kernel(
+            self._gpus, self._tuning.defines + variant.source(), variant.name, device, shared
+        )
 
 
 def _with_scratch(

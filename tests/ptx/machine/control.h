@@ -169,7 +169,7 @@ class Grid {
 
   const Path* run_to_poll() {
     do {
-      ++block_.phase;
+      block_.last_barrier = ++block_.now;
       for (Warp& warp : warps_) run_warp(warp);
       if (const Path* polling = polling_path()) return polling;
     } while (release_barrier(warps_));

@@ -22,6 +22,7 @@ template <class T> void define_integer_arithmetic(Opcodes& table) {
   }
   if constexpr (std::is_signed_v<T>) {
     define<T>(table, "neg" + type, [](u64 a) { return T(-a); });
+    define<T>(table, "abs" + type, [](T a) { return T(a < 0 ? -u64(a) : u64(a)); });
   }
   // The ISA leaves a quotient by zero unspecified.
   define<T, T>(table, "div" + type, [](T a, T b) { return b ? T(Exact(a) / b) : T(-1); });

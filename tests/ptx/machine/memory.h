@@ -30,19 +30,25 @@ template <Space kSpace> u8* locate(ThreadBlock& block, u64 address, u64 size) {
 }
 
 // Notes a use. False if it races: two threads use a byte between barriers, and one of them writes.
-inline bool note_use(SharedByteUse& use, u64 phase, int thread, Access access) {
+inline bool note_use(SharedByteUse& uses, const Warp& warp, int lane, Access access) {
   // Atomics count as one thread, since they do not race with each other.
-  constexpr int kSeveralThreads = -1, kAtomics = -2;
-  const int user = access == Access::kAtomicAdd ? kAtomics : thread;
-  const bool written_by_another = use.write_phase == phase && use.writer != user;
-  const bool read_by_another = use.read_phase == phase && use.reader != user;
+  constexpr int kSeveral = SharedByteUse::kSeveral, kAtomics = -2;
+  SharedByteUse::Use use{warp.block->now, warp.first_thread + lane, warp.first_thread};
+  if (access == Access::kAtomicAdd) use.thread = use.warp = kAtomics;
+  const auto is_unordered = [&](const SharedByteUse::Use& earlier) {
+    const u64 of_warp = earlier.warp == warp.first_thread ? warp.last_barrier : 0;
+    return earlier.time >= std::max(warp.block->last_barrier, of_warp) &&
+           earlier.thread != use.thread;
+  };
+  const bool written_by_another = is_unordered(uses.write),
+             read_by_another = is_unordered(uses.read);
   if (access == Access::kLoad) {
-    use.read_phase = phase;
-    use.reader = read_by_another ? kSeveralThreads : user;
+    if (read_by_another)
+      use = {use.time, kSeveral, uses.read.warp == use.warp ? use.warp : kSeveral};
+    uses.read = use;
     return !written_by_another;
   }
-  use.write_phase = phase;
-  use.writer = user;
+  uses.write = use;
   return !written_by_another && !read_by_another;
 }
 
@@ -62,7 +68,7 @@ void access_memory(Warp& warp, const Instruction& instruction, Lanes lanes) {
       throw Fault{verb + " out of bounds", instruction.line};
     }
     for (u64 byte = address; kSpace == Space::kShared && byte < address + kSize; ++byte) {
-      if (!note_use(block.shared_uses[byte], block.phase, warp.first_thread + lane, kAccess)) {
+      if (!note_use(block.shared_uses[byte], warp, lane, kAccess)) {
         throw Fault{"race in shared memory", instruction.line};
       }
     }

@@ -35,7 +35,15 @@ template <Shuffle kMode> void shuffle(Warp& warp, const Instruction& instruction
   });
 }
 
+inline void synchronize_warp(Warp& warp, const Instruction& instruction, Lanes lanes) {
+  if ((warp.operand(instruction, 0).lane[0] & warp.alive) != lanes) {
+    throw Fault{"divergent __syncwarp: some of its members are elsewhere", instruction.line};
+  }
+  warp.last_barrier = ++warp.block->now;
+}
+
 inline void define_shuffles(Opcodes& table) {
+  table["bar.warp.sync"] = {synchronize_warp, 1};
   table["shfl.sync.bfly.b32"] = {shuffle<Shuffle::kButterfly>, 6};
   table["shfl.sync.up.b32"] = {shuffle<Shuffle::kUp>, 6};
   table["shfl.sync.idx.b32"] = {shuffle<Shuffle::kIndexed>, 6};

@@ -112,8 +112,12 @@ struct alignas(64) Register {
 
 // Who last used a byte of shared memory, and between which two barriers.
 struct SharedByteUse {
-  u64 write_phase, read_phase;
-  int writer, reader;
+  struct Use {
+    u64 time;
+    int thread, warp;  // Either is kSeveral if several used the byte with nothing to order them.
+  };
+  static constexpr int kSeveral = -1;
+  Use write, read;
 };
 
 struct ThreadBlock {
@@ -122,7 +126,7 @@ struct ThreadBlock {
   std::vector<u8> shared_memory;
   std::vector<SharedByteUse> shared_uses;
   bool may_poll, has_polled;  // For the other blocks, once those have had their turn.
-  u64 phase;                  // Goes up at every barrier, and with every new block.
+  u64 now, last_barrier;  // Time moves on at every barrier, a warp's too, and with every new block.
 };
 
 // The lanes of a warp that have reached the same instruction.
@@ -138,6 +142,7 @@ struct Warp {
   int first_thread;
   Lanes alive;
   std::vector<Path> paths;
+  u64 last_barrier;  // Of its own.
 
   Register& operand(const Instruction& instruction, int index) {
     return registers[instruction.operands[index]];

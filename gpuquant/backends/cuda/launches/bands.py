@@ -23,9 +23,7 @@ def for_bands(request: Request, blocks: Blocks, *, share_slices: bool = False) -
     """With `share_slices`, each column is one slice, and the blocks only divide the work."""
     measures, tuning = request.scheme.finds_range and not share_slices, request.tuning
     rows = min(blocks.block_size, blocks.length)
-    lanes = (
-        request.lanes if measures else min(request.lanes, request.lanes_for(tuning.band_pack_bytes))
-    )
+    lanes = request.lanes if measures else min(request.lanes, tuning.band_lanes)
     tile = request.tile(common_lanes(lanes, blocks.inner))
     if measures:  # It holds the band, in a strip as narrow as that needs.
         packs = min(request.most_packs(tile.lanes, math.prod(blocks[:3])), _MOST_PACKS, rows)

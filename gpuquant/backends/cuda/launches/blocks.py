@@ -62,6 +62,8 @@ def _even_runs(request: Request, blocks: Blocks, run: int) -> Launch:
     narrows = output_size < input_size or request.scheme.output is None
     lanes = min(request.lanes_for(tuning.even_pack_bytes if narrows else tuning.pack_bytes), run)
     wanted = tuning.even_held_bytes // widest if request.scheme.finds_range else lanes
+    if request.scheme.finds_range and run * output_size == WIDEST_ACCESS:
+        wanted = run  # A thread that has the whole run shares nothing, and still needs one store.
     held = min(max(wanted, lanes, run // WARP, 4), run)
     in_flight = tuning.even_store_bytes if output_size > input_size else tuning.even_load_bytes
     # A search keeps its threads busy, and needs its registers.

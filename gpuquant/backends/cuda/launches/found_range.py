@@ -13,9 +13,6 @@ from gpuquant.backends.cuda.launches.kernel import (
 from gpuquant.core.geometry import Blocks, Geometry, Layout, ceil_div
 
 _PACK_BYTES = 16
-_SMALL_TILE = 512, 2
-"""Threads and packs, while one batch of these on each SM holds all. It starts sooner than the
-large one, and its barriers are quicker."""
 
 
 def for_found_range(request: Request, geometry: Geometry) -> Launches | None:
@@ -44,10 +41,16 @@ def for_found_range(request: Request, geometry: Geometry) -> Launches | None:
             threads, lanes, max(packs * _PACK_BYTES // max(lanes * element, _PACK_BYTES), 1)
         )
 
-    tile, small = tile_of(MOST_THREADS, tuning.found_packs), tile_of(*_SMALL_TILE)
-    # One thread block needs no barrier across the grid, and so wins as long as it holds all.
-    if size <= small.elements or tile.elements < size <= request.sms * small.elements:
-        tile = small
+    # The smallest that holds all at once. Failing that, one that leaves the loop its registers.
+    holding = (tile_of(*shape) for shape in tuning.found_tiles)
+    tile = next(
+        (tile for tile in holding if size <= request.sms * tile.elements),
+        tile_of(MOST_THREADS, tuning.found_packs),
+    )
+    if size * element <= tuning.most_found_bytes_in_one_block:
+        tile = tile_of(
+            MOST_THREADS, tuning.most_found_bytes_in_one_block // (MOST_THREADS * _PACK_BYTES)
+        )
     blocks = max(min(ceil_div(size, tile.elements), request.sms), 1)
     batches = max(ceil_div(size, blocks * tile.elements), 1)
     batch_bytes = tile.elements * element

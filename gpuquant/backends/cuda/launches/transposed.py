@@ -2,6 +2,7 @@
 
 from gpuquant.backends.cuda.launches.kernel import (
     SECTOR,
+    WIDEST_ACCESS,
     Launches,
     Request,
     Tile,
@@ -38,7 +39,8 @@ def for_transposed(request: Request, geometry: Geometry, view: Transposed) -> La
         return None
 
     # A team that has several threads fills whole sectors of the output with each store.
-    held = run if kind == "Tile" else min(tuning.transposed_held_bytes // element, run)
+    in_a_store = WIDEST_ACCESS * in_input // scheme.output.itemsize
+    held = run if kind == "Tile" else min(max(in_a_store, side), run)
     pack_bytes = min(
         tuning.transposed_pack_bytes, SECTOR * scheme.input.itemsize // 2 // scheme.output.itemsize
     )
