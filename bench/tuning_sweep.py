@@ -51,6 +51,8 @@ def workloads(size: int) -> list[Workload]:
         Workload("quantize SCALED", "first axis", size, "bfloat16"),
         Workload("quantize SCALED", "last axis", size),
         Workload("min_max", "last axis", size),
+        Workload("min_max", "tensor", size),
+        Workload("min_max", "3 channels", size),
         Workload("affine dynamic", "blocks down", size, "bfloat16"),
         Workload("affine dynamic", "huge blocks", (4, size // 4 + 1), "bfloat16"),
         Workload("quantize SCALED", "3 channels", size),

@@ -1,5 +1,8 @@
 """TensorFlow's quantization operations, bit for bit, at the speed of memory."""
 
+from gpuquant.core import platforms as platforms  # First, to refuse before anything else fails.
+
+# isort: split
 from gpuquant import affine, calibrate, formats, litert, raw_ops, testing
 from gpuquant import pickles as pickles
 from gpuquant.backends import backend_status, use_backend

@@ -173,3 +173,9 @@ X = np.ones((2, 6), np.float32)
 def test_error(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int4", "int32", "float8_e4m3fn"])
+def test_fake_quantize_keeps_nan_so_that_a_diverged_model_shows(dtype, backend):
+    result = affine.fake_quantize(backend.put([np.nan, 2.1], np.float32), 1.0, 0, dtype)
+    np.testing.assert_array_equal(backend.get(result), [np.nan, 2])

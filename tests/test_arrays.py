@@ -1,14 +1,17 @@
 """The contract on arrays: shapes, kinds, `out`, devices and blocking."""
 
+import copy
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import gpuquant as gq
+from gpuquant import backends, frameworks
 from gpuquant.testing import assert_same_bits
 
 
@@ -182,3 +185,33 @@ def test_a_dense_permuted_layout_is_kept_with_no_copy(call, rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 20
+
+
+VIEWS = {
+    "transposed": lambda x: x.T,
+    "columns": lambda x: x[:, 128:384],
+    "every other row": lambda x: x[::2],
+}
+ON_VIEWS = {
+    "blocks": lambda x: gq.formats.quantize(x, "fp8", block=128).codes,
+    "rows": lambda x: gq.formats.quantize(x, "fp8").codes,
+    "4 bits": lambda x: gq.formats.quantize(x, "mxfp4").codes,
+    "per axis": lambda x: gq.affine.quantize(x, np.ones(x.shape[1], "f4"), 0, "int8", axis=1),
+    "range": lambda x: gq.min_max(x, 0)[1],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("call", ON_VIEWS.values(), ids=ON_VIEWS)
+def test_a_view_is_read_where_it_lies(call, view, compiled, rng, monkeypatch):
+    values = rng.standard_normal((128, 512), np.float32)
+    x = view(compiled.put(values))
+    library = frameworks.locate("x", x)[0].library
+    copies = mock.Mock(wraps=library.assign)
+    monkeypatch.setattr(library, "assign", copies)
+    # A forced backend of its own, since cached calls hold the library's method already.
+    with backends.forcing(copy.copy(backends.forced.get())):
+        assert_same_bits(call(x), expected(call, view(values).copy()))
+        assert not copies.called
+        call(x[::2, ::2])  # No kernel reads this one.
+        assert copies.called

@@ -233,7 +233,7 @@ def test_every_peer_does_the_same_job_as_we_do(tf, torch):
 
 
 def test_a_peer_that_cannot_be_imported_costs_no_other(monkeypatch, tmp_path):
-    monkeypatch.setattr("bench.peers._MODULES", {"json": "missing_ops"})
+    monkeypatch.setattr("bench.peers._MODULES", {"json": "missing_ops", "numpy": "array_ops"})
     options = ["--backend", "cpu", "--quick", "--sizes", "1K", "--only", "min_max/tensor/*"]
     assert command.main([*options, "--json", str(tmp_path / "run.json")]) == 0
     (row,) = report.load(tmp_path / "run.json")["rows"]
@@ -274,3 +274,14 @@ def test_a_large_input_is_made_on_the_device(emulator, monkeypatch):
     on_device = inputs.on(library)
     assert max(uploaded) == SAMPLE_SIZE and emulator.host_waits == 0
     assert_same_bits(tuple(on_device), tuple(inputs.on(HOST)))
+
+
+@pytest.mark.peer
+@pytest.mark.filterwarnings("ignore")
+def test_whole_calls_are_timed_beside_their_yardsticks(torch, tmp_path):
+    from bench import calls
+
+    path = tmp_path / "calls.json"
+    assert calls.main(["--only", "small_calls", "--rounds", "1", "--json", str(path)]) == 0
+    rows = report.load(path)["rows"]
+    assert len(rows) == 6 and all(row["ours"] > 0 < row["theirs"] for row in rows)

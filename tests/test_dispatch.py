@@ -36,6 +36,9 @@ def test_a_good_option_does_not_vouch_for_a_bad_one_that_equals_it():
     for axis in (1.0, True):
         with pytest.raises(TypeError, match="expected an integer"):
             gq.min_max(X, axis=axis)
+    gq.affine.quantize_dynamic(X, "int8", block_size=(1, 2))
+    with pytest.raises((TypeError, ValueError), match="block_size"):
+        gq.affine.quantize_dynamic(X, "int8", block_size=(1.0, 2.0))
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.peer)])
@@ -74,3 +77,13 @@ def test_a_forced_gpu_is_the_current_one_at_each_call(emulator):
             with emulator.cuda.Device(device):
                 assert_same_bits(gq.min_max(X), (X.min(), X.max()))
     assert [launch.device for launch in emulator.launches] == [1, 0]
+
+
+@pytest.mark.peer
+def test_tensors_of_one_shape_are_told_apart_however_often_they_alternate(torch):
+    x = torch.arange(16.0).reshape(4, 4)
+    negated = torch.complex(x, x).conj().imag
+    forms = [x, x.T, negated, x[:1].expand(4, 4), x.clone().requires_grad_(), torch.nn.Parameter(x)]
+    for tensor in forms * 4:
+        result = gq.affine.fake_quantize(tensor, 1.0, 0, "int8")
+        assert (result.tolist(), result.requires_grad) == (tensor.tolist(), tensor.requires_grad)

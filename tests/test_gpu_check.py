@@ -22,7 +22,7 @@ from tests.traversals import every_traversal, traversal_of
 
 def test_the_tuning_sweep_ranks_its_candidates_and_drops_a_broken_one(gpu_clock, tmp_path, capsys):
     changes = [{}, {"threads": 128, "pack_bytes": 32, "streaming": True}, {"threads": 2048}]
-    workloads = [Workload(name, "tensor", 20_000) for name in ("quantize SCALED", "calibrate")]
+    workloads = [Workload(name, "tensor", 20_000) for name in ("quantize SCALED", "requantize")]
     tuning_sweep.sweep(gpu_clock, workloads, tmp_path / "sweep.json", changes)
     saved = report.load(tmp_path / "sweep.json")
     assert list(saved["gains"]) == [*map(str, changes[:2])] and saved["gains"]["{}"] == 1
@@ -42,7 +42,7 @@ def test_the_tuning_sweep_tries_every_traversal_in_more_than_one_way():
                     (traversal_of(launch), launch.source, launch.blocks)
                 )
     tuned = {way[0] for tried in ways.values() if len(tried) > 1 for way in tried}
-    assert tuned == every_traversal()
+    assert tuned == every_traversal() - {"MakeTables"}  # It has a block for each table.
 
 
 def python(name, code, seconds=60, saves=None):

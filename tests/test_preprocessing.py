@@ -1,11 +1,15 @@
 """Images, streams and batches of tensors."""
 
 import gc
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import gpuquant as gq
+from gpuquant.backends.cuda import host_copies
+from gpuquant.backends.cuda.uploads import Copier
+from gpuquant.images import streaming
 from gpuquant.testing import assert_same_bits
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -104,6 +108,45 @@ def test_a_stream_is_bounded_and_releases_everything(ending, emulator, images):
     gc.collect()
     assert (max(held), len(held)) == (3, {"break": 5, "bad batch": 8, "exhausted": 7}[ending])
     assert not emulator.transfers.pinned
+
+
+def test_a_pinned_batch_is_uploaded_as_it_lies_and_may_be_refilled_at_once(emulator, images):
+    buffer = Copier().pinned(images[0].size, images.dtype).reshape(images[0].shape)
+
+    def batches():
+        for batch in images:
+            buffer[...] = batch
+            yield buffer
+
+    results = [*IMAGENET.stream(batches())]
+    assert_same_bits(tuple(results), tuple(map(step_by_step, images)))
+    assert emulator.transfers.sources == [buffer.ctypes.data] * len(images)
+    assert len(emulator.transfers.pinned) == 1
+
+
+@pytest.mark.parametrize("shapes", [[(7, 5, 3)], [(1, 50, 3)], [(2, 2), (0, 3), (90,), (3, 11)]])
+def test_threads_share_the_copies_into_pinned_memory(shapes, rng, monkeypatch):
+    monkeypatch.setattr(host_copies, "_LEAST_SHARE", 1)
+    monkeypatch.setattr(host_copies, "get_num_threads", lambda: 5)
+    sources = [rng.random(shape)[::-1] for shape in shapes]
+    targets = [np.full(shape, np.nan) for shape in shapes]
+    with closing(host_copies.HostCopies()) as copies:
+        copies.copy(targets, sources)
+    assert_same_bits(tuple(targets), tuple(sources))
+
+
+@pytest.mark.parametrize(("threads", "launches"), [(1, 5), (64, 0)])
+def test_a_host_with_many_threads_resizes_before_it_uploads(
+    threads, launches, emulator, rng, monkeypatch
+):
+    monkeypatch.setattr(streaming, "get_num_threads", lambda: threads)
+    prepare = gq.Preprocessor(0.5, 3, "int8", divisor=4, resize=gq.Resize((4, 5), like="opencv"))
+    batches = [
+        [rng.integers(0, 256, (9 + n, 20 + k, 3), np.uint8) for k in (0, 1)] for n in range(5)
+    ]
+    results = [*prepare.stream(batches)]
+    assert len(emulator.launches) == launches and not isinstance(results[0], np.ndarray)
+    assert_same_bits(tuple(results), tuple(map(prepare, batches)))
 
 
 @pytest.mark.gpu

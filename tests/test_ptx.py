@@ -144,6 +144,7 @@ def test_memory_that_is_not_the_kernels_is_out_of_bounds(executor, where):
         del target
     else:
         executor.cuda.runtime.setDevice(1)
+        store = executor.RawModule(source, ()).get_function("store")
     with pytest.raises(KernelFault, match="write out of bounds"):
         launch(executor, store, 1, 1, argument)
 

@@ -79,7 +79,9 @@ print([name for name in ("torch", "jax", "tensorflow", "keras", "dask") if name 
 
 def test_compiled_packed_codes_keep_their_type(torch):
     pack = torch.compile(
-        lambda x: affine.quantize(x, 1, 0, "int4"), fullgraph=True, backend="aot_eager"
+        lambda x: affine.quantize(x, 1, 0, "int4"),
+        fullgraph=torch.__version__ >= "2.8",
+        backend="aot_eager",
     )
     assert affine.dequantize(pack(torch.tensor([-3.0, 5])), 1, 0, shape=(2,)).tolist() == [-3, 5]
 

@@ -83,7 +83,9 @@ def torch_compile(torch, call, first, second):
 @transform("torch", any_rows=True)
 def torch_export(torch, call, first, second):
     shapes = tuple({0: torch.export.Dim.DYNAMIC} if x.ndim > 1 else None for x in first)
-    program = torch.export.export(module_of(torch, call), tuple(first), dynamic_shapes=(shapes,))
+    # Not strict, which is the default from torch 2.8 on.
+    module = module_of(torch, call)
+    program = torch.export.export(module, tuple(first), dynamic_shapes=(shapes,), strict=False)
     return program.module()(*second)
 
 
@@ -142,6 +144,8 @@ ERRORS = {
     (name, "quantize_batch"): "use it outside"
     for name in TRANSFORMS.keys() - {"tf_tape", "torch_autograd", "jax_eager"}
 }
+NEED_TORCH_2_8 = ("affine_int4", "quantize_batch")
+"""Older ones break the graph for packed codes, and give no reason for a break."""
 
 
 def on_device(package, name, place, values):
@@ -159,6 +163,8 @@ def on_device(package, name, place, values):
 def test_matrix(name, operation, place):
     package_name, function, any_rows = TRANSFORMS[name]
     package, call = pytest.importorskip(package_name), CALLS[operation]
+    if name == "torch_compile" and operation in NEED_TORCH_2_8 and package.__version__ < "2.8":
+        pytest.skip("torch is older than 2.8")
     first, second = operands_for(call, 0, 5), operands_for(call, 1, 8 if any_rows else 5)
     placed = [[on_device(package, package_name, place, x) for x in xs] for xs in (first, second)]
     if message := ERRORS.get((name, operation)):

@@ -112,3 +112,27 @@ def test_a_size_is_read_at_each_call():
     assert affine.dequantize(codes, 1, 0, shape=(size,)).shape == (4,)
     size -= 1
     assert affine.dequantize(codes, 1, 0, shape=(size,)).shape == (3,)
+
+
+def _four_codes(_):
+    import torch
+
+    return affine.quantize(torch.tensor([-1.0, 0, 1, 2]), 1.0, 0, "int4")
+
+
+@pytest.mark.peer
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_packed_tensors_keep_their_type_on_the_way_from_a_worker(batch_size, torch):
+    loader = torch.utils.data.DataLoader([0], batch_size, num_workers=1, collate_fn=_four_codes)
+    (codes,) = loader
+    assert affine.dequantize(codes, 1.0, 0, shape=(4,)).tolist() == [-1, 0, 1, 2]
+
+
+@pytest.mark.peer
+def test_packed_tensors_are_joined_only_with_their_like(torch):
+    signed, unsigned = _four_codes(0), affine.quantize(torch.ones(4), 1.0, 0, "uint4")
+    stacked = torch.utils.data.default_collate([signed, signed])
+    assert affine.dequantize(stacked, 1.0, 0, shape=(8,)).tolist() == [-1, 0, 1, 2] * 2
+    with pytest.raises(TypeError, match="cannot mix int4 and uint4"):
+        torch.cat([signed, unsigned])

@@ -25,8 +25,10 @@ _KNOWN_KINDS, _KINDS_OF_A_SHAPE = 4096, 6
 
 
 @cache
-def torch_dtype(dtype: DType) -> torch.dtype:
-    return getattr(torch, dtype.name)
+def torch_dtype(dtype: DType | str) -> torch.dtype:
+    name = np.dtype(dtype).name
+    # torch 2.6 has no type for the scales of the MX formats, which are then plain bytes.
+    return getattr(torch, name, torch.uint8) if name == "float8_e8m0fnu" else getattr(torch, name)
 
 
 @lru_cache(_KNOWN_KINDS)
@@ -61,7 +63,7 @@ class TorchLibrary(Library):
 
     def labelled(self, codes: torch.Tensor, label: str) -> torch.Tensor:
         if label.startswith("float8"):
-            return codes.view(getattr(torch, label))
+            return codes.view(torch_dtype(label))
         return codes.as_subclass(PACKED_CLASSES[label])
 
     def views(

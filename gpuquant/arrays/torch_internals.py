@@ -16,6 +16,8 @@ from torch.autograd import forward_ad
 from gpuquant.core.versions import require_version
 
 require_version("torch", torch.__version__, (2, 6))
+IS_RECENT = bool(torch.__version__ >= "2.8")
+"""Whether Dynamo can follow a change of class, and give a reason for a break in the graph."""
 
 
 def _private(name: str) -> Any:
@@ -113,6 +115,10 @@ def is_transformed() -> bool:
     return not THREAD.is_in_operator
 
 
+def is_surely_transformed() -> bool:
+    return SEES_TRANSFORMS and is_transformed()
+
+
 def may_have_functorch() -> bool:
     return _has_functorch is None or bool(_has_functorch())
 
@@ -156,5 +162,5 @@ def without_shape_guards(operands: Any) -> AbstractContextManager[Any]:
 
 def break_graph(reason: str) -> None:
     """Only for a better message: torch.compiler.disable breaks the graph too."""
-    if hasattr(torch._dynamo, "graph_break"):
+    if IS_RECENT and hasattr(torch._dynamo, "graph_break"):
         torch._dynamo.graph_break(msg=reason)

@@ -15,7 +15,7 @@ from gpuquant.core.plan import Buffer, Dense, Parameter, Plan, Step, sweep
 from gpuquant.core.spec import Array, Spec
 from gpuquant.dispatch import operation
 from gpuquant.formats.presets import Cut, cut, format_of
-from gpuquant.formats.quantized import Quantized, as_bytes, in_own_type
+from gpuquant.formats.quantized import Quantized, as_bytes, in_own_type, quantized
 from gpuquant.schemes import block_formats as schemes
 from gpuquant.schemes import min_max
 
@@ -76,15 +76,15 @@ def quantize(
         (x,), (format, block, scale_rule, scale_dtype, swizzle)
     )
     *leading, last = codes.shape
-    return Quantized(
-        in_own_type(codes, preset.code == "e2m1"),
-        scales,
-        more[0] if format == "nvfp4" else None,
-        more[0] if format == "uint4" else None,
-        format,
-        (*leading, last * 2 if preset.is_packed and last is not None else last),
-        tuple(block) if isinstance(block, list) else block,
-        swizzle,
+    return quantized(
+        codes=in_own_type(codes, preset.code == "e2m1"),
+        scales=scales,
+        global_scale=more[0] if format == "nvfp4" else None,
+        zero_points=more[0] if format == "uint4" else None,
+        format=format,
+        shape=(*leading, last * 2 if preset.is_packed and last is not None else last),
+        block=tuple(block) if isinstance(block, list) else block,
+        is_swizzled=swizzle,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from gpuquant.core.spec import Array
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False)
 class Quantized:
     """All that `dequantize` needs. A value is (code - zero_point) * (scale * global_scale).
 
@@ -39,28 +39,14 @@ class Quantized:
     block: Any
     is_swizzled: bool = False
 
-    # A frozen dataclass sets each field by a call, and that takes as long as a small quantization.
-    def __init__(
-        self,
-        codes: Array,
-        scales: Array,
-        global_scale: Array,
-        zero_points: Array,
-        format: str,
-        shape: tuple[int, ...],
-        block: Any,
-        is_swizzled: bool = False,
-    ) -> None:
-        vars(self).update(
-            codes=codes,
-            scales=scales,
-            global_scale=global_scale,
-            zero_points=zero_points,
-            format=format,
-            shape=shape,
-            block=block,
-            is_swizzled=is_swizzled,
-        )
+
+def quantized(**fields: Any) -> Quantized:
+    """Quantized(**fields). That sets each by a call, and so costs as much as a quantization."""
+    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        return Quantized(**fields)
+    result = object.__new__(Quantized)
+    vars(result).update(fields)
+    return result
 
 
 def in_own_type(codes: Array, is_float4: bool) -> Array:

@@ -46,7 +46,7 @@ def run(
 
 
 def borrow(tensor: Any) -> torch.Tensor:
-    if torch_internals.SEES_TRANSFORMS and is_transformed():
+    if torch_internals.is_surely_transformed():
         raise TypeError(
             "a traced tensor, where a value is needed; use it outside torch's transforms"
         )

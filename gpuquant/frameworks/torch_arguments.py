@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from gpuquant.arrays.torch_codes import PACKED_CLASSES
-from gpuquant.arrays.torch_internals import is_transformed
+from gpuquant.arrays.torch_internals import IS_RECENT, is_surely_transformed
 from gpuquant.core.dtypes import name_of
 
 SCHEMA = "(Tensor[] tensors, SymInt[] integers, float[] floats, str form) -> Tensor[]"
@@ -104,9 +104,11 @@ def tensor_positions(form: str) -> list[int]:
 
 def labelled(codes: torch.Tensor, label: str) -> torch.Tensor:
     """Packed codes that know their type. Only Dynamo can follow a change of class."""
-    if torch.compiler.is_dynamo_compiling() or (
-        type(codes) is torch.Tensor and not is_transformed()
-    ):
+    if torch.compiler.is_dynamo_compiling():
+        if not IS_RECENT:
+            return torch.compiler.disable(labelled)(codes, label)
+        return codes.as_subclass(PACKED_CLASSES[label])
+    if type(codes) is torch.Tensor and not is_surely_transformed():
         return codes.as_subclass(PACKED_CLASSES[label])
     codes.gpuquant_label = label
     return codes

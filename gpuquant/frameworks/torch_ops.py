@@ -122,7 +122,9 @@ def _fake_kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]
     plan, results = plan_for(operation, operands, options), []
     for buffer in (*plan.outputs, *plan.reports):
         is_float8 = buffer.label and buffer.label.startswith("float8")
-        dtype = getattr(torch, buffer.label if buffer.label and is_float8 else buffer.dtype.name)
+        dtype = torch_arrays.torch_dtype(
+            buffer.label if buffer.label and is_float8 else buffer.dtype
+        )
         strides = dense_strides(buffer.shape, quint8, buffer.order)
         results.append(operands[0].new_empty_strided(buffer.shape, strides, dtype=dtype))
     return results

@@ -89,6 +89,7 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def _read(self):
+        self._cupy.transfers.reach(self._cupy.cuda.get_current_stream().ptr)
         if self._last_writes is not None and not self._last_writes.all():
             raise KernelFault("an element was never written")
         return self._values

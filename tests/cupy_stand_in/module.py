@@ -119,6 +119,7 @@ class CupyStandIn(ABC):
         """Makes this gpuquant's GPU, with its records empty and no context yet, and yields it."""
         gpu = self._devices
         self.launches.clear()
+        self.transfers.sources.clear()
         self.host_waits, self.only_the_ends = 0, False
         self._contexts.reset()
         self.resident_threads = self._whole_device
