@@ -16,8 +16,8 @@ from gpuquant.arrays import cupy_arrays, devices
 from gpuquant.benchmark.shapes import LAYOUTS
 from gpuquant.benchmark.workloads import Tensor, Workload
 
-_H100 = {
-    "name": b"H100 (dry run)",
+_HOPPER = {
+    "name": b"Hopper (dry run)",
     "major": 9,
     "minor": 0,
     "multiProcessorCount": 132,
@@ -67,7 +67,7 @@ def _devices() -> devices.Devices:
     runtime = SimpleNamespace(
         getDevice=int,
         getDeviceCount=lambda: 1,
-        getDeviceProperties=lambda _: _H100,
+        getDeviceProperties=lambda _: _HOPPER,
         setDevice=int,
         memcpyAsync=lambda *arguments: None,
         memcpyHostToDevice=1,
@@ -75,7 +75,10 @@ def _devices() -> devices.Devices:
         is_hip=False,
     )
     driver = SimpleNamespace(
-        ctxGetCurrent=lambda: 1, launchKernel=_launch, launchCooperativeKernel=_launch
+        ctxGetCurrent=lambda: 1,
+        launchKernel=_launch,
+        launchCooperativeKernel=_launch,
+        occupancyMaxActiveBlocksPerMultiprocessor=lambda handle, threads, shared: 2048 // threads,
     )
     null_stream = SimpleNamespace(ptr=0)
     stand_in = SimpleNamespace(

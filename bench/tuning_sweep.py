@@ -34,7 +34,12 @@ CHANGES: tuple[dict[str, Any], ...] = (
     {"streaming": True},
     {"backwards": False},
     {"packs_per_column": 8, "long_run_blocks_per_sm": 8, "column_blocks_per_sm": 8},
-    {"even_threads": 256, "band_threads": 128, "reducing_threads": 256, "found_packs": 2},
+    {
+        "even_threads": 256,
+        "band_threads": 128,
+        "reducing_threads": 256,
+    },
+    {"found_tiles": ((256, 1), (1024, 2))},
     {"transposed_rows": 64, "transposed_threads": 128, "image_blocks_per_sm": 2},
     {"antialiased_blocks_per_sm": 8, "bilinear_blocks_per_sm": 12},
 )

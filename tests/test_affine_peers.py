@@ -141,7 +141,7 @@ def test_a_models_tensor_rounds_as_the_default_interpreter_does(dtype, count, rn
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 def test_torchs_quantize_per_tensor_on_ties(dtype, backend, torch, rng):
     kind = getattr(torch, f"q{np.dtype(dtype)}")
-    rounding = "fused_even" if torch.__version__ >= "2.12" else "reciprocal_even"
+    rounding = "fused_even" if torch.__version__ >= "2.13" else "reciprocal_even"
     for scale, zero_point, x in tie_probes(rng, dtype):
         theirs = torch.quantize_per_tensor(torch.tensor(x), float(scale), zero_point, kind)
         options = {"dtype": dtype, "rounding": rounding}

@@ -1,6 +1,8 @@
 """What differs for arrays on a GPU."""
 
 import gc
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -58,7 +60,32 @@ def test_where_a_cooperative_launch_is_refused_two_ordinary_ones_serve(name, emu
         assert [launch.is_cooperative for launch in emulator.launches] == launches
 
 
-def test_a_captured_call_keeps_its_memory_for_as_long_as_the_graph(emulator, rng):
+def test_a_grid_that_cannot_all_run_at_once_is_never_offered_as_cooperative(emulator, rng):
+    """A refusal may end a capture."""
+    x = rng.standard_normal((384, 384), np.float32)
+    emulator.resident_threads = emulator.threads_per_sm = 0
+    with backends.forcing(CudaBackend(devices.load())):
+        result = gq.min_max(emulator.asarray(x))
+    assert_same_bits(result, gq.min_max(x))
+    assert (len(emulator.launches), emulator.refusals) == (2, 0)
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_start_and_stream():
+    script = """import threading, numpy as np, gpuquant as gq
+from tests.emulator import emulated_gpu
+def work():
+    threading.main_thread().join()
+    with emulated_gpu() as cupy:
+        with cupy.cuda.Device(1):
+            x = cupy.asarray(np.float32([1, 4]))
+        (codes,) = gq.Preprocessor(1, 0, "uint8").stream([np.full((1, 700, 700, 3), 7, np.uint8)])
+        print(gq.min_max(x).max.get(), codes.get().min())
+threading.Thread(target=work).start()"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "4.0 7\n", done.stderr
+
+
+def test_a_captured_call_keeps_its_memory_for_as_long_as_the_graph(emulator, rng, monkeypatch):
     values = rng.standard_normal((400, 300), np.float32)
     x, stream = emulator.asarray(values), emulator.cuda.Stream(non_blocking=True)
 
@@ -76,7 +103,8 @@ def test_a_captured_call_keeps_its_memory_for_as_long_as_the_graph(emulator, rng
     assert_same_bits(result, gq.quantize_down_and_shrink_range(codes, -1, 1, gq.quint8).output)
     memory = weakref.ref(result._allocation)
     del graph, result
-    capture()
+    monkeypatch.setattr("gpuquant.backends.cuda.graphs._next_search", 0)
+    gq.min_max(x)
     assert memory() is None
 
 
@@ -95,12 +123,15 @@ def test_a_call_that_uploads_is_refused_in_a_graph(emulator):
 
 @pytest.mark.parametrize("rows", [3, 20_000])
 def test_scales_from_the_host_are_read_during_the_call_and_block_nothing(rows, emulator):
-    scales, blocking = np.full(rows, 0.5, np.float32), emulator.transfers.blocking
+    scales = np.frombuffer(emulator.cuda.PinnedMemory(4 * rows), np.float32)
+    scales[:], blocking = 0.5, emulator.transfers.blocking
     codes = gq.affine.quantize(
         emulator.asarray(np.ones((rows, 2), "f4")), scales, 0, "int8", axis=0
     )
     scales[:] = 1
     assert (codes.get() == 2).all() and emulator.transfers.blocking == blocking
+    # The driver would read pinned memory only when the GPU gets to the copy.
+    assert scales.ctypes.data not in emulator.transfers.sources
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
@@ -221,7 +252,7 @@ def test_a_compile_failure_names_its_remedy(cause, remedy, emulator, monkeypatch
 
     monkeypatch.setattr(emulator, "RawModule", fail)
     with pytest.raises(gq.BackendError, match=f"{remedy}.*{cause}"):
-        driver.compile_kernel(devices.Devices(emulator), "", "kernel", 0)
+        driver.compile_kernel(devices.Devices(emulator), "", "kernel", 0, 32, 0)
 
 
 def test_without_a_gpu_the_cuda_backend_is_an_error(emulator, monkeypatch):

@@ -50,10 +50,10 @@ def test_the_barrier_needs_a_cooperative_launch(cupy):
 
 
 def test_a_block_that_never_arrives_is_a_fault_and_no_hang(cupy):
-    with pytest.raises(KernelFault, match="never|forever"):
+    with pytest.raises(KernelFault, match=r"never|forever"):
         run(cupy, KERNEL.replace("if (!a.phases", "if (blockIdx.x == 1 || !a.phases"))
 
 
 def test_the_emulator_notices_a_missing_barrier(emulator):
-    with pytest.raises(KernelFault, match="unwritten|race in global"):
+    with pytest.raises(KernelFault, match=r"unwritten|race in global"):
         run(emulator, KERNEL.replace("if (!a.phases.enter_second()) return;", "__syncthreads();"))

@@ -94,7 +94,7 @@ def to_spec(signature: Any, name: str, position: int = 0, on_gpu: bool = False) 
     is_readable = library.device is None or not on_gpu
     if isinstance(shape, Pieces | Ragged):
         return Spec(name, position, library, dtype, (), is_readable=is_readable, pieces=shape)
-    memory = (*(layout or ORDINARY), is_readable)
+    memory: Any = (*(layout or ORDINARY), is_readable)
     return Spec(name, position, library, dtype, tuple(shape), label, *memory)
 
 

@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
@@ -108,15 +109,28 @@ class Devices:
         return self.cupy.ndarray(shape, f"u{dtype.itemsize}", pointer).view(dtype)
 
     def _find_context(self, device: int) -> int:
-        """The device's primary context. setDevice has no undo, so a thread of its own calls it."""
-        from concurrent.futures import ThreadPoolExecutor  # Slow to import, and seldom needed.
+        """The device's primary context. setDevice has no undo, so another thread switches."""
 
         def find() -> int:
-            self.cupy.cuda.runtime.setDevice(device)
-            return int(self.cupy.cuda.driver.ctxGetCurrent())
+            before = self.driver.ctxGetCurrent()
+            self.runtime.setDevice(device)
+            context = self.driver.ctxGetCurrent()
+            self.driver.ctxSetCurrent(before)
+            return int(context)
 
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(find).result()
+        if self.current() == device:
+            return find()
+        from concurrent.futures import Future  # Slow to import, and seldom needed.
+
+        def settle(found: Future[int]) -> None:
+            try:
+                found.set_result(find())
+            except Exception as error:
+                found.set_exception(error)
+
+        # No executor, which takes no work once the main thread has ended.
+        threading.Thread(target=settle, args=(found := Future[int](),)).start()
+        return found.result()
 
 
 @contextmanager

@@ -43,7 +43,9 @@ class GpuLibrary(Library):
         self._refuse_capture(stream)
         target = allocate()
         if size := dense.nbytes:
-            addresses = self.address(target), NUMPY.address(dense)
+            # The array may be pinned, and the driver would read that only when the GPU gets to it.
+            pageable = dense.copy("K")
+            addresses = self.address(target), NUMPY.address(pageable)
             runtime.memcpyAsync(*addresses, size, runtime.memcpyHostToDevice, stream)
         return target
 

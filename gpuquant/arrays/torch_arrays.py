@@ -69,11 +69,8 @@ class TorchLibrary(Library):
     def views(
         self, flat: torch.Tensor, starts: Iterable[int], shapes: Iterable[tuple[int, ...]]
     ) -> list[torch.Tensor]:
-        view = torch_internals.part_of
-        return [
-            view(flat, shape, _strides_of(shape), at)
-            for at, shape in zip(starts, shapes, strict=True)
-        ]
+        shapes, view = [*shapes], partial(torch_internals.part_of, flat)
+        return [*map(view, shapes, map(_strides_of, shapes), starts)]
 
     def assign(self, target: torch.Tensor, source: torch.Tensor) -> None:
         target.copy_(self._integers(source) if source.is_quantized else source.detach())

@@ -17,7 +17,7 @@ from gpuquant.core.spec import Array, Order, Spec
 def uploader(
     library: Library, shape: tuple[int, ...], dtype: DType, order: Order, *, is_ours: bool
 ) -> Callable[[NDArray[Any]], Array]:
-    """For dense NumPy arrays, as their memory lies. Unless one `is_ours`, its owner may change it."""
+    """For dense NumPy arrays, as their memory lies. One that is not ours may change afterwards."""
     assert isinstance(library, GpuLibrary)
     # FP8 and 4-bit codes go as uint8, since CuPy has no type for them.
     dtype = quint8 if dtype.itemsize == 1 and is_from_ml_dtypes(dtype) else dtype

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 Run = Callable[[], Any]
 CACHED_BYTES = 20e6
@@ -11,7 +12,8 @@ _ROTATED_BYTES = 600e6
 """For larger ones, a replay goes through about so much, and each call finds a cold L2."""
 
 
-class Replayable(NamedTuple):
+@dataclass(frozen=True)
+class Replayable:
     """Calls that can be captured. They do the same work, each on arrays of its own."""
 
     runs: Sequence[Run]

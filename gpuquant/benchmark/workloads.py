@@ -255,9 +255,8 @@ def _from_format(name: str) -> Operation:
         return Tensor((*rows, length // 2), "uint8"), Tensor((*rows, length // block), *scales)
 
     def call(w: Workload) -> Callable[..., Any]:
-        return lambda *arrays: gq.formats.dequantize(
-            gq.formats.Quantized(*arrays, None, None, name, w.shape, block),
-            w.dtype,  # type: ignore[call-arg, arg-type]
+        return lambda codes, scales: gq.formats.dequantize(
+            gq.formats.Quantized(codes, scales, None, None, name, w.shape, block), w.dtype
         )
 
     return Operation(arguments, call, (), ("blocks",), suits=lambda w: w.shape[-1] % 128 == 0)

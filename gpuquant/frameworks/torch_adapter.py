@@ -21,7 +21,7 @@ def run(
 ) -> Any:
     tensors = {n: x for n, x in enumerate(operands) if isinstance(x, torch.Tensor)}
     is_tracked = operation.gradient is not None and torch.is_grad_enabled()
-    is_tracked = is_tracked and any([x.requires_grad for x in tensors.values()])
+    is_tracked = is_tracked and any(x.requires_grad for x in tensors.values())
     if is_tracked and out is not None:
         raise ValueError("out is given, but autograd cannot follow it; expected no out, or no_grad")
     if is_tracked and 0 not in tensors:
@@ -30,7 +30,7 @@ def run(
             "expected a torch tensor"
         )
     is_traced = is_transformed() and operation.is_traceable
-    if not is_traced and not any([is_tracers_own(x, fake_only=True) for x in tensors.values()]):
+    if not is_traced and not any(is_tracers_own(x, fake_only=True) for x in tensors.values()):
         if is_tracked:
             results = _Eager.apply(operation, options, *operands)
             return results if operation.result_type is None else operation.pack(results)

@@ -75,7 +75,7 @@ class _Ring:
         if result := self._made_on_host(borrowed, is_list, on_host):
             return slot.fill_and_feed(
                 lambda targets: process_all(on_host, *targets),
-                lambda uploaded: _copy_of(*uploaded, result, library),
+                lambda uploaded: _copy_of(uploaded[0], result, library),
                 *(library, [result.shape], result.dtype),
             )
         return slot.feed(process_all, library, on_host, dtype)

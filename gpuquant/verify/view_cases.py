@@ -103,16 +103,16 @@ def view_permuted(rng: Rng) -> Iterator[Defined]:
         )
         yield like(partial(affine.quantize_dynamic, dtype="int8", axis=axis))
         yield like(partial(affine.quantize_dynamic, dtype="int8", axis=axis, block_size=4))
-    blocks = {"scale": _scales(rng, 3, 4, 6, 5), "zero_point": 1, "axis": 1, "block_size": 4}
-    yield like(partial(affine.fake_quantize, dtype="int4", **blocks))
+    scales = _scales(rng, 3, 4, 6, 5)
+    yield like(lambda x: affine.fake_quantize(x, scales, 1, "int4", axis=1, block_size=4))
     for view in (lambda x: x.transpose((0, 1, 3, 2)), lambda x: x.transpose((1, 0, 2, 3))):
         yield _like_its_copy(affine.quantize_dynamic, base, view, "int8", block_size=(2, 4))
 
 
 @cases(dtype=(float16,))
 def found_range_sizes(rng: Rng, dtype: DType) -> Iterator[Trial]:
-    """Either side of what one thread block holds, with the extremes in the last pack or after it."""
-    for size in (1, 8192, 8193, 32768, 32777, 400_003):
+    """Around what one thread block holds, with the extremes in the last pack or after it."""
+    for size in (1, 4096, 8192, 8193, 32777, 400_003):
         x = _with_specials(rng, (size,), dtype)
         x[-1], x[size // 2] = 50, -40
         yield partial(affine.quantize_dynamic, x, "uint8", symmetric=False)

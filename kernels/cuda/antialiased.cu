@@ -100,12 +100,6 @@ template <class Job, class TileType, class Sampler, int kChannels> struct MakeTa
 // time, and each thread makes one quad of it. The second pass follows after kHeld groups. The sums
 // stay in registers meanwhile, so any ratio fits. kLanes is 4 if the result's rows are aligned for
 // packs of so many, and else 1.
-#ifndef HELD
-#define HELD 24
-#endif
-#ifndef FITS
-#define FITS true
-#endif
 template <class Job, class TileType, int kChannels, bool kIsNv12, bool kIsShort, bool kPlanar>
 struct ResizeAntialiased {
   using Tile = TileType;
@@ -113,7 +107,7 @@ struct ResizeAntialiased {
   using Table = QuadTable<kIsShort>;
   using Sums = QuadSums<kChannels, kIsShort>;
   using Quads = u32[kChannels];
-  static constexpr int kGroups = kSide / 4, kStaged = 79, kHeld = HELD;
+  static constexpr int kGroups = kSide / 4, kStaged = 79, kHeld = 24;
   static constexpr int kResults = Tables<Output, kChannels, kIsShort>::kResults;
   static_assert(Tile::kThreads == kSide * kGroups);
   Channels<Job, Tile, kChannels> channels;
@@ -174,7 +168,7 @@ struct ResizeAntialiased {
     if (!kIsShort && work.reader.picture().is_vertical_first) {
       both_passes<true, false>(work, down, across, shared, quads);
       turn(shared, quads);
-    } else if (FITS && across.end - across.first <= kStaged && down.end - down.first <= kHeld) {
+    } else if (across.end - across.first <= kStaged && down.end - down.first <= kHeld) {
       both_passes<false, true>(work, across, down, shared, quads);
     } else {
       both_passes<false, false>(work, across, down, shared, quads);
@@ -221,14 +215,6 @@ struct ResizeAntialiased {
 #pragma unroll 1
       do {
         const int count = minimum(pass.end - start, kStaged);
-#ifdef PREFETCH
-        if (!kDownFirst) {
-          const Picture& p = work.reader.picture();
-          const int y = 4 * (first_group + done + warp + kGroups) + lane % 4, at = lane / 4 * 128;
-          if (y < p.rows.length && at < count * 12 + 64)
-            asm volatile("prefetch.global." PREFETCH " [%0];" ::"l"(p.at(y, 4 * start) + at));
-        }
-#endif
 #pragma unroll 1
         for (int quad = kDownFirst ? threadIdx.x / kGroups : lane;
              quad < count && (!kDownFirst || done + read < groups); quad += kSide) {

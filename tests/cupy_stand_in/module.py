@@ -61,7 +61,8 @@ class CupyStandIn(ABC):
     """Two devices. `launches`, `host_waits` and `contexts` record what a call did.
 
     While `only_the_ends` is set, a launch runs only its first and its last block. A cooperative
-    launch is refused if it has more than `resident_threads` in all.
+    launch is refused if it has more than `resident_threads` in all, and counted in `refusals`.
+    `threads_per_sm` is what the occupancy calculator tells.
     """
 
     def __init__(self, name, arch, multiprocessors, memory):
@@ -94,10 +95,14 @@ class CupyStandIn(ABC):
         self._graphs = Graphs(self._run)
         self._graphs.install(self.cuda)
         self._kernels = weakref.WeakValueDictionary()
+        self.threads_per_sm, self.refusals = 2048, 0
         self._whole_device = self.resident_threads = multiprocessors * 2048
         vars(self.cuda.driver).update(
             launchKernel=self._launch,
             launchCooperativeKernel=partial(self._launch, is_cooperative=True),
+            occupancyMaxActiveBlocksPerMultiprocessor=lambda _, threads, shared: (
+                self.threads_per_sm // threads
+            ),
             CUDADriverError=DriverError,
         )
         self._allocator = self._allocate_block
@@ -122,7 +127,7 @@ class CupyStandIn(ABC):
         self.transfers.sources.clear()
         self.host_waits, self.only_the_ends = 0, False
         self._contexts.reset()
-        self.resident_threads = self._whole_device
+        self.resident_threads, self.threads_per_sm, self.refusals = self._whole_device, 2048, 0
         gpu.context_of.cache_clear()
         with mock.patch.object(devices, "load", lambda: gpu):
             yield self
@@ -204,6 +209,7 @@ class CupyStandIn(ABC):
         if shared_bytes > kernel.max_dynamic_shared_size_bytes:
             raise DriverError("CUDA_ERROR_INVALID_VALUE")
         if is_cooperative and blocks * threads > self.resident_threads:
+            self.refusals += 1
             raise DriverError("CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE")
         launch = Launch(
             name=kernel.name,

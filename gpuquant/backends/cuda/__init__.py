@@ -70,15 +70,15 @@ class CudaBackend(Backend):
     def _launcher(self, library: GpuLibrary, launch: Launch, before: tuple[int, ...]) -> Run:
         variant, blocks, threads, fields, shared, has_phases = launch
         gpu = self._gpus.gpus[library.device]
-        kernel = self._kernel(variant, library.device, gpu.dynamic_shared_bytes if shared else 0)
+        most_shared = gpu.dynamic_shared_bytes if shared else 0
+        kernel = self._kernel(variant, library.device, threads, most_shared)
         make = driver.phased_launcher if has_phases else driver.launcher
         return derived(make, library, kernel, blocks, threads, shared, *before, *fields)  # type: ignore[no-any-return]
 
-    def _compile(self, variant: Variant, device: int, shared: int) -> driver.Kernel:
+    def _compile(self, variant: Variant, device: int, threads: int, shared: int) -> driver.Kernel:
         self._gpus.gpus[device].check_support()
-        return driver.compile_kernel(
-            self._gpus, self._tuning.defines + variant.source(), variant.name, device, shared
-        )
+        source = variant.source()
+        return driver.compile_kernel(self._gpus, source, variant.name, device, threads, shared)
 
 
 def _with_scratch(
@@ -105,6 +105,8 @@ def _safe_in_graphs(library: GpuLibrary, call: Call) -> Call:
     is_capturing = gpus.runtime.streamIsCapturing
 
     def guarded(operands: Any, options: Any, out: Any) -> Any:
+        if graphs.held:
+            graphs.release_unused()
         # The default stream, which is 0, cannot be captured.
         if (stream := current_stream()) and is_capturing(stream):
             return graphs.capture(gpus, stream, call, operands, options, out)

@@ -21,18 +21,24 @@ Run: TypeAlias = Callable[[bytes], None]
 
 class Kernel(NamedTuple):
     handle: int
+    resident_blocks: int
+    """How many the whole GPU can run at once."""
     owner: Any
     """CuPy unloads the module when this dies."""
 
 
-def compile_kernel(gpus: Devices, source: str, name: str, device: int, shared: int = 0) -> Kernel:
+def compile_kernel(
+    gpus: Devices, source: str, name: str, device: int, threads: int, shared: int
+) -> Kernel:
     """`shared` is the most dynamic shared memory that a launch will ask for."""
     try:
         with gpus.on(device):
             kernel = gpus.cupy.RawModule(code=source, options=COMPILE_OPTIONS).get_function(name)
             if shared:
                 kernel.max_dynamic_shared_size_bytes = shared
-            return Kernel(kernel.kernel.ptr, (kernel, kernel.kernel))
+            handle, sms = kernel.kernel.ptr, gpus.gpus[device].multiprocessors
+            per_sm = gpus.driver.occupancyMaxActiveBlocksPerMultiprocessor(handle, threads, shared)
+            return Kernel(handle, per_sm * sms, (kernel, kernel.kernel))
     except MemoryError:
         raise
     except Exception as error:  # CuPy's compile and load errors share no base class.
@@ -79,15 +85,16 @@ def phased_launcher(
 ) -> Run:
     """The same for a kernel with two phases, and a barrier across the grid between them.
 
-    That needs a cooperative launch. If the driver refuses one, as it may where the card is shared
-    out, each phase gets an ordinary launch.
+    That needs a cooperative launch, whose blocks all run at once. If they cannot, or the driver
+    refuses, as it may where the card is shared out, each phase gets an ordinary launch.
     """
     driver, fields, stream = library.gpus.driver, pack_words(*words), library.stream
     both, handle = fields + _pack_word(BOTH_PHASES), kernel.handle
-    apart: list[Run] = []
+    cooperates = blocks <= kernel.resident_blocks
 
     def launch(job: bytes) -> None:
-        if not apart:
+        nonlocal cooperates
+        if cooperates:
             argument = job + both
             pointer = _pack_word(id(argument) + _BYTES_DATA)
             try:
@@ -95,12 +102,9 @@ def phased_launcher(
                     handle, blocks, 1, 1, threads, 1, 1, shared, stream(), id(pointer) + _BYTES_DATA
                 )
                 return
-            except driver.CUDADriverError:  # Any other cause will fail these launches too.
-                apart[:] = [
-                    _launcher(library, kernel, blocks, threads, shared, fields + _pack_word(phase))
-                    for phase in (FIRST_PHASE, SECOND_PHASE)
-                ]
-        for phase in apart:
-            phase(job)
+            except driver.CUDADriverError:  # Any other cause will fail the launches below too.
+                cooperates = False
+        for phase in (FIRST_PHASE, SECOND_PHASE):
+            _launcher(library, kernel, blocks, threads, shared, fields + _pack_word(phase))(job)
 
     return launch

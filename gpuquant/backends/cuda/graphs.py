@@ -5,6 +5,7 @@ dropped, to another array, which every replay would then overwrite.
 """
 
 import ctypes
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +15,16 @@ from gpuquant.core.errors import BackendError
 
 _NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
 _libc = ctypes.CDLL(None)
-_held: dict[int, tuple[Any, list[Any]]] = {}
+held: dict[int, tuple[Any, list[Any]]] = {}
 """For each captured call, a semaphore that the driver posts once no graph has the call any more,
 and the call's memory."""
+_PAUSE = 100
+"""Between searches of those, as a multiple of the time that the last one took."""
+_next_search = 0.0
 
 
 def capture(gpus: Devices, stream: int, call: Call, *arguments: Any) -> Any:
     """The call, on a stream that is being captured."""
-    _release_unused()
     allocate, memory = gpus.cupy.cuda.get_allocator(), [*arguments]
 
     def allocate_and_hold(size: int) -> Any:
@@ -42,7 +45,7 @@ def _hold_for_graph(libcuda: Any, stream: int, memory: list[Any]) -> None:
     _libc.sem_init(semaphore, 0, 0)
     # Never freed at exit, when the driver may still post it.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(semaphore))
-    _held[id(semaphore)] = semaphore, memory
+    held[id(semaphore)] = semaphore, memory
     status, graph, owner = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
     outputs: Sequence[Any] = (ctypes.pointer(status), None, ctypes.pointer(graph), None, None)
     failure = (
@@ -53,14 +56,19 @@ def _hold_for_graph(libcuda: Any, stream: int, memory: list[Any]) -> None:
         or libcuda.cuGraphRetainUserObject(graph, owner, 1, _MOVE_REFERENCE)
     )
     if failure:
-        del _held[id(semaphore)]
+        del held[id(semaphore)]
         raise BackendError(
             f"cannot tie a call's memory to the captured graph: CUDA error {failure}"
         )
 
 
-def _release_unused() -> None:
-    for key, (semaphore, _) in [*_held.items()]:
+def release_unused() -> None:
+    """Frees what destroyed graphs held. It is called often, and a live graph may hold thousands."""
+    global _next_search
+    if (start := time.monotonic()) < _next_search:
+        return
+    for key, (semaphore, _) in [*held.items()]:
         if _libc.sem_trywait(semaphore) == 0:
-            del _held[key]
+            del held[key]
             ctypes.pythonapi.Py_DecRef(ctypes.py_object(semaphore))
+    _next_search = start + _PAUSE * (time.monotonic() - start)

@@ -1,7 +1,9 @@
 """Copies into pinned memory on several threads. One thread is far slower than the bus."""
 
+import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent import futures
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,22 +21,28 @@ class HostCopies:
 
     def __init__(self) -> None:
         self._threads = get_num_threads()
-        self._pool = ThreadPoolExecutor(max(self._threads - 1, 1), "gpuquant-copy")
+
+    @cached_property
+    def _pool(self) -> futures.Executor:
+        return futures.ThreadPoolExecutor(self._threads, "gpuquant-copy")
 
     def copy(self, targets: Sequence[NDArray[Any]], sources: Sequence[NDArray[Any]]) -> None:
         total = sum([target.nbytes for target in targets])
         share = max(total // self._threads + 1, _LEAST_SHARE)
+        # An executor takes no work once the main thread has ended.
+        share = share if threading.main_thread().is_alive() else total + 1
         own, *others = _shared_out(zip(targets, sources, strict=True), share)
         started = [self._pool.submit(_copy_each, copies) for copies in others]
         try:
             _copy_each(own)
         finally:
-            wait(started)
+            futures.wait(started)
         for one in started:
             one.result()
 
     def close(self) -> None:
-        self._pool.shutdown()
+        if pool := vars(self).pop("_pool", None):
+            pool.shutdown()
 
 
 def _shared_out(copies: Iterator[_Copy], share: int) -> list[list[_Copy]]:

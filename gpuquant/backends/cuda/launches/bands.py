@@ -29,14 +29,12 @@ def for_bands(request: Request, blocks: Blocks, *, share_slices: bool = False) -
         packs = min(request.most_packs(tile.lanes, math.prod(blocks[:3])), _MOST_PACKS, rows)
         down = min(1 << ceil_log2(ceil_div(rows, packs)), tile.threads // _NARROWEST_STRIP)
     else:  # Each thread takes many rows, since it has to fetch a scheme for each lane.
-        tile = tile._replace(threads=tuning.band_threads, resident=tuning.band_resident)
+        tile = tile._replace(threads=tuning.band_threads)
         in_flight = tuning.load_bytes // (tile.lanes * request.sizes[0] * request.scheme.inputs)
         packs = min(max(in_flight, 1), _MOST_PACKS, rows)
         down = min(1 << ceil_log2(ceil_div(rows, tuning.band_rows)), tile.threads // WARP)
     across = blocks.inner // tile.lanes
-    width = int(
-        min(1 << ceil_log2(across), tile.threads // down, WARP if measures else tuning.band_width)
-    )
+    width = int(min(1 << ceil_log2(across), tile.threads // down, WARP))
     tile = tile._replace(threads=int(max(width * down, WARP)), packs=int(packs))
     fits, strips = rows <= packs * tile.threads // width, ceil_div(across, width)
     fields = (*block_grid(blocks.length, rows), blocks.inner, *divisor(strips))

@@ -31,7 +31,7 @@ def for_found_range(request: Request, geometry: Geometry) -> Launches | None:
         if not is_even or scheme.searches or size * element > tuning.most_found_bytes_in_blocks:
             return None
         options, blocks_in_row = (True, is_swizzled), geometry.count_along
-    elif geometry.channels == 1 and size * element <= tuning.most_found_bytes:
+    elif geometry.channels == 1:
         options, blocks_in_row = (False, False), 1
     else:
         return None
@@ -41,16 +41,10 @@ def for_found_range(request: Request, geometry: Geometry) -> Launches | None:
             threads, lanes, max(packs * _PACK_BYTES // max(lanes * element, _PACK_BYTES), 1)
         )
 
-    # The smallest that holds all at once. Failing that, one that leaves the loop its registers.
-    holding = (tile_of(*shape) for shape in tuning.found_tiles)
-    tile = next(
-        (tile for tile in holding if size <= request.sms * tile.elements),
-        tile_of(MOST_THREADS, tuning.found_packs),
-    )
-    if size * element <= tuning.most_found_bytes_in_one_block:
-        tile = tile_of(
-            MOST_THREADS, tuning.most_found_bytes_in_one_block // (MOST_THREADS * _PACK_BYTES)
-        )
+    tiles = [tile_of(*shape) for shape in tuning.found_tiles]
+    tile = next((tile for tile in tiles if size <= request.sms * tile.elements), tiles[-1])
+    if size * element <= (most := tuning.most_bytes_for_one_block):
+        tile = tile_of(MOST_THREADS, most // (MOST_THREADS * _PACK_BYTES))
     blocks = max(min(ceil_div(size, tile.elements), request.sms), 1)
     batches = max(ceil_div(size, blocks * tile.elements), 1)
     batch_bytes = tile.elements * element

@@ -26,17 +26,15 @@ def for_images(request: Request, geometry: Images) -> Launches:
             threads=tuning.image_threads, resident=tuning.image_blocks_per_sm, packs=max(packs, 1)
         )
         tile_pixels = tile.elements // WARP * (WARP - realigns)
-        blocks, fields = (
-            _evenly(ceil_div(pixels, tile_pixels), most_blocks),
-            (pixels, *rows(plane, tile_pixels)),
-        )
+        blocks = _evenly(ceil_div(pixels, tile_pixels), most_blocks)
+        fields = (pixels, *rows(plane, tile_pixels))
         return Launches(
             (request.launch("image/ImagePlanar", tile, blocks, fields, channels, realigns),)
         )
-    tile, size = (
-        request.tile()._replace(threads=tuning.image_threads, resident=tuning.image_blocks_per_sm),
-        pixels * channels,
+    tile = request.tile()._replace(
+        threads=tuning.image_threads, resident=tuning.image_blocks_per_sm
     )
+    size = pixels * channels
     fields = strides(size, channels, tile, min(size // tile.packs, most_blocks * tile.span))
     blocks = ceil_div(fields[1], tile.span)
     return Launches((request.launch("image/ImageInterleaved", tile, blocks, fields, channels),))

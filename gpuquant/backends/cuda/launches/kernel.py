@@ -86,7 +86,7 @@ class Request(NamedTuple):
         return min(self.lanes_for(self.tuning.pack_bytes), self.tuning.shortest_row)
 
     def lanes_for(self, pack_bytes: int) -> int:
-        """As many as fill such a pack, or fewer if an array or its rows are not aligned for those."""
+        """As many as fill such a pack, or fewer if an array or its rows are not aligned for it."""
         lanes = 1 << ceil_log2(max(int(pack_bytes) // max(self.sizes), 1) + 1) >> 1
         if self.rows:
             lanes = common_lanes(lanes, self.rows.length, *self.rows.gaps)

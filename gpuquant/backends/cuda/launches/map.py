@@ -37,10 +37,8 @@ def for_map(request: Request, layout: Layout) -> Launches:
         )
     elif inner == 1 and channels % tile.lanes == 0 and channels >= WARP * tile.lanes:
         # As tall as leaves every SM its thread blocks, up to a few batches for each thread.
-        threads_down, full_device = (
-            tuning.band_threads // WARP,
-            request.sms * tuning.column_blocks_per_sm,
-        )
+        threads_down = tuning.band_threads // WARP
+        full_device = request.sms * tuning.column_blocks_per_sm
         packs = min(max(size // (full_device * tile.span), tile.packs), tuning.packs_per_column)
         bands = Blocks(1, outer, channels, packs * threads_down)
         return for_bands(request, bands, share_slices=True)

@@ -14,11 +14,11 @@ def for_pictures(request: Request, batch: Pictures) -> Launches:
     tuning = request.tuning
     if not batch.is_antialiased:
         blocks, grid = _square_grid(batch, request.sms * tuning.bilinear_blocks_per_sm)
-        tile, options = (
-            Tile(_THREADS, 1, tuning.bilinear_rows, resident=tuning.bilinear_resident),
-            (sampler, *forms, batch.planar),
+        tile = Tile(_THREADS, 1, tuning.bilinear_rows, resident=tuning.bilinear_resident)
+        kernel = "bilinear/ResizeBilinear"
+        return Launches(
+            (request.launch(kernel, tile, blocks, grid, sampler, *forms, batch.planar),)
         )
-        return Launches((request.launch("bilinear/ResizeBilinear", tile, blocks, grid, *options),))
 
     blocks, grid = _square_grid(batch, request.sms * tuning.antialiased_blocks_per_sm)
     sizes, output_size = batch.images if batch.stacked is None else 1, request.sizes[1]

@@ -39,10 +39,10 @@ def for_transposed(request: Request, geometry: Geometry, view: Transposed) -> La
         return None
 
     # A team that has several threads fills whole sectors of the output with each store.
-    in_a_store = WIDEST_ACCESS * in_input // scheme.output.itemsize
+    in_a_store = WIDEST_ACCESS * in_input // request.sizes[1]
     held = run if kind == "Tile" else min(max(in_a_store, side), run)
     pack_bytes = min(
-        tuning.transposed_pack_bytes, SECTOR * scheme.input.itemsize // 2 // scheme.output.itemsize
+        tuning.transposed_pack_bytes, SECTOR * scheme.input.itemsize // 2 // request.sizes[1]
     )
     lanes = min(pack_bytes // element, held)
     tile = Tile(threads, lanes // in_input, held // lanes)
