@@ -34,6 +34,7 @@ def count(workload: Workload) -> dict[str, Any]:
     tensors = [a for a in workload.arguments if isinstance(a, Tensor)]
     traffic = sum(a.nbytes for a in tensors) * workload.reads + written
     elements = sum(a.size for a in tensors if a.span is None) // (1 + ("gradient" in workload.name))
+    elements *= 1 + (workload.operation.startswith("format") and "dequantize" in workload.name)
     codes = [machine_code.analyse(launch.source) for launch in launches]
     work = [*map(_work, launches, codes)]
     totals = {unit: sum(one[unit] for one in work) for unit in UNITS}

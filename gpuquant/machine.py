@@ -17,7 +17,13 @@ from gpuquant.backends.cpu.threads import get_num_threads
 from gpuquant.backends.source import KERNELS
 
 _PACKAGES = re.compile(r"numpy|cupy.*|torch|triton|tensorflow.*|onnxruntime|nvidia-cuda-nvrtc.*")
-_LAUNCH_PATH = ("dispatch.py", "arrays/*.py", "backends/*.py", "backends/cuda/**/*.py")
+_LAUNCH_PATH = (
+    "dispatch.py",
+    "core/symbols.py",
+    "arrays/*.py",
+    "backends/*.py",
+    "backends/cuda/**/*.py",
+)
 _THROTTLES = {
     0x4: "power cap",
     0x8: "hardware slowdown",

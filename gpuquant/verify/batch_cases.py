@@ -34,6 +34,9 @@ def preprocessor(
         yield partial(by_channel, noise(rng, (*shape, channels), dtype))
     if channels == 3 and code == gq.qint8:
         yield partial(by_channel, View(noise(rng, (193,), dtype), misaligned((8, 8, 3))))
+        # Odd planes that end just before and just after the tile of a GPU's thread block.
+        for width in (3965, 3971):
+            yield partial(by_channel, noise(rng, (3, 1, width, 3), dtype))
 
 
 _SAMPLERS = (

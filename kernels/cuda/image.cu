@@ -54,7 +54,10 @@ template <class Job, class TileType, int kChannels, bool kRealigns> struct Image
 #pragma unroll 1
     while (true) {
       const int count = int(minimum<i64>(pixels - start, kTilePixels));
-      const RowsInTile images = planes.from(start);
+      // A thread that realigns also asks about the group before the tile.
+      const int lead = kRealigns && start > 0 ? kLanes : 0;
+      RowsInTile images = planes.from(start - lead);
+      images.skipped += lead;
       Output* const output = channels.jobs[0].output_at(start + images.first * other_planes());
 #pragma unroll
       for (int n = 0; n < Tile::kPacks; ++n) {
@@ -84,17 +87,21 @@ template <class Job, class TileType, int kChannels, bool kRealigns> struct Image
   GQ_FN void load(i64 start, Group (&groups)[Tile::kPacks]) const {
     const Input* const tile = channels.jobs[0].inputs[0] + start * kChannels;
     const int count = int(minimum<i64>(pixels - start, kTilePixels));
+    const auto load_groups = [&](auto exists) {
 #pragma unroll
-    for (int n = 0; n < Tile::kPacks; ++n) {
-      const Input* const source = tile + offset_of(n) * kChannels;
-      const bool is_whole = offset_of(n) + kLanes <= count && (start > 0 || offset_of(n) >= 0);
+      for (int n = 0; n < Tile::kPacks; ++n) {
+        const Input* const source = tile + offset_of(0) * kChannels + n * kSpan * kChannels;
 #pragma unroll
-      for (int k = 0; k < kChannels; ++k) {
-        groups[n][k] = {};
-        if (is_whole) groups[n][k].template load<Tile::kMemory>(source + k * kLanes);
+        for (int k = 0; k < kChannels; ++k) {
+          groups[n][k] = {};
+          if (exists(offset_of(n))) groups[n][k].template load<Tile::kMemory>(source + k * kLanes);
+        }
       }
-    }
-    if (kRealigns && count < kTilePixels) load_last_group(tile, count, groups);
+    };
+    if (count == kTilePixels && (!kRealigns || start > 0))
+      return load_groups([](int) { return true; });
+    load_groups([&](int offset) { return offset + kLanes <= count && start + offset >= 0; });
+    if constexpr (kRealigns) load_last_group(tile, count, groups);
   }
 
   // The tensor may end within a group.
@@ -137,27 +144,31 @@ template <class Job, class TileType, int kChannels, bool kRealigns> struct Image
     const auto position_of = [&](int at) {
       return start + at - (images.first + images.of(at)) * plane;
     };
-    const auto store_word = [&](Output* target, int channel, u32 borrowed) {
-      const u32 word = __funnelshift_l(earlier[channel], results[channel].word(0), 8 * borrowed);
-      *reinterpret_cast<u32*>(target - borrowed) = word;
+    // Where a pixel's result goes, from the word that holds output[0]. The host sees that it fits.
+    const u32 skipped = u64(output) % 4;
+    const auto place = [&](int at, int channel) {
+      return skipped + at + images.of(at) * u32(other_planes()) + channel * u32(plane);
     };
-    // The neighbouring groups are in the same image. A tile's first group cannot tell that.
-    if (offset >= kLanes && images.of(offset - kLanes) == images.of(offset + 2 * kLanes - 1)) {
-      Output* const first = place_of(output, images, offset);
+    const auto store_word = [&](u32 first, int channel) {
+      reinterpret_cast<u32*>(output - skipped)[first / 4] =
+          __funnelshift_l(earlier[channel], results[channel].word(0), 8 * first);
+    };
+    if (images.of(offset - kLanes) == images.of(offset + 2 * kLanes - 1)) {
 #pragma unroll
-      for (int n = 0; n < kChannels; ++n)
-        store_word(first + n * plane, n, u32(u64(first + n * plane)) % 4);
+      for (int n = 0; n < kChannels; ++n) store_word(place(offset, n), n);
       return;
     }
 #pragma unroll 1
     for (int pixel = 0; pixel < minimum(kLanes, count - offset); ++pixel) {
 #pragma unroll
       for (int n = 0; n < kChannels; ++n) {
-        Output* const target = place_of(output, images, offset + pixel) + n * plane;
-        const i64 in_word = u64(target) % 4, word_start = position_of(offset + pixel) - in_word;
-        if (word_start < 0 || word_start + 4 > plane)
-          *target = Output(results[n].word(0) >> 8 * pixel);
-        else if (in_word == 3) store_word(target - pixel, n, 3 - pixel);
+        const u32 own = place(offset + pixel, n);
+        const i64 word_start = position_of(offset + pixel) - own % 4;
+        if (word_start < 0 || word_start + 4 > plane) {
+          (output - skipped)[own] = Output(results[n].word(0) >> 8 * pixel);
+        } else if (own % 4 == 3) {
+          store_word(own - pixel, n);
+        }
       }
     }
   }

@@ -41,6 +41,9 @@ class ndarray:
     def transpose(self, axes):
         return self.view_by(lambda array: array.transpose(axes))
 
+    def swapaxes(self, first, second):
+        return self.view_by(lambda array: array.swapaxes(first, second))
+
     def item(self):
         return self.get().item()
 

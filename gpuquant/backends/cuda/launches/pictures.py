@@ -15,10 +15,10 @@ def for_pictures(request: Request, batch: Pictures) -> Launches:
     if not batch.is_antialiased:
         blocks, grid = _square_grid(batch, request.sms * tuning.bilinear_blocks_per_sm)
         tile = Tile(_THREADS, 1, tuning.bilinear_rows, resident=tuning.bilinear_resident)
-        kernel = "bilinear/ResizeBilinear"
-        return Launches(
-            (request.launch(kernel, tile, blocks, grid, sampler, *forms, batch.planar),)
+        launch = request.launch(
+            "bilinear/ResizeBilinear", tile, blocks, grid, sampler, *forms, batch.planar
         )
+        return Launches((launch,))
 
     blocks, grid = _square_grid(batch, request.sms * tuning.antialiased_blocks_per_sm)
     sizes, output_size = batch.images if batch.stacked is None else 1, request.sizes[1]
