@@ -76,6 +76,7 @@ def _devices() -> devices.Devices:
     )
     driver = SimpleNamespace(
         ctxGetCurrent=lambda: 1,
+        ctxSetCurrent=int,
         launchKernel=_launch,
         launchCooperativeKernel=_launch,
         occupancyMaxActiveBlocksPerMultiprocessor=lambda handle, threads, shared: 2048 // threads,
