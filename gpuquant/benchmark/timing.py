@@ -24,6 +24,7 @@ from gpuquant.core.geometry import ceil_div
 
 _BURST = 0.002
 """Seconds of back-to-back calls in one sample."""
+_MOST_WARM_UPS, _FEW_FAULTS = 12, 16
 _BYTES_PER_ELEMENT = 64
 """Enough for the inputs of two libraries, and the temporaries of an eager peer."""
 # For glibc's mallopt.
@@ -102,6 +103,12 @@ class HostClock:
 
     def sample(self, run: Run, seconds: float, samples: Samples) -> None:
         _wait_until_idle()
+        # glibc reuses a large aligned block only once its cache of small fragments is full.
+        for _ in range(0 if samples.call else _MOST_WARM_UPS):
+            faults = _page_faults()
+            run()
+            if _page_faults() - faults < _FEW_FAULTS:
+                break
         self._sample_calls(run, seconds, samples)
 
     def _sample_calls(self, run: Run, seconds: float, samples: Samples) -> None:
