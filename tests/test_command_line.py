@@ -17,7 +17,6 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save, save_file
 
-from gpuquant.arrays.gpu_library import GpuLibrary
 from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
 from tests.hub import download
@@ -524,8 +523,13 @@ def test_the_gpu_is_the_default_and_info_shows_it(emulator, capsys):
 def test_each_tensor_is_uploaded_once(emulator, monkeypatch):
     uploads, downloads = [], []
     array_type = type(emulator.asarray(ONES))
-    upload, download = GpuLibrary.from_numpy, array_type.get
-    monkeypatch.setattr(GpuLibrary, "from_numpy", lambda to, x: uploads.append(x) or upload(to, x))
+    upload, download = emulator.cuda.runtime.memcpyAsync, array_type.get
+
+    def noted_upload(target, *rest):
+        uploads.append(emulator._allocations[target].values)
+        upload(target, *rest)
+
+    monkeypatch.setattr(emulator.cuda.runtime, "memcpyAsync", noted_upload)
     monkeypatch.setattr(array_type, "get", lambda x: downloads.append(x) or download(x))
 
     def tensors_among(transfers):
