@@ -229,3 +229,25 @@ def test_other_operations_refuse_onnx(dynamo, torch):
     pytest.importorskip("onnxscript")
     with pytest.raises(Exception, match=r"has no ONNX form|No ONNX function found"):
         to_onnx(torch, quarters, (torch.ones(2),), dynamo)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager_decomp_partition", "inductor"])
+def test_a_compiled_gradient_ignores_a_later_change_of_the_scale(backend, torch):
+    model = torch.compile(lambda x, s: affine.fake_quantize(x, s, 0, "int8"), backend=backend)
+    x, scale = torch.tensor([1.0, 20.0], requires_grad=True), torch.tensor(0.1)
+    loss = model(x, scale).sum()
+    scale.fill_(1.0)
+    loss.backward()
+    assert x.grad.tolist() == [1, 0]
+
+
+def test_a_parameter_may_be_out_where_autograd_is_off(torch):
+    weight = torch.nn.Parameter(torch.tensor([7.1, 9.1]))
+    loss = (weight * weight).sum()
+    with torch.no_grad():
+        gq.fake_quant_with_min_max_args(weight, 0, 63.75, out=weight)
+    assert weight.tolist() == [7, 9]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(ValueError, match="autograd"):
+        gq.fake_quant_with_min_max_args(torch.ones(2), 0, 63.75, out=weight)

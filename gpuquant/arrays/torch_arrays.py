@@ -203,7 +203,7 @@ def _read_kind(tensor: torch.Tensor, key: tuple[torch.Size, torch.dtype]) -> _Ki
         tensor.requires_grad,
         HOST if tensor.is_cpu else _on_gpu(tensor.get_device()),
     )
-    layout = (strides, not tensor.is_neg(), not is_tracked, 0)
+    layout = (strides, not tensor.is_neg(), True, 0)
     label = tensor.label if isinstance(tensor, PackedCodes) else None
     usual = library, label or dtype, shape, None if layout == ORDINARY else layout
     # Making a guard costs more than reading the tensor, so only a shape that returns gets one.

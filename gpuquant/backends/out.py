@@ -20,7 +20,7 @@ def check_out(out: Spec, output: Buffer, library: Library) -> None:
         raise TypeError(f"out has dtype {out.label or out.dtype}; expected {output.dtype}")
     check_same_shape(out, output.shape)
     if not out.is_writable or (out.strides and out.size and 0 in [s for _, s in out.steps]):
-        raise ValueError("out is read-only, broadcast or tracked by autograd; expected writable")
+        raise ValueError("out is read-only or broadcast; expected writable")
 
 
 def overlap_checks(

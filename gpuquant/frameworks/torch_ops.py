@@ -130,10 +130,10 @@ def _fake_kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]
     return results
 
 
-def _save(context: Any, tensors: Sequence[torch.Tensor], rest: Sequence[Any]) -> None:
+def _save(context: Any, tensors: Sequence[torch.Tensor], rest: Sequence[Any], copy: Any) -> None:
     context.rest = rest
     # Copies, because the caller may change a bound before the backward pass.
-    context.save_for_backward(tensors[0], *[tensor.clone() for tensor in tensors[1:]])
+    context.save_for_backward(tensors[0], *map(copy, tensors[1:]))
 
 
 def _backward(
@@ -159,7 +159,7 @@ class _UnderTransform(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def setup_context(context: Any, inputs: Sequence[Any], output: Any) -> None:
         context.name = inputs[0]
-        _save(context, inputs[2:], inputs[1])
+        _save(context, inputs[2:], inputs[1], torch.clone)
 
     @staticmethod
     def backward(context: Any, upstream: torch.Tensor, *_: Any) -> tuple[Any, ...]:
@@ -202,7 +202,7 @@ def _register(operation: Operation[Any]) -> None:
         return
 
     def setup(ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> None:
-        _save(ctx, inputs[0], inputs[1:])
+        _save(ctx, inputs[0], inputs[1:], torch.ops.gpuquant.snapshot)
 
     def backward(context: Any, upstream: Sequence[torch.Tensor]) -> tuple[Any, ...]:
         gradients = _backward(operation, context, upstream[0], context.needs_input_grad[0])
@@ -212,6 +212,12 @@ def _register(operation: Operation[Any]) -> None:
         f"gpuquant::{name}", backward, setup_context=setup, lib=_LIBRARY
     )
 
+
+# torch.compile would put off a plain clone until the backward pass, or leave it out.
+_LIBRARY.define("snapshot(Tensor tensor) -> Tensor")
+_LIBRARY.impl("snapshot", torch.clone, "CompositeExplicitAutograd")
+_LIBRARY.impl("snapshot", torch.library.fallthrough_kernel, "Autograd")
+torch.library.register_fake("gpuquant::snapshot", lambda x: torch.empty_like(x), lib=_LIBRARY)
 
 for _operation in OPERATIONS.values():
     if _operation.is_traceable:
