@@ -19,10 +19,10 @@ from gpuquant.core.geometry import (
     Pieces,
     Pitched,
     Tiles,
-    ceil_div,
 )
 from gpuquant.core.scheme import Scheme
 from gpuquant.reference.arithmetic import Operand, Values, widen
+from gpuquant.reference.block_formats import swizzled_places
 from gpuquant.reference.resize import gather
 
 
@@ -63,7 +63,7 @@ def _run(
                 targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
                 values = _apply(scheme, Layout(rows, 1, length), flat, parameters)
             case Blocks(rows, _, _, _, True):
-                places = _swizzled_places(rows, geometry.count_along)
+                places = swizzled_places(rows, geometry.count_along)
                 ordered = [
                     p.ravel()[places] if isinstance(p, np.ndarray) and p.size > 1 else p
                     for p in parameters
@@ -131,13 +131,6 @@ def _apply(
         )
         arguments.append(values.astype(dtype.base))
     return scheme.reference(*map(widen, arguments))
-
-
-def _swizzled_places(rows: int, blocks: int) -> Values:
-    """Where each block's scale lies, among tiles of 128 rows and 4 blocks."""
-    down, across = ceil_div(rows, 128), ceil_div(blocks, 4)
-    places = np.arange(down * across * 512).reshape(down, across, 32, 4, 4).transpose(0, 3, 2, 1, 4)
-    return places.reshape(down * 128, across * 4)[:rows, :blocks].ravel()
 
 
 def _filled(flat: Values, shape: tuple[int, ...], missing: Any) -> Values:

@@ -15,7 +15,7 @@ from gpuquant.benchmark.workloads import SAMPLE_SIZE, Workload
 from gpuquant.core.codes import resolve_code
 from gpuquant.core.spec import Array
 from gpuquant.frameworks import locate
-from gpuquant.testing.subject import unpack
+from gpuquant.testing.quantizer import unpack
 
 _COMPARED_WITH_PEERS = 1 << 19
 

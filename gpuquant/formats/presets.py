@@ -9,8 +9,9 @@ import numpy as np
 from gpuquant.affine.parameters import check_tile
 from gpuquant.core import dtypes
 from gpuquant.core.dtypes import FLOATS, DType, float32
-from gpuquant.core.geometry import Blocks, Layout, Slicing, Tiles, ceil_div
+from gpuquant.core.geometry import Blocks, Layout, Slicing, Tiles
 from gpuquant.core.options import check_choice, check_count
+from gpuquant.reference.block_formats import swizzled_shape
 from gpuquant.schemes.block_formats import FOUR_BITS
 
 _E8M0, _E4M3 = np.dtype("float8_e8m0fnu"), np.dtype("float8_e4m3fn")
@@ -25,6 +26,13 @@ class Format(NamedTuple):
     rules: tuple[str, ...] = ("absmax",)
     """In both, the first is the default."""
     has_any_block: bool = True
+    has_tiles: bool = False
+    """Whether a scale may cover a tile of rows and columns, or the whole tensor."""
+    has_global_scale: bool = False
+
+    @property
+    def has_zero_points(self) -> bool:
+        return self.code.startswith("uint")
 
     @property
     def is_packed(self) -> bool:
@@ -47,8 +55,8 @@ FORMATS = {
     "mxfp8": Format("float8_e4m3fn", 32, (_E8M0,), _EXPONENTS, has_any_block=False),
     "mxfp8_e5m2": Format("float8_e5m2", 32, (_E8M0,), _EXPONENTS, has_any_block=False),
     "mxfp4": Format("e2m1", 32, (_E8M0,), _EXPONENTS, has_any_block=False),
-    "nvfp4": Format("e2m1", 16, (_E4M3,), has_any_block=False),
-    "fp8": Format("float8_e4m3fn", "row"),
+    "nvfp4": Format("e2m1", 16, (_E4M3,), has_any_block=False, has_global_scale=True),
+    "fp8": Format("float8_e4m3fn", "row", has_tiles=True),
     "int8": Format("int8", "row"),
     "int4": Format("int4", 128),
     "uint4": Format("uint4", 128),
@@ -78,7 +86,7 @@ class Cut(NamedTuple):
         slices = self.slicing.slices
         if not self.is_swizzled:
             return slices
-        return ceil_div(math.prod(slices[:-1]), 128) * 128, ceil_div(slices[-1], 4) * 4
+        return swizzled_shape(math.prod(slices[:-1]), slices[-1])
 
     def geometry(self, in_pairs: bool) -> Layout | Blocks | Tiles:
         shape, axis, size, _, rows = self.slicing
@@ -96,7 +104,7 @@ def cut(name: str, shape: tuple[int, ...], block: Any, is_swizzled: bool) -> Cut
         raise ValueError(f"block is {block!r}; {name} has blocks of {format.default_block}")
     if is_swizzled and format.has_any_block:
         raise ValueError(f"swizzle is set, but tensor cores read no tiled scales for {name}")
-    if (block == "tensor" or isinstance(block, tuple)) and name != "fp8":
+    if (block == "tensor" or isinstance(block, tuple)) and not format.has_tiles:
         raise ValueError(f"block is {block!r}; expected a size or 'row' for {name}")
     if block == "tensor":
         slicing = Slicing(shape)

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from gpuquant.core.dtypes import DType, float16, float32
+from gpuquant.core.geometry import ceil_div
 from gpuquant.reference import affine
 from gpuquant.reference.arithmetic import Values, add, divide, flush, multiply, subtract
 from gpuquant.reference.min_max import min_max
@@ -91,6 +92,17 @@ def within_float16(restore: Callable[..., tuple[Values]], *arguments: Values) ->
 def global_scale(x: Values) -> tuple[Values]:
     low, high = min_max(x, finite_only=True)
     return (np.maximum(divide(np.maximum(-low, high).clip(0, _LARGEST), 448 * 6), 2.0**-120),)
+
+
+def swizzled_shape(rows: int, blocks: int) -> tuple[int, int]:
+    return ceil_div(rows, 128) * 128, ceil_div(blocks, 4) * 4
+
+
+def swizzled_places(rows: int, blocks: int) -> Values:
+    """Where each block's scale lies, among tiles of 128 rows and 4 blocks."""
+    down, across = ceil_div(rows, 128), ceil_div(blocks, 4)
+    places = np.arange(down * across * 512).reshape(down, across, 32, 4, 4).transpose(0, 3, 2, 1, 4)
+    return places.reshape(swizzled_shape(rows, blocks))[:rows, :blocks].ravel()
 
 
 def _choose(

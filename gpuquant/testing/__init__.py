@@ -1,8 +1,10 @@
-"""For equivalence tests: a check of any quantizer, hard inputs, and a bit-exact assertion."""
+"""For equivalence tests: checks of any quantizer or dequantizer, hard inputs, and a bit-exact assertion."""
 
 from gpuquant.testing.compare import Mismatch, assert_same_bits, find_mismatch
 from gpuquant.testing.compare import as_arrays as as_arrays
+from gpuquant.testing.dequantizer import check_dequantizer
 from gpuquant.testing.faults import Fault, Report
+from gpuquant.testing.format import check_format
 from gpuquant.testing.inputs import (
     AWKWARD_VIEWS,
     BOUNDARY_SIZES,
@@ -21,6 +23,8 @@ __all__ = [
     "Mismatch",
     "Report",
     "assert_same_bits",
+    "check_dequantizer",
+    "check_format",
     "check_quantizer",
     "every_value",
     "find_mismatch",

@@ -1,13 +1,16 @@
 """Compares results bit for bit, whichever library holds them."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuquant.formats.quantized import Quantized, as_bytes
 from gpuquant.frameworks import locate
+
+_ARRAYS = ("codes", "scales", "global_scale", "zero_points")
+_SETTINGS = ("format", "shape", "block", "is_swizzled")
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,14 @@ def find_mismatch(actual: Any, expected: Any) -> Mismatch | None:
     >>> gq.testing.find_mismatch(np.float32([1, -0.0]), np.float32([1, 0])).index
     (1,)
     """
+    if isinstance(actual, Quantized) and isinstance(expected, Quantized):
+        for name in _SETTINGS:
+            if (ours := getattr(actual, name)) != (theirs := getattr(expected, name)):
+                return Mismatch(f"{name} is {ours!r}, expected {theirs!r}")
     actuals, expecteds = as_arrays(actual), as_arrays(expected)
     if len(actuals) != len(expecteds):
         return Mismatch(f"{len(actuals)} results, expected {len(expecteds)}")
-    names = getattr(expected, "_fields", [f"result {n}" for n in range(len(actuals))])
+    names = [name or f"result {n}" for n, (name, _) in enumerate(_named_parts(expected))]
     for field, (name, got, want) in enumerate(zip(names, actuals, expecteds, strict=True)):
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             found = f"{got.dtype}{list(got.shape)}, expected {want.dtype}{list(want.shape)}"
@@ -61,7 +68,7 @@ def assert_same_bits(actual: Any, expected: Any) -> None:
 
     Parameters
     ----------
-    actual, expected : array, or tuple of arrays
+    actual, expected : array, Quantized, or a tuple of them
         Of any supported library, on any device.
 
     Examples
@@ -84,8 +91,19 @@ def largest_difference(actual: NDArray[Any], expected: NDArray[Any]) -> float:
 
 
 def as_arrays(result: Any) -> list[NDArray[Any]]:
-    parts = result if isinstance(result, tuple) else [result]
-    return [spec.library.to_numpy(array) for spec, array in map(partial(locate, "result"), parts)]
+    """The arrays in a result, on the host. Those that lie by columns still do."""
+    located = [locate("result", as_bytes(part)) for _, part in _named_parts(result)]
+    arrays = [(spec.library.to_numpy(array), spec.order) for spec, array in located]
+    return [np.asfortranarray(array) if order == (1, 0) else array for array, order in arrays]
+
+
+def _named_parts(result: Any, name: str = "") -> list[tuple[str, Any]]:
+    if isinstance(result, Quantized):
+        return [(n, array) for n in _ARRAYS if (array := getattr(result, n)) is not None]
+    if not isinstance(result, tuple):
+        return [(name, result)]
+    names = getattr(result, "_fields", [""] * len(result))
+    return [part for pair in zip(result, names, strict=True) for part in _named_parts(*pair)]
 
 
 def show(value: Any) -> str:

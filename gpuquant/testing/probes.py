@@ -1,44 +1,21 @@
-"""The inputs with which check_quantizer tries a function. Each kind exposes faults of its own."""
+"""The values with which check_quantizer tries a function. Each kind exposes faults of its own."""
 
-from collections.abc import Callable, Iterator
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.core.codes import Code
+from gpuquant.core.dtypes import DType, float32
 from gpuquant.testing.inputs import BOUNDARY_SIZES, every_value, neighbours
 
 _SCALES = (1.0, 0.1, 2 / 255, 0.0187, 0.5, 3.0, 7.3, 1.9999999, 0.37, 1e-4, 0.0611, 41.0)
 _MOST_STEPS = 256
-
-
-class Layout(NamedTuple):
-    """A view of a flat array of `size` elements."""
-
-    name: str
-    size: int
-    view: Callable[[Any], Any] = lambda flat: flat
-
-
-SIZES = [Layout("sizes", n) for n in sorted({*range(34), *BOUNDARY_SIZES, 65_537, 2**20 + 3})]
-
-
-def strided(rows: int, columns: int) -> list[Layout]:
-    """In each, a kernel that reads on from the first element stays inside the array."""
-    size = rows * columns
-    return [
-        Layout("strided views", 2 * size, lambda flat: flat[::2]),
-        Layout("transposed views", size, lambda flat: flat.reshape(rows, columns).T),
-        Layout("sliced views", size + 3 * rows, lambda flat: flat.reshape(rows, -1)[:, :columns]),
-        Layout("reversed views", 2 * size, lambda flat: flat[size - 1 :: -1]),
-    ]
-
-
-def misaligned(size: int) -> list[Layout]:
-    return [Layout("misaligned views", size + n, itemgetter(slice(n, None))) for n in (1, 2, 3)]
+SIZES = sorted({*range(34), *BOUNDARY_SIZES, 65_537, 2**20 + 3})
+_NEAR_A_TIE = 0.01
+"""As a share of the step between two codes."""
 
 
 def limits(code: Code) -> tuple[int, int]:
@@ -57,8 +34,31 @@ def parameters(code: Code, symmetric: bool) -> Iterator[tuple[float, int]]:
             yield float(np.float32(scale)), zero_point if zero_point in points else 0
 
 
-def values(code: Code, scale: float, zero_point: int) -> dict[str, NDArray[np.float32]]:
+def values(code: Code, scale: float, zero_point: int, dtype: DType) -> dict[str, NDArray[Any]]:
     """Values clear of any tie, ties with their neighbours, and values past the last codes."""
+    if dtype == float32:
+        return _chosen_values(code, scale, zero_point)
+    wide = (every := every_value(dtype)).astype(float32)
+    order = np.argsort(np.abs(wide))[: np.count_nonzero(wide == wide)]
+    every, steps = every[order], wide[order].astype(np.float64) / scale
+    lowest, highest = (end - zero_point for end in limits(code))
+    is_inside = (lowest <= steps) & (steps <= highest)
+    steps = steps.clip(lowest, highest)
+    if code.is_float8:
+        lower, upper = _adjacent_steps(code, zero_point)
+        at = np.searchsorted(upper, steps)
+        share = (steps - lower[at]) / (upper - lower)[at]
+    else:
+        share = steps % 1
+    is_tie = np.abs(share - 0.5) < _NEAR_A_TIE
+    return {
+        "values": every[is_inside & ~is_tie],
+        "ties": every[is_inside & is_tie],
+        "ends": every[~is_inside],
+    }
+
+
+def _chosen_values(code: Code, scale: float, zero_point: int) -> dict[str, NDArray[Any]]:
     lower, upper = _adjacent_steps(code, zero_point)
     between = lower[:, None] + (upper - lower)[:, None] * [0, 0.25, 0.4, 0.6, 0.75, 1]
     past = np.array([0.25, 0.5, 0.75, 1, 2, 3, 100, 300, 2**15, 2**16 + 1, 2**24, 3e9, 1e20])

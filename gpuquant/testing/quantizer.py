@@ -1,8 +1,10 @@
-"""Checks any scale and zero-point quantizer against our roundings."""
+"""Checks a quantizer that is given its scale and zero point."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,44 +12,59 @@ from numpy.typing import NDArray
 
 from gpuquant import affine
 from gpuquant.backends import use_backend
+from gpuquant.core import dtypes
 from gpuquant.core.codes import Code, resolve_code
+from gpuquant.core.dtypes import FLOATS, DType, float32
+from gpuquant.core.geometry import ceil_div
+from gpuquant.reference import nibbles
 from gpuquant.schemes.affine import roundings_of
-from gpuquant.testing import probes
+from gpuquant.testing import probes, views
 from gpuquant.testing.compare import largest_difference
-from gpuquant.testing.faults import Fault, Report
-from gpuquant.testing.probes import Layout
-from gpuquant.testing.subject import NoCodes, NoSuchView, Subject, unpack
+from gpuquant.testing.engine import Check, Draw, Fields, NotTried, Part, fault_at
+from gpuquant.testing.faults import Report
+from gpuquant.testing.subject import NoResult, Results, Subject, type_and_shape
+from gpuquant.testing.views import Shape
 
 _WHOLE_TILES = 8192
-"""Values are tried in arrays of this length, so that a faulty tail does not pass for a rounding."""
-CHECKS = ("values", "ties", "ends", "sizes", "strides", "alignment")
+"""Values are tried in multiples of this, so that a faulty tail does not pass for a rounding."""
+_Parameters = tuple[float, int]
 
 
 def check_quantizer(
     function: Callable[[Any, float, int], Any],
     dtype: Any,
     *,
+    input_dtype: Any = "float32",
     to_array: Callable[[NDArray[Any]], Any] | None = None,
     symmetric: bool = False,
+    ignore: Iterable[str] = (),
+    large: bool = False,
 ) -> Report:
-    """Find out how a quantizer rounds, and where it goes wrong.
+    """Find out how a quantizer with a given scale rounds, and where it goes wrong.
 
-    It tries ties and their neighbours, both ends of the range, huge values, infinities, NaN,
-    sizes up to a million, and strided and misaligned views, of which some are matrices. The inputs
-    are the same in every run.
+    It tries ties and their neighbours, or every value of 16 bits, and both ends of the range,
+    infinities and NaN. Then come flat arrays of many sizes, wide and tall matrices, and views. The
+    inputs are the same in every run.
 
     Parameters
     ----------
     function : callable
-        `function(x, scale, zero_point)` gets a float32 array, a Python float and a Python int, and
-        returns the codes as any array that gpuquant can read.
+        `function(x, scale, zero_point)` gets an array, a Python float and a Python int, and returns
+        the codes as any array that gpuquant can read.
     dtype : dtype
         That of the codes, as in `gq.affine.quantize`. FP8 codes may come as uint8, and 4-bit codes
         one to an integer or two to a byte, the first in the low half.
+    input_dtype : dtype
+        float32, bfloat16 or float16. If `to_array` casts, its type counts instead.
     to_array : callable, optional
         Turns a NumPy array into what `function` expects, as `cupy.asarray` does.
     symmetric : bool
         Pass only the zero point 0, for a function that has no other.
+    ignore : iterable of str
+        Kinds of fault that are deliberate limits, such as "saturates wrongly" or "raises in
+        strides". They are listed in `Report.waived`.
+    large : bool
+        Also try more than 2^31 elements.
 
     Returns
     -------
@@ -61,16 +78,14 @@ def check_quantizer(
     >>> report.rounding, [fault.kind for fault in report.faults]
     ('divide_even', ['wraps'])
     """
-    if not callable(function):
-        raise TypeError(f"function is {function!r}; expected function(x, scale, zero_point)")
-    code = resolve_code("dtype", dtype)
-    return _Check(Subject(function, code, to_array), code, symmetric).run()
+    options = input_dtype, to_array, ignore, large
+    return QuantizerCheck(function, dtype, symmetric, *options).run()
 
 
 class _Answers(NamedTuple):
     """What the function gave for some values. Each field has one entry for each."""
 
-    x: NDArray[np.float32]
+    x: NDArray[Any]
     scale: NDArray[np.float64]
     zero_point: NDArray[np.int64]
     actual: NDArray[np.float64]
@@ -78,128 +93,205 @@ class _Answers(NamedTuple):
     def where(self, chosen: NDArray[Any]) -> "_Answers":
         return _Answers(*(field[chosen] for field in self))
 
+    def like(self, at: Any) -> NDArray[np.bool_]:
+        """Which have the same scale and zero point as that one."""
+        return np.asarray((self.scale == self.scale[at]) & (self.zero_point == self.zero_point[at]))
+
+    def parameters(self, at: Any) -> _Parameters:
+        return float(self.scale[at]), int(self.zero_point[at])
+
 
 def _joined(parts: Sequence[_Answers]) -> _Answers:
     return _Answers(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
 
-class _Check:
-    def __init__(self, subject: Subject, code: Code, symmetric: bool) -> None:
-        self._subject, self._code = subject, code
-        self._parameters = list(probes.parameters(code, symmetric))
-        self._faults: list[Fault] = []
-        self._compared = dict.fromkeys(CHECKS, 0)
-        self._not_tried: list[str] = []
-        self._rounding = "divide_even"
+class _Rounding(NamedTuple):
+    """One of our roundings, perhaps with its quotient or product rounded to a 16-bit type."""
 
-    def run(self) -> Report:
-        values, ties, ends = map(self._ask, CHECKS[:3])
-        in_range = _joined([values, ties])
-        misses = {
-            rounding: np.count_nonzero(in_range.actual != self._expected(in_range, rounding))
-            for rounding in roundings_of(self._code)
-        }
-        self._rounding = min(misses, key=misses.__getitem__)
+    name: str
+    dtype: DType = float32
+    rounds_scale: bool = False
+
+    def codes(self, answers: _Answers, code: Code) -> NDArray[np.float64]:
+        x, scale, zero_point, _ = answers
+        if self.dtype != float32:
+            with np.errstate(all="ignore"):
+                factor = (1 / scale if "reciprocal" in self.name else scale).astype(float32)
+                factor = factor.astype(self.dtype).astype(float32) if self.rounds_scale else factor
+                apply = np.multiply if "reciprocal" in self.name else np.divide
+                x, scale = apply(x.astype(float32), factor).astype(self.dtype), np.ones_like(scale)
+        with use_backend("reference"):
+            codes = affine.quantize(x, scale, zero_point, code.dtype, axis=0, rounding=self.name)
+        codes = unpack(codes, code, x.size) if code.is_packed else codes
+        return codes.astype(np.float64)  # type: ignore[no-any-return]
+
+    def __str__(self) -> str:
+        narrow = f", in {self.dtype}" + " with the scale rounded to it" * self.rounds_scale
+        return self.name + narrow * (self.dtype != float32)
+
+
+class QuantizerCheck(Check):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        dtype: Any,
+        symmetric: bool,
+        input_dtype: Any,
+        to_array: Callable[[Any], Any] | None,
+        ignore: Iterable[str],
+        large: bool,
+        parameters: Sequence[_Parameters] = (),
+    ) -> None:
+        self._code = code = resolve_code("dtype", dtype)
+        subject = Subject(function, to_array, dtypes.resolve("input_dtype", input_dtype, FLOATS))
+        super().__init__(subject, f"quantizer of {subject.dtype}", code.dtype.name, ignore, large)
+        self._parameters = [*(parameters or probes.parameters(code, symmetric))]
+        self._probes = cache(lambda *pair: probes.values(code, *pair, subject.dtype))
+        self._nothing = _Answers(*(np.zeros(0, t) for t in (subject.dtype, float, int, float)))
+        self._answers = dict.fromkeys(("values", "ties", "ends"), self._nothing)
+        self._pool = self._nothing
+        self._rounding, self._is_exact, self._packs = _Rounding("divide_even"), False, False
+
+    def value_parts(self) -> Iterable[Part]:
+        asks = [(part, self._ask) for part in self._answers]
+        return [*asks, ("values", self._judge), ("NaN", self._describe_nan)]
+
+    def shape_parts(self) -> Iterable[Part]:
+        # A short array is tried several times, since it holds few ties.
+        sizes = [(n,) for n in probes.SIZES for _ in range(4 if 0 < n < 34 else 1)]
+        return [("sizes", partial(self.try_shapes, "wrong in the tail", sizes))]
+
+    def plain_shape(self, rows: int, columns: int) -> Shape:
+        if not self.failed_in("sizes"):  # Even sides, so that 4-bit codes pack alike either way.
+            return rows + rows % 2, columns + columns % 2
+        if rows * columns > _WHOLE_TILES * 2:  # The size alone might be to blame.
+            raise NotTried
+        return 64, _WHOLE_TILES // 64
+
+    def _try_strides(self) -> None:
+        flat = [(rows * columns,) for rows, columns in self._small_shapes()]
+        self.try_shapes("ignores strides", flat, views.STRIDED)
+        super()._try_strides()
+
+    def draw(self, shape: Shape) -> Draw:
+        if not (pool := self._pool).x.size:
+            raise NotTried
+        drawn = self.rng.integers(pool.x.size, size=shape, dtype=np.int32)
+        return Draw((pool.x[drawn], *pool.parameters(0)), {"codes": pool.actual[drawn]})
+
+    def read(self, results: Results, shape: Shape) -> Fields:
+        code, size, codes = self._code, int(np.prod(shape)), np.ravel(results[:1])
+        if code.is_packed and size > 1:  # One code fills a byte either way.
+            self._packs = codes.size != size and codes.itemsize == 1
+        if codes.size != ((size + 1) // 2 if self._packs else size) or codes.dtype.kind in "OSUc":
+            found = ", ".join(map(type_and_shape, results[:1])) or "nothing"
+            raise NoResult("wrong type or size", found, f"{size} codes of {code.dtype}")
+        if self._packs:
+            codes = unpack(codes, code, size)
+        elif code.is_float8 and codes.dtype == np.uint8:
+            codes = codes.view(code.dtype)
+        elif code.is_packed and codes.dtype == np.uint8 and codes.max(initial=0) < 16:
+            codes = codes.view(code.dtype)  # The four bits alone, with no sign before them.
+        elif codes.dtype != code.dtype and not (code.is_packed and codes.dtype.kind in "iu"):
+            if not self.has("wrong type or size"):  # The numbers can still be judged.
+                self.note_no_result(
+                    NoResult("wrong type or size", f"{codes.dtype}", f"{code.dtype}")
+                )
+        with np.errstate(invalid="ignore"):
+            return {"codes": codes.astype(np.float64).reshape(shape)}
+
+    def report(self) -> Report:
+        name, is_ours = self._rounding.name, self._is_exact and self._rounding.dtype == float32
+        return replace(super().report(), rounding=name if is_ours else None, nearest_rounding=name)
+
+    def _codes(self, x: NDArray[Any], parameters: _Parameters) -> NDArray[np.float64]:
+        return self.read(self.subject((x, *parameters)), x.shape)["codes"]
+
+    def _expected(self, answers: _Answers) -> NDArray[np.float64]:
+        return self._rounding.codes(answers, self._code)
+
+    def _padded(self, parameters: _Parameters, part: str) -> NDArray[Any]:
+        x = self._probes(*parameters)[part]
+        return np.resize(x, ceil_div(max(x.size, 1), _WHOLE_TILES) * _WHOLE_TILES)
+
+    def _ask(self) -> None:
+        if self.failed_in("values") and not self._answers["values"].x.size:
+            raise NotTried
+        parts = [self._nothing]
+        for pair in self._parameters:
+            x = self._probes(*pair)[self.part]
+            try:
+                actual = self._codes(self._padded(pair, self.part), pair)[: x.size]
+            except NoResult as error:
+                if not self.failed_in(self.part):
+                    self._note_shortest(self._padded(pair, self.part), pair, error)
+            else:
+                parts.append(_Answers(x, *(np.full(x.size, value) for value in pair), actual))
+                self.count(x.size)
+        self._answers[self.part] = _joined(parts)
+
+    def _note_shortest(self, x: NDArray[Any], parameters: _Parameters, error: NoResult) -> None:
+        """With the shortest half of a half that still gives no codes."""
+        for half in np.array_split(x, 2) if x.size > 1 else ():
+            try:
+                self._codes(half, parameters)
+            except NoResult as again:
+                return self._note_shortest(half, parameters, again)
+        self.subject.last_call = (x, *parameters)
+        return self.note_no_result(error)
+
+    def _judge(self) -> None:
+        values, ties, ends = self._answers.values()
+        if not (in_range := _joined([values, ties])).x.size:
+            return
+        self._rounding = self._nearest_rounding(values, ties)
         # Codes in the wrong places would pass for nearly every other fault.
         if mixes_up := self._mixes_up_neighbours(values):
             self._report_values("mixes up neighbours", "values", values)
-        saturates_wrongly = not mixes_up and self._judge_values(values, ties, ends)
+        stops_early = not mixes_up and self._judge_values(values, ties, ends)
         # A narrow range is a fault of its own, and says nothing against the rounding.
-        judged = self._clear_of_the_ends(in_range) if saturates_wrongly else in_range
-        is_exact = ties.x.size and (judged.actual == self._expected(judged)).all()
-
-        # Before the views, since a misaligned access can leave a GPU unusable.
-        nan = self._nan()
-        # The few values past the ends are repeated, so that every short array meets some.
-        answers = _joined([in_range, *[ends] * 16])
-        sound = answers.where((answers.actual == self._expected(answers)) & (not mixes_up))
-        self._try_layouts("sizes", "wrong in the tail", probes.SIZES, sound)
-        # If the size matters, only views of whole tiles can show that the layout does too.
-        has_sound_sizes = all(fault.check != "sizes" for fault in self._faults)
-        # Even sides, so that 4-bit codes pack alike by rows and across them.
-        shapes = [(2, 2), (66, 130)] if has_sound_sizes else [(64, _WHOLE_TILES // 64)]
-        views = [view for shape in shapes for view in probes.strided(*shape)]
-        self._try_layouts("strides", "ignores strides", views, sound)
-        views = [view for rows, columns in shapes for view in probes.misaligned(rows * columns)]
-        self._try_layouts("alignment", "wrong when misaligned", views, sound)
-        if changed := self._subject.changed_input:
-            self._note(
-                NoCodes("changes its input", "x holds other values after the call"),
-                "values",
-                *changed,
-            )
-        name = self._code.dtype.name
-        if found := self._subject.other_dtype:
-            wrong_type = NoCodes("wrong type or size", found, name)
-            self._note(wrong_type, "values", np.zeros(1, np.float32), *self._parameters[0])
-        rounding = self._rounding if is_exact else None
-        return Report(
-            name, rounding, self._rounding, self._faults, nan, self._compared, self._not_tried
+        judged = self._clear_of_the_ends(in_range) if stops_early else in_range
+        self._is_exact = bool(ties.x.size and (judged.actual == self._expected(judged)).all())
+        self.convention["rounding"] = "none of ours; nearest is " * (not self._is_exact) + str(
+            self._rounding
         )
+        if not mixes_up:
+            self._keep_sound(values, ties, ends)
 
-    def _expected(self, answers: _Answers, rounding: str | None = None) -> NDArray[np.float64]:
-        x, scale, zero_point, _ = answers
-        with use_backend("reference"):
-            codes = affine.quantize(
-                x, scale, zero_point, self._code.dtype, axis=0, rounding=rounding or self._rounding
-            )
-        codes = unpack(codes, self._code, x.size) if self._code.is_packed else codes
-        return codes.astype(np.float64)
+    def _nearest_rounding(self, values: _Answers, ties: _Answers) -> _Rounding:
+        names = roundings_of(self._code)
+        candidates = [*map(_Rounding, names)]
+        if (dtype := self.subject.dtype) != float32:
+            unfused = [name for name in names if "fused" not in name]
+            candidates += [_Rounding(n, dtype, flag) for flag, n in product((False, True), unfused)]
+        # Most values of 16 bits are so small that every rounding gives them the zero point.
+        answers = _joined([values.where(values.actual != values.zero_point), ties])
+        answers = answers.where(np.arange(0, answers.x.size, 1 + answers.x.size // 200_000))
+        return min(candidates, key=lambda r: (answers.actual != r.codes(answers, self._code)).sum())
 
-    def _ask(self, check: str) -> _Answers:
-        parts = [_Answers(np.zeros(0, np.float32), np.zeros(0), np.zeros(0, np.int64), np.zeros(0))]
-        for scale, zero_point in self._parameters:
-            x = probes.values(self._code, scale, zero_point)[check]
-            try:
-                actual = self._subject(np.resize(x, _WHOLE_TILES), scale, zero_point)[: x.size]
-            except NoCodes as error:
-                smallest, cause = self._halve(np.resize(x, _WHOLE_TILES), scale, zero_point, error)
-                self._note(cause, check, smallest, scale, zero_point)
-            else:
-                parts.append(
-                    _Answers(x, np.full(x.size, scale), np.full(x.size, zero_point), actual)
-                )
-                self._compared[check] += x.size
-        return _joined(parts)
-
-    def _halve(
-        self, x: NDArray[Any], scale: float, zero_point: int, error: NoCodes
-    ) -> tuple[NDArray[Any], NoCodes]:
-        """The shortest half of a half that still gives no codes, and why."""
-        for half in np.array_split(x, 2) if x.size > 1 and not self._has(error.kind) else ():
-            try:
-                self._subject(half, scale, zero_point)
-            except NoCodes as again:
-                return self._halve(half, scale, zero_point, again)
-        return x, error
+    def _keep_sound(self, *parts: _Answers) -> None:
+        # Not the scale 1 if there is another: under it, a product and a quotient always agree.
+        at = np.argmax(parts[0].scale != 1)
+        scale, zero_point = parts[0].parameters(at) if parts[0].x.size else self._parameters[0]
+        alike = [p.where((p.scale == scale) & (p.zero_point == zero_point)) for p in parts]
+        # Values of every code, and as many ties and ends, so that every short array meets some.
+        alike[0] = alike[0].where(np.unique(alike[0].actual, return_index=True)[1])
+        answers = _joined(
+            [p.where(self.rng.integers(p.x.size, size=2048)) for p in alike if p.x.size]
+        )
+        self._pool = answers.where(answers.actual == self._expected(answers))
 
     def _mixes_up_neighbours(self, values: _Answers) -> bool:
         """Whether a wrong code comes out otherwise, in the same place, among zeros."""
         wrong = np.flatnonzero(values.actual != self._expected(values))
         for at in wrong[:: max(wrong.size // 8, 1)]:
-            scale, zero_point = float(values.scale[at]), int(values.zero_point[at])
-            place = np.argmax(
-                probes.values(self._code, scale, zero_point)["values"] == values.x[at]
-            )
-            x = np.where(np.arange(_WHOLE_TILES) == place, values.x[at], np.float32(0))
-            with suppress(NoCodes):
-                alone = self._subject(x, scale, zero_point)
+            x = self._padded(pair := values.parameters(at), "values")
+            place = np.argmax(x == values.x[at])
+            with suppress(NoResult):
+                alone = self._codes(np.where(np.arange(x.size) == place, x, x.dtype.type(0)), pair)
                 if not np.array_equal(alone[place], values.actual[at], equal_nan=True):
                     return True
         return False
-
-    def _has(self, kind: str) -> bool:
-        return any(fault.kind == kind for fault in self._faults)
-
-    def _note(self, error: NoCodes, check: str, x: NDArray[Any], *parameters: Any) -> None:
-        """One cause may show in every call, so only the first of a kind counts, in each layout."""
-        is_new = check in CHECKS[3:] and all(fault.check != check for fault in self._faults)
-        is_repeated = any(fault.actual == error.actual for fault in self._faults)
-        if not self._has(error.kind) or (is_new and not is_repeated):
-            scale, zero_point = parameters
-            self._faults.append(
-                Fault(error.kind, check, x, scale, zero_point, None, error.actual, error.expected)
-            )
 
     def _clear_of_the_ends(self, answers: _Answers) -> _Answers:
         return answers.where(~np.isin(self._expected(answers), probes.limits(self._code)))
@@ -242,102 +334,55 @@ class _Check:
         )
         return bool(is_close and wrong.sum() < 0.8 * wrong.size and any(map(np.all, directions)))
 
-    def _report_values(self, kind: str, check: str, answers: _Answers) -> float:
+    def _report_values(self, kind: str, part: str, answers: _Answers) -> float:
         """Returns the largest difference, which is 0 if there was nothing to report."""
         expected = self._expected(answers)
         wrong = np.flatnonzero(answers.actual != expected)
         if not wrong.size:
             return 0
         # The smallest value, under the plainest parameters that show the fault.
-        first = wrong[0]
-        alike = wrong[
-            (answers.scale[wrong] == answers.scale[first])
-            & (answers.zero_point[wrong] == answers.zero_point[first])
-        ]
-        at = alike[np.argmin(np.abs(answers.x[alike]))]
-        scale, zero_point = float(answers.scale[at]), int(answers.zero_point[at])
-        x, index = self._shortest(check, answers.x[at], scale, zero_point, answers.actual[at])
-        got, wanted = self._numbers(answers.actual[at], expected[at])
+        alike = wrong[answers.like(wrong[0])[wrong]]
+        at = alike[np.argmin(np.abs(answers.x[alike].astype(float32)))]
+        pair = answers.parameters(at)
+        x, index = self._shortest(part, answers.x[at], pair, answers.actual[at])
+        codes = (np.full(x.size, numbers[at]) for numbers in (answers.actual, expected))
+        fault = fault_at(kind, part, (x, *pair), "codes", *codes, np.arange(x.size) == index)
         extent = largest_difference(answers.actual[wrong], expected[wrong])
-        counts = wrong.size, self._compared[check], extent
-        self._faults.append(
-            Fault(kind, check, x, scale, zero_point, (index,), got, wanted, *counts)
-        )
+        counts: Any = {"count": wrong.size, "compared": self.compared[part]}
+        self.note(replace(fault, largest_difference=extent, **counts))
         return extent
 
     def _shortest(
-        self, check: str, value: Any, scale: float, zero_point: int, actual: float
+        self, part: str, value: Any, parameters: _Parameters, actual: float
     ) -> tuple[NDArray[Any], int]:
         """An input in which the value gets that code again, and its place there."""
         for size in 2 ** np.arange(_WHOLE_TILES.bit_length()):
-            with suppress(NoCodes):
+            with suppress(NoResult):
                 x = np.full(size, value)
-                if np.array_equal(self._subject(x, scale, zero_point)[0], actual, equal_nan=True):
+                if np.array_equal(self._codes(x, parameters)[0], actual, equal_nan=True):
                     return x, 0
-        x = np.resize(probes.values(self._code, scale, zero_point)[check], _WHOLE_TILES)
+        x = self._padded(parameters, part)
         place = int(np.argmax(x == value))
-        for size in 2 ** np.arange(place.bit_length(), _WHOLE_TILES.bit_length()):
-            with suppress(NoCodes):
-                if self._subject(x[:size], scale, zero_point)[place] == actual:
+        for size in 2 ** np.arange(place.bit_length(), x.size.bit_length()):
+            with suppress(NoResult):
+                if self._codes(x[:size], parameters)[place] == actual:
                     return x[:size], place
         return x, place
 
-    def _numbers(self, actual: float, expected: float) -> tuple[Any, Any]:
-        is_whole = not self._code.is_float8 and float(actual).is_integer()
-        return (int(actual), int(expected)) if is_whole else (float(actual), float(expected))
-
-    def _nan(self) -> str:
-        x = np.full(_WHOLE_TILES, np.nan, np.float32)
-        try:
-            found = [(self._subject(x, *pair)[0], pair[1]) for pair in self._parameters]
-        except NoCodes as error:
-            return f"{error.kind} ({error.actual})"
-        if any(zero for _, zero in found) and all(code == zero for code, zero in found):
-            return "becomes the zero point"
-        codes = [f"{code:.10g}".replace("nan", "NaN") for code in np.unique([c for c, _ in found])]
-        return f"becomes {' or '.join(codes)}" if len(codes) < 4 else "becomes various codes"
-
-    def _try_layouts(
-        self, check: str, kind: str, layouts: Sequence[Layout], sound: _Answers
-    ) -> None:
-        """With values that it got right before, so that only their place can be to blame."""
-        if not sound.x.size:
-            self._not_tried.append(check)
+    def _describe_nan(self) -> None:
+        if not any(self.compared.values()):
             return
-        # Not the scale 1 if there is another: under it, a product and a quotient always agree.
-        at = np.argmax(sound.scale != 1)
-        is_alike = (sound.scale == sound.scale[at]) & (sound.zero_point == sound.zero_point[at])
-        if faults := [*self._faults_in(check, kind, layouts, sound.where(is_alike))]:
-            self._faults.append(
-                replace(
-                    faults[0],
-                    count=sum(fault.count for fault in faults),
-                    compared=self._compared[check],
-                    largest_difference=max(fault.largest_difference for fault in faults),
-                )
-            )
+        x = np.full(_WHOLE_TILES, np.nan, self.subject.dtype)
+        try:
+            found = [(self._codes(x, pair)[0], pair[1]) for pair in self._parameters]
+        except NoResult as error:
+            self.nan = f"{error.kind} ({error.actual})"
+            return
+        codes = [f"{code:.10g}".replace("nan", "NaN") for code in np.unique([c for c, _ in found])]
+        self.nan = f"becomes {' or '.join(codes)}" if len(codes) < 4 else "becomes various codes"
+        if any(zero for _, zero in found) and all(code == zero for code, zero in found):
+            self.nan = "becomes the zero point"
 
-    def _faults_in(
-        self, check: str, kind: str, layouts: Sequence[Layout], pool: _Answers
-    ) -> Iterable[Fault]:
-        rng, parameters = np.random.default_rng(0), (float(pool.scale[0]), int(pool.zero_point[0]))
-        for layout in layouts:
-            # A short array is tried several times, since it holds few ties.
-            for _ in range(8 if 0 < layout.size < 34 else 1):
-                drawn = pool.where(rng.integers(pool.x.size, size=layout.size))
-                x, expected = layout.view(drawn.x), layout.view(drawn.actual)
-                try:
-                    actual = self._subject(drawn.x, *parameters, layout).reshape(x.shape)
-                except NoSuchView:
-                    self._not_tried += [layout.name] * (layout.name not in self._not_tried)
-                    break
-                except NoCodes as error:
-                    self._note(error, check, x, *parameters)
-                    break
-                self._compared[check] += x.size
-                if (wrong := actual != expected).any():
-                    index = tuple(map(int, np.argwhere(wrong)[0]))
-                    codes = self._numbers(actual[index], expected[index])
-                    extent = largest_difference(actual[wrong], expected[wrong])
-                    count = int(wrong.sum())
-                    yield Fault(kind, check, x, *parameters, index, *codes, count, 0, extent)
+
+def unpack(packed: NDArray[Any], code: Code, size: int) -> NDArray[Any]:
+    return nibbles.unpack(packed.view(np.uint8))[0].ravel()[:size].view(code.dtype)

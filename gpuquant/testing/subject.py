@@ -1,87 +1,165 @@
-"""Calls a user's quantizer, and reads what it gives back."""
+"""Calls a user's function on its own kind of array, and fetches what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant.core.codes import Code
-from gpuquant.testing.compare import as_arrays, find_mismatch
-from gpuquant.testing.probes import Layout
+from gpuquant.arrays import Library, is_native, signature
+from gpuquant.core.dtypes import FLOATS, DType, float16, float32, is_from_ml_dtypes, quint8
+from gpuquant.frameworks import locate
+from gpuquant.testing.compare import as_arrays
+from gpuquant.testing.views import View
+
+Arguments = tuple[Any, ...]
+Results = list[NDArray[Any]]
+_SAMPLE = np.float32([1.2345678, -0.3456789, 77.654321, 0])
+"""Each of the three float types rounds these differently."""
 
 
-class NoCodes(Exception):
-    """The function raised an error, or gave something that cannot be its codes."""
+class NoResult(Exception):
+    """The function raised an error, or gave something that cannot be its result."""
 
     def __init__(self, kind: str, actual: str, expected: str | None = None) -> None:
         self.kind, self.actual, self.expected = kind, actual, expected
 
 
 class NoSuchView(Exception):
-    """The function's kind of array cannot be viewed so, as torch cannot be reversed."""
+    """The function's kind of array cannot be viewed so, as torch's cannot be reversed."""
 
 
 class Subject:
-    def __init__(
-        self, function: Callable[..., Any], code: Code, to_array: Callable[[Any], Any] | None
-    ) -> None:
-        self._function, self._code, self._to_array = function, code, to_array or np.asarray
-        self._packs = False
-        self.other_dtype: str | None = None
-        """Set if it gives its codes in another type than they should have."""
-        self.changed_input: tuple[NDArray[Any], float, int] | None = None
-        """The shortest arguments whose array it has written to."""
+    """`dtype` is the float type whose values the function really gets, which `to_array` may change.
 
-    def __call__(
-        self, flat: NDArray[np.float32], scale: float, zero_point: int, layout: Layout | None = None
-    ) -> NDArray[np.float64]:
-        """The codes, flat. The view is made after the conversion, which would tidy it."""
+    With no `input_dtype`, as for a dequantizer, every array keeps its type.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        to_array: Callable[[Any], Any] | None,
+        input_dtype: DType | None,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"function is {function!r}; expected a function")
+        self.function, self._to_array = function, to_array or np.asarray
         try:
-            x = whole = self._to_array(flat.copy())
+            sample = self._to_array(_SAMPLE.copy())
         except Exception as error:
             raise ValueError(f"to_array fails on a NumPy array: {describe(error)}") from error
-        size = (layout.view(flat) if layout else flat).size
+        self.library: Library | None = None
+        """Set for NumPy, CuPy and torch."""
+        self.dtype, self.on_gpu, self._casts = input_dtype or float32, False, False
+        with suppress(TypeError):  # An array that only the function can read.
+            library = locate("x", sample)[0].library
+            self.library = library if is_native(signature(sample)) else None
+            self.on_gpu = library.device is not None
+            if input_dtype:
+                self._follow_any_cast(as_arrays(sample)[0])
+        self._keeps_types = input_dtype is None
+        self.last_call: Arguments = ()
+        self.changed_input: Arguments | None = None
+        """The shortest arguments that it has written to."""
+        self.before_call: Callable[[Arguments], None] = lambda arguments: None
+
+    def _follow_any_cast(self, sample: NDArray[Any]) -> None:
+        held = [t for t in FLOATS if np.array_equal(sample.ravel(), _SAMPLE.astype(t))]
+        if not held:
+            raise ValueError(
+                f"to_array turns {_SAMPLE} into {sample}; expected those values in a float type"
+            )
+        self._casts = held[0] != float32
+        if not self._casts and self.dtype != float32:
+            self._casts = True  # Unless it takes 16 bits, and keeps them.
+            with suppress(Exception):
+                self._casts = as_arrays(self._to_array(float16.type(_SAMPLE)))[0].dtype != float16
+        self.dtype = held[0] if self._casts else self.dtype
+
+    def send(self, value: Any) -> Any:
+        """A copy that the function may keep or change."""
+        if not isinstance(value, np.ndarray):
+            return value
+        if self._casts:
+            return self._to_array(value.astype(float32, "C"))
+        # torch.from_numpy, for one, takes no bfloat16 or FP8.
+        if self.library and (self._keeps_types or is_from_ml_dtypes(value.dtype)):
+            is_bytes = "float8" in value.dtype.name and not self.library.has_float8
+            return self.library.from_numpy((value.view(quint8) if is_bytes else value).copy())
+        return self._to_array(value.copy())
+
+    def __call__(
+        self, arguments: Arguments, view: View | None = None, stale: Sequence[Any] = ()
+    ) -> Results:
+        """The view is of the first argument. It is made after `to_array`, which would tidy it.
+
+        Arrays like those in `stale` are made and freed first, so that results reuse their memory.
+        """
+        first, *others = arguments
+        memory = view.memory_for(first) if view else first
+        self.last_call = (view.of(memory, first.shape), *others) if view else arguments
+        self.before_call(self.last_call)
+        sent = self.guarded(lambda: [self.send(value) for value in (memory, *others)])
         try:
-            x = layout.view(x) if layout else x
+            x = view.of(sent[0], first.shape) if view else sent[0]
         except Exception as error:
             raise NoSuchView from error
+        self.guarded(lambda: self._leave_behind(stale))
+        # On a GPU, an error may only show when the result is fetched.
+        results: Results = self.guarded(lambda: fetch(self.function(x, *sent[1:])))
+        if not self.changed_input or first.size < self.changed_input[0].size:
+            with suppress(TypeError):
+                if any(map(self._has_changed, sent, (memory, *others))):
+                    self.changed_input = self.last_call
+        return results
+
+    def guarded(self, call: Callable[[], Any]) -> Any:
         try:
             with np.errstate(all="ignore"):
-                # On a GPU, an error may only show when the result is fetched.
-                result = as_arrays(self._function(x, scale, zero_point))[0]
+                return call()
         except (Exception, SystemExit) as error:
-            raise NoCodes("raises", describe(error)) from error
-        is_shortest = not self.changed_input or flat.size < self.changed_input[0].size
-        with suppress(TypeError):  # An array that we cannot read.
-            if is_shortest and find_mismatch(whole, self._to_array(flat.copy())):
-                self.changed_input = flat, scale, zero_point
-        return self._read(result, size)
+            raise NoResult("raises", describe(error)) from error
 
-    def _read(self, result: NDArray[Any], size: int) -> NDArray[np.float64]:
-        code, codes = self._code, np.ravel(result)
-        if code.is_packed and size > 1:  # One code fills a byte either way.
-            self._packs = codes.size != size and codes.itemsize == 1
-        found = f"{result.dtype}{list(result.shape)}"
-        if codes.size != ((size + 1) // 2 if self._packs else size) or codes.dtype.kind in "OSUc":
-            raise NoCodes("wrong type or size", found, f"{size} codes of {code.dtype}")
-        if self._packs:
-            codes = unpack(codes, code, size)
-        elif code.is_float8 and codes.dtype == np.uint8:
-            codes = codes.view(code.dtype)
-        elif code.is_packed and codes.dtype == np.uint8 and codes.max(initial=0) < 16:
-            codes = codes.view(code.dtype)  # The four bits alone, with no sign before them.
-        elif codes.dtype != code.dtype and not (code.is_packed and codes.dtype.kind in "iu"):
-            self.other_dtype = str(codes.dtype)
-        with np.errstate(invalid="ignore"):
-            return codes.astype(np.float64)
+    def device_works(self) -> bool:
+        """After an illegal access, CUDA fails every later call of the process."""
+        try:
+            if self.library:
+                self.library.wait()
+        except Exception:
+            return False
+        return True
+
+    def _has_changed(self, sent: Any, original: Any) -> bool:
+        if not isinstance(original, np.ndarray):
+            return False
+        now = as_arrays(sent)[0].ravel()
+        if self._casts:
+            return not np.array_equal(np.float32(now), np.float32(original.ravel()), equal_nan=True)
+        return not np.array_equal(now.view(quint8), original.ravel().view(quint8))
+
+    def _leave_behind(self, stale: Sequence[NDArray[Any]]) -> None:
+        if library := self.library:
+            sources = [*map(library.from_numpy, stale)]
+            targets = [library.empty(array.shape, array.dtype) for array in stale]
+            for target, source in zip(targets, sources, strict=True):
+                library.assign(target, source)
+
+
+def fetch(result: Any) -> Results:
+    parts = (
+        tuple(result) if isinstance(result, list) and result and _is_array(result[0]) else result
+    )
+    return as_arrays(tuple(p for p in parts if p is not None) if type(parts) is tuple else parts)
+
+
+def _is_array(value: Any) -> bool:
+    return bool(getattr(value, "shape", ()))
 
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip()
 
 
-def unpack(packed: NDArray[Any], code: Code, size: int) -> NDArray[Any]:
-    halves = packed.view(np.uint8)
-    return np.stack([halves & 15, halves >> 4], -1).ravel()[:size].view(code.dtype)
+def type_and_shape(array: NDArray[Any]) -> str:
+    return f"{array.dtype}{list(array.shape)}"

@@ -1,0 +1,61 @@
+"""The matrices with which check_format tries a function, one row for each block."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuquant.core.dtypes import DType, float32
+
+QUIET = 0.45
+"""Values below this share of the peak would give any rule another scale, were the peak missed."""
+_MANTISSAS = (1, 1.5, 1.75, 1.875, 1.9375, 127 / 64, 127.5 / 64)
+"""Where some rule's power of two steps up, or its quotient is a power of two and so has ties."""
+
+
+def usual_peaks(rng: np.random.Generator, count: int, dtype: DType) -> NDArray[Any]:
+    """Within a span that every type of scale holds, NVFP4's too."""
+    special = nudged(rng, rng.choice(_MANTISSAS, count).astype(dtype), 1).astype(float32)
+    mantissas = np.where(rng.random(count) < 0.5, special, rng.uniform(1, 2, count))
+    return np.ldexp(mantissas, rng.integers(0, 8, count))  # type: ignore[no-any-return]
+
+
+def every_magnitude(rng: np.random.Generator, count: int, dtype: DType) -> NDArray[Any]:
+    """In rising order. float32's subnormals are left out, since GPUs often flush them."""
+    limits = ml_dtypes.finfo(dtype)
+    least, most = max(float(limits.smallest_subnormal), 2.0**-126), min(float(limits.max), 2.0**120)
+    peaks = np.geomspace(least, most, count) * rng.uniform(0.75, 1.25, count)
+    return np.concatenate([[least], peaks[1:-1].clip(least, most), [most]])
+
+
+def around(rng: np.random.Generator, peaks: NDArray[Any], size: int, dtype: DType) -> NDArray[Any]:
+    """Blocks with those peaks, of either sign, in the first, the last or any other place."""
+    count, number = len(peaks), rng.permutation(8 * len(peaks))[: len(peaks), None]
+    shares = rng.uniform(-1, 1, (count, size)) * np.where(number % 2, 1, QUIET)
+    shares = np.where(number % 16 == 6, np.abs(shares), shares) * (rng.random(shares.shape) > 0.02)
+    shares[np.arange(count), places(rng, np.full(count, size), rng.integers(4, size=count))] = 1
+    return (shares * (peaks * rng.choice([-1, 1], count))[:, None]).astype(dtype)  # type: ignore[no-any-return]
+
+
+def places(rng: np.random.Generator, lengths: NDArray[Any], turn: NDArray[Any]) -> NDArray[Any]:
+    """In turn the last, any, the first and any place of each length."""
+    return np.choose(turn % 4, [lengths - 1, anywhere := rng.integers(lengths), 0, anywhere])
+
+
+def on_ties(
+    rng: np.random.Generator, blocks: NDArray[Any], ties: NDArray[Any], scales: NDArray[Any]
+) -> NDArray[Any]:
+    """The blocks with their extremes, and so their scales, but otherwise on and beside the ties."""
+    wide = blocks.astype(float32)
+    low, high = wide.min(1, keepdims=True), wide.max(1, keepdims=True)
+    moved = nudged(rng, (ties * scales).astype(blocks.dtype), 2)
+    is_inside = (low < moved.astype(float32)) & (moved.astype(float32) < high)
+    return np.where(is_inside & (low < wide) & (wide < high), moved, blocks)
+
+
+def nudged(rng: np.random.Generator, values: NDArray[Any], reach: int) -> NDArray[Any]:
+    """Half of the floats stay, and the others move to a neighbour."""
+    bits = values.view(f"i{values.itemsize}")
+    moves = rng.integers(-reach, reach + 1, values.shape) * rng.integers(2, size=values.shape)
+    return (bits + moves.astype(bits.dtype) * (values != 0)).view(values.dtype)  # type: ignore[no-any-return]

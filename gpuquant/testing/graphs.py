@@ -1,0 +1,32 @@
+"""Captures work in a CUDA graph, with CuPy or with torch."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+Replay = Callable[[], Any]
+"""Launches the graph on the current stream, and gives the results that it writes to."""
+
+
+def capture_with_cupy(cupy: Any, work: Callable[[], Any]) -> Replay:
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            results = work()
+        finally:
+            graph = stream.end_capture()
+    # CuPy pools memory by stream, so no one else gets the work's temporaries while this one lives.
+    return lambda: (graph.launch(), results, stream)[1]
+
+
+def capture_with_torch(work: Callable[[], Any]) -> Replay:
+    torch = sys.modules["torch"]
+    graph = torch.cuda.CUDAGraph()
+    # Not torch.cuda.graph, which first empties the allocator's cache and collects garbage.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        try:
+            results = work()
+        finally:
+            graph.capture_end()
+    return lambda: (graph.replay(), results)[1]
