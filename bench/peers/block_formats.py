@@ -21,7 +21,9 @@ def block_format(name: str, dtype: torch.dtype, device: str) -> Callable[..., An
     functions: dict[str, Callable[..., Any]] = {
         "fp8 blocks": _fp8_blocks,
         "mxfp4 dequantize": decoder(
-            _E2M1_LEVELS, False, lambda bits: (bits.int() << 23).view(torch.float32)
+            _E2M1_LEVELS,
+            False,
+            lambda bits: (bits.view(torch.uint8).int() << 23).view(torch.float32),
         ),
         "nf4 dequantize": decoder(NF4_LEVELS, True, lambda scale: scale),
         "mxfp8": lambda x: _mx(x, _fp8, 8),

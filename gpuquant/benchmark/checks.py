@@ -62,10 +62,10 @@ class Expected:
                 testing.assert_same_bits(found, wanted)  # On the host, to say where they differ.
 
 
-def check_peer(workload: Workload, result: Any, ours: Any, is_strict: bool = False) -> None:
+def check_peer(workload: Workload, result: Any, ours: Any) -> None:
     """A peer may round differently, but must do the same job. Raises ValueError if not.
 
-    Strictly, every element must be within a step. Otherwise 99% of those near both ends must.
+    Of the elements near both ends, 99% must be within a step.
     """
     if workload.operation == "calibrate":  # Histograms with other bins cannot be compared.
         return
@@ -73,7 +73,7 @@ def check_peer(workload: Workload, result: Any, ours: Any, is_strict: bool = Fal
     is_unpacked = workload.code_type.endswith("int4") and len(found) > len(wanted)
     if len(found) != (size := elements(workload.size) if is_unpacked else len(wanted)):
         raise ValueError(f"its result has {len(found):,} elements, and ours {size:,}")
-    if not is_strict and size > 2 * _COMPARED_WITH_PEERS:
+    if size > 2 * _COMPARED_WITH_PEERS:
         parts = [slice(_COMPARED_WITH_PEERS), slice(-_COMPARED_WITH_PEERS, None)]
     else:
         parts = [slice(None)]
@@ -87,7 +87,7 @@ def check_peer(workload: Workload, result: Any, ours: Any, is_strict: bool = Fal
             theirs, own = theirs.view(np.uint8), own.view(np.uint8)
         tolerance = 1 if own.dtype.kind in "iu" else 0.05
         is_near = np.abs(theirs.astype(np.float32) - own.astype(np.float32)) <= tolerance
-        if (wrong := own.size - np.count_nonzero(is_near)) > (0 if is_strict else own.size / 100):
+        if (wrong := own.size - np.count_nonzero(is_near)) > own.size / 100:
             raise ValueError(
                 f"{wrong:,} of {own.size:,} {theirs.dtype} results are more than a step "
                 f"from our {own.dtype} ones"

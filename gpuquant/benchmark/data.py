@@ -108,4 +108,5 @@ def _array(library: Library, tensor: Tensor, period: NDArray[Any]) -> Array:
         view = LAYOUTS[tensor.layout](partial(library.empty, dtype=integers.dtype), tensor.shape)
         library.assign(view, array)
         array = view
-    return _view(library, array, period.dtype)
+    is_bytes = "float8" in tensor.dtype and not library.has_float8
+    return _view(library, array, np.dtype(np.uint8) if is_bytes else period.dtype)

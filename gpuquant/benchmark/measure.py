@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from gpuquant import machine
-from gpuquant.arrays import NUMPY
+from gpuquant.arrays import Library
 from gpuquant.benchmark.checks import Expected, check_peer, flatten
 from gpuquant.benchmark.data import Inputs, native_library, nbytes
 from gpuquant.benchmark.host_copy import Traffic
@@ -15,7 +15,6 @@ from gpuquant.benchmark.report import Row
 from gpuquant.benchmark.timing import HostClock, Run, race
 from gpuquant.benchmark.workloads import Tensor, Workload
 from gpuquant.frameworks import locate
-from gpuquant.testing import as_arrays
 from gpuquant.testing.subject import describe
 
 
@@ -30,13 +29,12 @@ class Peer(NamedTuple):
     """The workload's, as that kind."""
     is_fused: bool = True
     """False for an expression that makes a pass over memory for each operator."""
-    is_users: bool = False
-    """A user's own function is checked strictly, and `--compare` watches its time too."""
     can_be_captured: bool = False
+    bind: Callable[[Sequence[Any]], Run] | None = None
+    """Set for a user's own function: the same call on other arguments.
 
-
-def _bytes(array: Any) -> bytes:
-    return as_arrays(array)[0].tobytes()
+    That function has been checked under its own convention, and `--compare` watches its time too.
+    """
 
 
 @dataclass(frozen=True)
@@ -45,53 +43,58 @@ class Bench:
     find_peers: Callable[[Inputs], Iterable[Peer]] = lambda inputs: ()
     rounds: int = 5
     seconds: float = 0.01
+    replays: bool = True
+    """False beside a user's function that no graph can hold, so that both are timed alike."""
 
     def measure(self, workload: Workload) -> Row:
         inputs, library = Inputs(workload), native_library(self.clock.on_gpu)
-        expected = Expected(inputs, self.clock.on_gpu)
-        ours: dict[str, Run] = {library.name: partial(workload.call(), *inputs.on(library))}
-        expected.check(result := ours[library.name]())
+        expected, call = Expected(inputs, self.clock.on_gpu), workload.call()
+        expected.check(result := call(*inputs.on(library)))
         read = sum(a.nbytes for a in workload.arguments if isinstance(a, Tensor))
         traffic = Traffic(read, nbytes(flatten(result)), workload.reads)
-        replays = self.clock.on_gpu and workload.can_be_captured
-        if replays:
-            sets = [
-                inputs.on(library),
-                *(inputs.afresh(library) for _ in range(rotation(traffic.total) - 1)),
-            ]
-            call = workload.call()
-            ours[library.name] = Replayable([partial(call, *own) for own in sets], traffic.total)
-            ours[library.name]()
+        replays = self.clock.on_gpu and workload.can_be_captured and self.replays
 
+        def bind_ours(arguments: Sequence[Any]) -> Run:
+            return partial(call, *arguments)
+
+        @cache
+        def sets(on: Library) -> list[list[Any]]:
+            return [inputs.on(on), *(inputs.afresh(on) for _ in range(rotation(traffic.total) - 1))]
+
+        def in_turns(bind: Callable[[Sequence[Any]], Run], on: Library) -> Run:
+            return Replayable([*map(bind, sets(on))], traffic.total, on.name == "torch")
+
+        first = in_turns(bind_ours, library) if replays else bind_ours(inputs.on(library))
+        ours = {library.name: first}
         peers: dict[str, tuple[HostClock, Run]] = {}
         traits, failures = {}, {}
         for peer in self.find_peers(inputs):
             try:
-                check_peer(workload, peer.run(), result, peer.is_users)
-                if peer.is_users and _bytes(peer.arguments[0]) != _bytes(
-                    Inputs(workload).on(NUMPY)[0]
-                ):
-                    raise ValueError("it changes its input")
-            except (
-                Exception,
-                SystemExit,
-            ) as error:  # A peer's failure must not cost the others' figures.
+                if peer.bind:
+                    peer.run()
+                else:
+                    check_peer(workload, peer.run(), result)
+            except (Exception, SystemExit) as error:  # It must not cost the others' figures.
                 failures[peer.name] = describe(error)[:300]
                 continue
-            name, clock, interface = peer.name, self.clock, peer.interface
-            if clock.on_gpu and locate("x", peer.arguments[0])[0].library.device is None:
+            name, clock, interface, run = peer.name, self.clock, peer.interface, peer.run
+            on = locate("x", peer.arguments[0])[0].library
+            if clock.on_gpu and on.device is None:
                 name, clock, interface = f"{name} (CPU)", HostClock(), library.name
             elif interface not in ours:
-                ours[interface] = partial(workload.call(), *peer.arguments)
+                ours[interface] = bind_ours(peer.arguments)
                 expected.check(ours[interface]())
-            # A peer has only one set of arrays, so only small inputs are replayed like for like.
-            if replays and clock.on_gpu and peer.can_be_captured and traffic.total <= CACHED_BYTES:
-                peers[name] = clock, Replayable([peer.run], traffic.total, interface == "torch")
-            else:
-                peers[name] = clock, peer.run
-            traits[name] = {"on": interface, "fused": peer.is_fused} | (
-                {"users": True} if peer.is_users else {}
-            )
+            is_replayed = replays and clock.on_gpu
+            if is_replayed and peer.bind:
+                run, ours[interface] = in_turns(peer.bind, on), in_turns(bind_ours, on)
+            # Others have only one set of arrays, so only small inputs are replayed like for like.
+            elif (
+                replays and clock.on_gpu and peer.can_be_captured and traffic.total <= CACHED_BYTES
+            ):
+                run = Replayable([run], traffic.total, interface == "torch")
+            peers[name] = clock, run
+            traits[name] = {"on": interface, "fused": peer.is_fused}
+            traits[name] |= {"users": True} if peer.bind else {}
         del result  # Its memory is free for the timed calls.
 
         copies = {f"copy {n}": run for n, run in enumerate(self.clock.copies(traffic))}

@@ -1,9 +1,10 @@
 """A kernel's time, by replaying a CUDA graph. Events around a single call add two microseconds."""
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from gpuquant.testing.graphs import capture
 
 Run = Callable[[], Any]
 CACHED_BYTES = 20e6
@@ -34,7 +35,7 @@ def replay_times(cupy: Any, work: Replayable, replays: int) -> list[float]:
     """In microseconds for each call."""
     runs = [*work.runs] * (20 if work.moved <= CACHED_BYTES else 1)
     cupy.cuda.runtime.deviceSynchronize()
-    launch = _in_torch_graph(runs) if work.on_torch else _in_cupy_graph(cupy, runs)
+    launch = capture(cupy, lambda: [run() for run in runs], work.on_torch)
     times = []
     for _ in range(replays):
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
@@ -45,26 +46,3 @@ def replay_times(cupy: Any, work: Replayable, replays: int) -> list[float]:
         end.synchronize()
         times.append(cupy.cuda.get_elapsed_time(start, end) * 1e3 / len(runs))
     return times
-
-
-def _in_cupy_graph(cupy: Any, runs: Sequence[Run]) -> Run:
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        try:
-            results = [run() for run in runs]
-        finally:
-            graph = stream.end_capture()
-    return lambda: (graph.launch(), results)
-
-
-def _in_torch_graph(runs: Sequence[Run]) -> Run:
-    torch = sys.modules["torch"]
-    graph = torch.cuda.CUDAGraph()
-    # Not torch.cuda.graph, which first empties the allocator's cache and collects garbage.
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        try:
-            results = [run() for run in runs]
-        finally:
-            graph.capture_end()
-    return lambda: (graph.replay(), results)

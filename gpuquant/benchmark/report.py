@@ -61,10 +61,10 @@ def fastest_peer(row: Row) -> str | None:
     return min(row["peers"], key=lambda name: row["peers"][name]["call"], default=None)
 
 
-def speedup(row: Row, peer: str | None = None) -> float:
-    """In call time and like for like, over the named peer or else the fastest."""
+def speedup(row: Row, peer: str | None = None, time: str = "call") -> float:
+    """Like for like, over the named peer or else the fastest."""
     peer = peer or fastest_peer(row)
-    return float(row["peers"][peer]["call"] / like(row, peer)["call"])
+    return float(row["peers"][peer][time] / like(row, peer)[time])
 
 
 class Table(NamedTuple):
@@ -82,6 +82,8 @@ class Table(NamedTuple):
         lines = [self._join(row["name"], self._cells(row, like(row, peer)))]
         if peer:
             ratio = f"gpuquant is {speedup(row):.2f}x as fast"
+            if "kernel" in row["peers"][peer]:
+                ratio += f", and its kernels {speedup(row, peer, 'kernel'):.2f}x"
             lines.append(self._join(f"  {peer}", self._cells(row, row["peers"][peer]), ratio))
         for name, cause in row.get("failed_peers", {}).items():
             lines.append(f"  {name} FAILED: {' '.join(cause.split())!a}")

@@ -18,8 +18,8 @@ from gpuquant.benchmark.shapes import (
     suits,
 )
 from gpuquant.core.codes import resolve_code
-from gpuquant.formats.presets import FORMATS
-from gpuquant.formats.quantized import as_bytes
+from gpuquant.formats.presets import FORMATS, cut
+from gpuquant.formats.quantized import Quantized, as_bytes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SAMPLE_SIZE = 11 * 32 * 4096
@@ -56,6 +56,12 @@ class Workload:
     """Only "affine quantize" can have another."""
     layout: str = ""
     """One of LAYOUTS, if its data is not contiguous."""
+    own_recipe: "Operation | None" = None
+    """For an operation that OPERATIONS does not list."""
+
+    @property
+    def recipe(self) -> "Operation":
+        return self.own_recipe or OPERATIONS[self.operation]
 
     @property
     def name(self) -> str:
@@ -79,7 +85,7 @@ class Workload:
     def reads(self) -> int:
         """How often the algorithm must read its data."""
         is_spread = self.operation == "affine dynamic" and self.form in ("last axis", "huge blocks")
-        return OPERATIONS[self.operation].reads + is_spread
+        return self.recipe.reads + is_spread
 
     @property
     def can_be_captured(self) -> bool:
@@ -99,7 +105,7 @@ class Workload:
         unit = 32 if self.form == "blocks down" else 2
         kept = SAMPLE_SIZE // math.prod(rest) // unit * unit
         joins_ends = self.operation == "concat" and self.axis is None
-        if joins_ends or not OPERATIONS[self.operation].has_sample or not 0 < kept < rows:
+        if joins_ends or not self.recipe.has_sample or not 0 < kept < rows:
             return self
         return replace(self, size=(kept, *rest))
 
@@ -120,11 +126,11 @@ class Workload:
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return OPERATIONS[self.operation].arguments(self)
+        return self.recipe.arguments(self)
 
     def call(self) -> Callable[..., Any]:
         """gpuquant's way, as a function of the arguments."""
-        return OPERATIONS[self.operation].call(self)
+        return self.recipe.call(self)
 
 
 @dataclass(frozen=True)
@@ -233,33 +239,56 @@ def _resize(like: str) -> Operation:
     )
 
 
-def _format(name: str, block: Any = None) -> Operation:
+def format_quantize(name: str, block: Any = None, is_swizzled: bool = False) -> Operation:
     def quantize(x: Any) -> tuple[Any, Any]:
-        q = gq.formats.quantize(x, name, block=block)
+        q = gq.formats.quantize(x, name, block=block, swizzle=is_swizzled)
         return as_bytes(q.codes), q.scales
 
-    traits: Any = {"reads": 1 + (name == "nvfp4"), "has_sample": not isinstance(block, tuple)}
-    # In whole blocks, as a model's weights are.
-    traits["suits"] = lambda w: not any(n % 128 for n in w.shape[-1 - isinstance(block, tuple) :])
-    return Operation(_alone, lambda w: quantize, (), ("blocks",), **traits)
+    is_tile = isinstance(block, tuple)
+    return Operation(
+        _alone,
+        lambda w: quantize,
+        variations=("blocks",),
+        forms=(),
+        reads=1 + (FORMATS[name].has_global_scale or block == "tensor"),
+        has_sample=not (is_tile or is_swizzled),
+        # In whole blocks, as a model's weights are.
+        suits=lambda w: not any(n % 128 for n in w.shape[-1 - is_tile :]),
+    )
 
 
-def _from_format(name: str) -> Operation:
+def format_dequantize(
+    name: str, block: Any = None, is_swizzled: bool = False, scale_dtype: Any = None
+) -> Operation:
     preset = FORMATS[name]
-    block: Any = preset.default_block
-    is_exponent = preset.scale_types[0].itemsize == 1
+    block = preset.default_block if block is None else block
 
     def arguments(w: Workload) -> tuple[Any, ...]:
-        *rows, length = w.shape
-        scales = ("uint8", (120, 130)) if is_exponent else ("float32", (0.5, 2))
-        return Tensor((*rows, length // 2), "uint8"), Tensor((*rows, length // block), *scales)
-
-    def call(w: Workload) -> Callable[..., Any]:
-        return lambda codes, scales: gq.formats.dequantize(
-            gq.formats.Quantized(codes, scales, None, None, name, w.shape, block), w.dtype
+        blocks = cut(name, w.shape, block, is_swizzled)
+        return (
+            Tensor(blocks.codes_shape, "uint8" if preset.is_packed else preset.code),
+            Tensor(blocks.scales_shape, preset.scale_type(scale_dtype).name, (0.5, 2)),
+            *[Tensor((), "float32", (0.01, 0.1))] * preset.has_global_scale,
+            *[Tensor(blocks.scales_shape, "uint8", (0, 16))] * preset.has_zero_points,
         )
 
-    return Operation(arguments, call, (), ("blocks",), suits=lambda w: w.shape[-1] % 128 == 0)
+    def call(w: Workload) -> Callable[..., Any]:
+        settings, dtype = (name, w.shape, block, is_swizzled), w.dtype
+
+        def dequantize(codes: Any, scales: Any, third: Any = None) -> Any:
+            more = (third, None) if preset.has_global_scale else (None, third)
+            return gq.formats.dequantize(Quantized(codes, scales, *more, *settings), dtype)
+
+        return dequantize
+
+    return Operation(
+        arguments,
+        call,
+        variations=("blocks",),
+        forms=(),
+        has_sample=not (isinstance(block, tuple) or is_swizzled),
+        suits=lambda w: w.shape[-1] % 128 == 0,
+    )
 
 
 OPERATIONS = {
@@ -349,10 +378,13 @@ OPERATIONS = {
     "affine dynamic uint8": Operation(
         _alone, _with_slicing(gq.affine.quantize_dynamic, gq.quint8, symmetric=False), reads=2
     ),
-    **{f"format {name}": _format(name) for name in ("mxfp8", "mxfp4", "nvfp4", "int4", "nf4")},
-    "format fp8 tiles": _format("fp8", (128, 128)),
-    "format fp8 blocks": _format("fp8", 128),
-    **{f"format {name} dequantize": _from_format(name) for name in ("mxfp4", "nf4")},
+    **{
+        f"format {name}": format_quantize(name)
+        for name in ("mxfp8", "mxfp4", "nvfp4", "int4", "nf4")
+    },
+    "format fp8 tiles": format_quantize("fp8", (128, 128)),
+    "format fp8 blocks": format_quantize("fp8", 128),
+    **{f"format {name} dequantize": format_dequantize(name) for name in ("mxfp4", "nf4")},
     "calibrate": Operation(
         _alone, _calibrate, variations=("mostly zero", "tiny", "masked"), reads=2, has_sample=False
     ),

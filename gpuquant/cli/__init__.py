@@ -16,6 +16,8 @@ from gpuquant.cli.terminal import FASTEST_FIRST, announce_backend
 from gpuquant.core.codes import CODES
 from gpuquant.formats.presets import FORMATS
 
+_FLOATS = ("float32", "float16", "bfloat16")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
@@ -107,27 +109,53 @@ def _parser() -> argparse.ArgumentParser:
     time.add_argument(
         "--shape", action="extend", nargs="+", help="as 8192x4096 (default: 4096x4096)"
     )
-    time.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
     time.add_argument("--plot", type=Path, metavar="FILE.png", help="needs matplotlib")
     time.add_argument("--compare", type=Path, metavar="OLD.json", help="fail on a regression")
 
     for runner in (check, time):
         runner.add_argument("--backend", choices=("cuda", "cpu"), help="default: cuda if it runs")
         runner.add_argument("--json", type=Path, metavar="FILE")
-        own = runner.add_argument_group("your own quantizer")
-        own.add_argument(
-            "--function", metavar="MODULE:NAME", help="a function(x, scale, zero_point)"
+        runner.add_argument(
+            "--dtype",
+            choices=_FLOATS,
+            help="of the floats (default: float32, or with --format bfloat16)",
         )
-        own.add_argument("--type", choices=[*map(str, CODES)], help="of its codes (default: int8)")
-        own.add_argument(
-            "--to-array",
-            metavar="MODULE:NAME",
-            help="turns a NumPy array into its input, as torch:from_numpy (default: it gets "
-            "NumPy arrays, or CuPy arrays on the cuda backend)",
-        )
-        if runner is check:
-            own.add_argument("--symmetric", action="store_true", help="it has no zero point")
+        _add_function_options(runner, is_check=runner is check)
     return parser
+
+
+def _add_function_options(parser: argparse.ArgumentParser, is_check: bool) -> None:
+    add = parser.add_argument_group("your own quantizer").add_argument
+    add(
+        "--function",
+        metavar="MODULE:NAME",
+        help="a function(x, scale, zero_point), or with --format a function(x) that returns codes "
+        "and scales",
+    )
+    add("--type", choices=[*map(str, CODES)], help="of its codes (default: int8)")
+    add("--format", choices=FORMATS, help="it finds its own scales, in this format")
+    add(
+        "--block", help="what shares a scale: as 32, 128x128, row or tensor (default: the format's)"
+    )
+    add("--dequantize", action="store_true", help="it is a function(codes, scales) that restores")
+    add("--scale-dtype", choices=_FLOATS, help="of a dequantizer's scales (default: the format's)")
+    add(
+        "--to-array",
+        metavar="MODULE:NAME",
+        help="turns a NumPy array into its input, as torch:from_numpy (default: it gets NumPy "
+        "arrays, or CuPy arrays on the cuda backend)",
+    )
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="KIND",
+        help="a fault that is a deliberate limit, as 'raises in strides'; repeatable",
+    )
+    add("--timeout", type=float, metavar="SECONDS", help="for one call (default: 60)")
+    if is_check:
+        add("--symmetric", action="store_true", help="it has no zero point")
+        add("--large", action="store_true", help="also try more than 2^31 elements")
 
 
 def _quantize(arguments: argparse.Namespace) -> int:

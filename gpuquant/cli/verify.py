@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 import gpuquant as gq
 from gpuquant import machine
-from gpuquant.arrays import cupy_arrays
-from gpuquant.cli.functions import load_function
+from gpuquant.cli.functions import Trial, check_options, flag
+from gpuquant.cli.isolation import check_in_isolation
 from gpuquant.cli.terminal import announce_backend, printable_lines
 from gpuquant.verify import CASES, EXHAUSTIVE_CASES, Case, Outcome, run_cases
 
@@ -57,21 +57,18 @@ def verify(options: Namespace) -> int:
         options.json.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
     if options.junit:
         name = f"gpuquant.verify.{printable_lines(options.function or status.name)}"
-        _write_junit(options.junit, name, outcomes, failed)
+        _write_junit(options.junit, name, outcomes, details)
     return int(failed > 0)
 
 
 def _check_options(options: Namespace) -> None:
     if options.seed < 0:
         raise ValueError(f"--seed is {options.seed}; expected 0 or more")
-    for_cases, for_function = (
-        ("list", "exhaustive", "only", "seed"),
-        ("type", "to_array", "symmetric"),
-    )
-    for name in for_cases if options.function else for_function:
+    check_options(options)
+    for name in ("list", "exhaustive", "only", "seed") if options.function else ("dtype",):
         if getattr(options, name):
             verb = "does not go with" if options.function else "needs"
-            raise ValueError(f"--{name.replace('_', '-')} {verb} --function")
+            raise ValueError(f"{flag(name)} {verb} --function")
 
 
 def _cases(options: Namespace) -> list[Case]:
@@ -100,32 +97,45 @@ def _run(options: Namespace, backend: str) -> _Findings:
 
 
 def _check_function(options: Namespace, backend: str) -> _Findings:
-    function = load_function("--function", options.function)
-    to_array = cupy_arrays.library().from_numpy if backend == "cuda" else None
-    if options.to_array:
-        to_array = load_function("--to-array", options.to_array)
-    report = gq.testing.check_quantizer(
-        function, options.type or "int8", to_array=to_array, symmetric=options.symmetric
-    )
+    report = check_in_isolation(Trial.of(options, backend == "cuda"), options.timeout)
     print(printable_lines(str(report)))
     outcomes = []
-    for check, compared in report.compared.items():
-        faults = "\n".join(str(fault) for fault in report.faults if fault.check == check)
+    for part in dict.fromkeys([*report.compared, *(fault.check for fault in report.faults)]):
+        faults = "\n".join(str(fault) for fault in report.faults if fault.check == part)
+        compared = report.compared.get(part, 0)
         if faults or compared:
-            outcomes.append(Outcome(check, compared, 0.0, printable_lines(faults) or None))
-    details = {"function": options.function, "type": report.dtype, "rounding": report.rounding}
-    return outcomes, details | {"nan": report.nan, "not_tried": report.not_tried}
+            outcomes.append(Outcome(part, compared, 0.0, printable_lines(faults) or None))
+    return outcomes, {
+        "function": options.function,
+        "type": report.dtype,
+        "rounding": report.rounding,
+        "convention": report.convention,
+        "faults": [fault.name for fault in report.faults],
+        "waived": {fault.name: printable_lines(str(fault)) for fault in report.waived},
+        "nan": report.nan,
+        "not_tried": report.not_tried,
+    }
 
 
-def _write_junit(path: Path, name: str, outcomes: list[Outcome], failed: int) -> None:
-    suite = ElementTree.Element(
-        "testsuite", name=name, tests=str(len(outcomes)), failures=str(failed)
-    )
+def _write_junit(path: Path, name: str, outcomes: list[Outcome], details: dict[str, Any]) -> None:
+    """Waived faults, and what could not be tried, are skipped cases."""
+    skipped = dict.fromkeys(details.get("not_tried", ()), "not tried")
+    skipped |= {f"waived: {kind}": text for kind, text in details.get("waived", {}).items()}
+    counts = {
+        "tests": len(outcomes) + len(skipped),
+        "failures": sum(outcome.failure is not None for outcome in outcomes),
+        "skipped": len(skipped),
+    }
+    suite = ElementTree.Element("testsuite", {k: str(n) for k, n in counts.items()}, name=name)
+
+    def add(title: str, seconds: float, tag: str, text: str | None) -> None:
+        attributes = {"classname": name, "name": title, "time": f"{seconds:.3f}"}
+        case = ElementTree.SubElement(suite, "testcase", attributes)
+        if text:
+            ElementTree.SubElement(case, tag, message=text.splitlines()[0]).text = text
+
     for outcome in outcomes:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=name, name=outcome.name, time=f"{outcome.seconds:.3f}"
-        )
-        if outcome.failure:
-            message = outcome.failure.splitlines()[0]
-            ElementTree.SubElement(case, "failure", message=message).text = outcome.failure
+        add(outcome.name, outcome.seconds, "failure", outcome.failure)
+    for title, reason in skipped.items():
+        add(title, 0, "skipped", reason)
     ElementTree.ElementTree(suite).write(path, encoding="utf-8", xml_declaration=True)

@@ -92,7 +92,8 @@ def check_dequantizer(
     >>> report.convention["arithmetic"], report.faults
     ('code * scale, in float32', [])
     """
-    return DequantizerCheck(function, format, block, scale_dtype, to_array, ignore, large).run()
+    options = scale_dtype, None, to_array, ignore, large
+    return DequantizerCheck(function, format, block, *options).run()
 
 
 class _Reading(NamedTuple):
@@ -116,6 +117,7 @@ class DequantizerCheck(BlockCheck):
         format: str,
         block: Any,
         scale_dtype: Any,
+        result_dtype: str | None,
         to_array: Callable[[Any], Any] | None,
         ignore: Iterable[str],
         large: bool,
@@ -124,6 +126,7 @@ class DequantizerCheck(BlockCheck):
             Subject(function, to_array, None), "dequantizer", format, block, ignore, large
         )
         self._scale_type = self.format.scale_type(scale_dtype)
+        self._result_types = [np.dtype(result_dtype)] if result_dtype else FLOATS
         self._reading = _Reading("code * scale", float32, Packing(), BY_ROWS)
         self._pool: tuple[Numbers, Numbers, list[Numbers]] | None = None
         """For some blocks, bit patterns and their values, and the other arguments."""
@@ -132,9 +135,13 @@ class DequantizerCheck(BlockCheck):
         return [("values", self._try_values)]
 
     def read_blocks(self, results: Results, shape: Shape) -> Fields:
-        if not results or results[0].size != math.prod(shape) or results[0].dtype not in FLOATS:
+        types = self._result_types
+        if not results or results[0].size != math.prod(shape) or results[0].dtype not in types:
             found = ", ".join(map(type_and_shape, results)) or "nothing"
-            raise NoResult("wrong type or size", found, f"{list(shape)} floats of 16 or 32 bits")
+            raise NoResult(
+                "wrong type or size", found, f"{' or '.join(map(str, types))}{list(shape)}"
+            )
+        self.floats = results[0].dtype
         return {"values": results[0].reshape(shape).astype(float32)}
 
     def _call(self, arguments: Arguments) -> _Call:

@@ -63,8 +63,10 @@ class Check(ABC):
         self.faults: list[Fault] = []
         self.compared: dict[str, int] = {}
         self.not_tried: list[str] = []
+        self.floats = subject.dtype
         self.nan = self.part = ""
-        self.has_lost_device = False
+        self.lost_device_in: str | None = None
+        """The part in which a fault made the GPU unusable for this process."""
 
     @abstractmethod
     def value_parts(self) -> Iterable[Part]:
@@ -95,7 +97,7 @@ class Check(ABC):
         skipped = {fault.check for fault in known}
         for name, attempt in self._parts(timed):
             try:
-                if self.has_lost_device:
+                if self.lost_device_in:
                     raise NotTried
                 if name not in skipped:
                     self.part = name
@@ -104,8 +106,9 @@ class Check(ABC):
                 self.note_not_tried(name)
             except NoResult as error:
                 self.note_no_result(error)
-            if any(fault.check == name for fault in self.faults[len(known) :]):
-                self.has_lost_device |= not self.subject.device_works()
+            has_failed = any(fault.check == name for fault in self.faults[len(known) :])
+            if has_failed and not self.lost_device_in and not self.subject.device_works():
+                self.lost_device_in = name
         if changed := self.subject.changed_input:
             example = f"for {describe_call(changed)}"
             actual = "it holds other values after the call"
@@ -118,7 +121,7 @@ class Check(ABC):
         waived = [fault for fault in self.faults if waivers & {fault.kind, fault.name}]
         faults = [fault for fault in self.faults if fault not in waived]
         found = self.convention, faults, waived, self.nan, self.compared, self.not_tried
-        return Report(f"{self._dtype} {self._role}", self._dtype, *found)
+        return Report(f"{self._dtype} {self._role}", self._dtype, self.floats.name, *found)
 
     def _parts(self, timed: Sequence[Shape]) -> Iterator[Part]:
         yield from self.value_parts()
@@ -235,8 +238,7 @@ class Check(ABC):
         expected = [subject(first), subject(second)]
         sent = [*map(subject.send, first)]
         work = partial(subject.function, *sent)
-        capture = partial(graphs.capture_with_cupy, library.gpus.cupy)
-        capture = graphs.capture_with_torch if library.name == "torch" else capture
+        capture = partial(graphs.capture, library.gpus.cupy, work, library.name == "torch")
 
         def replay_on(arguments: Arguments) -> Results:
             library.wait()
@@ -248,7 +250,7 @@ class Check(ABC):
         kind, example = "fails under graph replay", f"for {describe_call(second)}"
         try:
             library.wait()
-            replay = subject.guarded(partial(capture, work))
+            replay = subject.guarded(capture)
             found = [subject.guarded(partial(replay_on, given)) for given in (first, second)]
         except NoResult as error:
             self.note_not_tried("the current stream")

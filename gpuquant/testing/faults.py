@@ -141,6 +141,8 @@ class Report:
         What the function was taken for, and the type of its input.
     dtype : str
         That of the codes, or the format.
+    float_dtype : str
+        That of a quantizer's input, or of a dequantizer's result.
     convention : dict
         The legitimate choices that the function makes, such as its "scale" and "rounding", in
         words. Faults are measured against these.
@@ -164,6 +166,7 @@ class Report:
 
     title: str
     dtype: str
+    float_dtype: str
     convention: dict[str, str]
     faults: list[Fault]
     waived: list[Fault]

@@ -8,7 +8,12 @@ Replay = Callable[[], Any]
 """Launches the graph on the current stream, and gives the results that it writes to."""
 
 
-def capture_with_cupy(cupy: Any, work: Callable[[], Any]) -> Replay:
+def capture(cupy: Any, work: Callable[[], Any], on_torch: bool) -> Replay:
+    """Each library keeps a graph's memory safe only in a capture of its own."""
+    return _with_torch(work) if on_torch else _with_cupy(cupy, work)
+
+
+def _with_cupy(cupy: Any, work: Callable[[], Any]) -> Replay:
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         try:
@@ -19,7 +24,7 @@ def capture_with_cupy(cupy: Any, work: Callable[[], Any]) -> Replay:
     return lambda: (graph.launch(), results, stream)[1]
 
 
-def capture_with_torch(work: Callable[[], Any]) -> Replay:
+def _with_torch(work: Callable[[], Any]) -> Replay:
     torch = sys.modules["torch"]
     graph = torch.cuda.CUDAGraph()
     # Not torch.cuda.graph, which first empties the allocator's cache and collects garbage.

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.cupy_stand_in.errors import KernelFault
+from tests.cupy_stand_in.errors import DriverError, KernelFault
 from tests.cupy_stand_in.memory import WRITTEN_BY_HOST
 
 
@@ -72,6 +72,9 @@ class ndarray:
             self._last_writes[key] = WRITTEN_BY_HOST
 
     def get(self):
+        cuda = self._cupy.cuda
+        if cuda.runtime.streamIsCapturing(cuda.get_current_stream().ptr):
+            raise DriverError("CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED")
         self._cupy.host_waits += 1
         return self._read().copy()
 

@@ -37,9 +37,9 @@ def run(cupy, source, blocks=2, is_cooperative=False):
     return output.get()
 
 
-def launch(cupy, kernel, blocks, threads, argument, is_cooperative=False):
+def launch(cupy, kernel, blocks, threads, argument, is_cooperative=False, stream=0):
     pointers = (ctypes.c_char_p * 1)(argument)
-    shape = (blocks, 1, 1, threads, 1, 1, 0, 0, ctypes.addressof(pointers))
+    shape = (blocks, 1, 1, threads, 1, 1, 0, stream, ctypes.addressof(pointers))
     if is_cooperative:
         cupy.cuda.driver.launchCooperativeKernel(kernel.kernel.ptr, *shape)
     else:
