@@ -152,7 +152,16 @@ def as_cold_as_before(monkeypatch):
 def kernels(tmp_path, monkeypatch):
     """A user's module, in the directory that a command runs in."""
     (tmp_path / "my_kernels.py").write_text("""
+import ctypes, time
 import numpy as np
+import gpuquant as gq
+def tiles(x): return gq.formats.quantize(x, "fp8", block=(128, 128))
+def swizzles(x): return gq.formats.quantize(x, "nvfp4", swizzle=True)
+def restores(codes, scales): return codes * scales
+def dies(x):
+    if not x.flags.c_contiguous: ctypes.string_at(0)
+    time.sleep(99 * (len(x) > 65535))
+    return gq.formats.quantize(x, "int8")
 def wraps(x, scale, zero_point): return (np.rint(x / scale) + zero_point).astype(np.int8)
 def good(x, scale, zero_point):
     return np.clip(np.rint(x / scale) + zero_point, -128, 127).astype(np.int8)

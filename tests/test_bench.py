@@ -95,12 +95,16 @@ def test_a_users_function_is_timed_only_if_it_does_the_job(kernels, capsys):
     (row,) = json.loads((kernels / "run.json").read_text())["rows"]
     assert [*row["peers"]] == ["my_kernels:good"] and "x as fast" in capsys.readouterr().out
     assert bench("--function", "my_kernels:good", "--shape", "50x70", "--type", "uint8") == 1
-    assert "int8 results are more than a step from our uint8" in capsys.readouterr().out
+    assert "wrong type or size in values: int8, expected uint8" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("stops_early", "9 of 4,194,313"), ("in_place", "changes its input"), ("exits", "SystemExit")],
+    [
+        ("stops_early", "of 4,194,313 codes differ"),
+        ("in_place", "changes its input"),
+        ("exits", "SystemExit"),
+    ],
 )
 def test_a_function_that_cheats_is_not_timed(name, cause, kernels, capsys):
     assert bench("--function", f"my_kernels:{name}", "--shape", 2**22 + 9) == 1

@@ -1,9 +1,7 @@
 """check_quantizer on NumPy one-liners, planted bugs and real runtimes."""
 
-import json
 from fractions import Fraction
 from functools import partial
-from xml.etree import ElementTree
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +9,6 @@ import pytest
 
 import gpuquant as gq
 from gpuquant.arrays import cupy_arrays
-from gpuquant.cli import main
 from gpuquant.reference.arithmetic import multiply_add
 from gpuquant.testing import check_quantizer
 from tests import litert_models
@@ -58,6 +55,35 @@ def test_our_own_packed_wide_and_float_codes_pass(dtype, rounding):
     assert (report.rounding, report.faults) == (rounding, [])
 
 
+@pytest.mark.parametrize("input_dtype", ["bfloat16", "float16"])
+def test_every_value_of_16_bits_is_tried(input_dtype):
+    seen = set()
+
+    def function(x, scale, zero_point):
+        seen.update(np.unique(x.view(np.uint16)) if scale == 1 else ())
+        return gq.affine.quantize(x, scale, zero_point, "int8")
+
+    report = check_quantizer(function, "int8", input_dtype=input_dtype)
+    assert (report.rounding, report.faults) == ("divide_even", []), report
+    every = gq.testing.every_value(input_dtype)
+    assert seen >= set(every[~np.isnan(every.astype(np.float32))].view(np.uint16))
+
+
+def test_a_cast_in_to_array_is_not_the_functions_fault():
+    function = partial(gq.affine.quantize, dtype="int8")
+    report = check_quantizer(function, "int8", to_array=lambda x: x.astype("bfloat16"))
+    assert (report.float_dtype, report.rounding, report.faults) == ("bfloat16", "divide_even", [])
+
+
+def test_arithmetic_in_the_inputs_type_is_a_convention():
+    def function(x, scale, zero_point):
+        steps = (np.float32(x) / np.float32(scale)).astype(x.dtype)
+        return saturated(np.rint(np.float32(steps)) + zero_point)
+
+    report = check_quantizer(function, "int8", input_dtype="bfloat16")
+    assert (report.convention, report.faults) == ({"rounding": "divide_even, in bfloat16"}, [])
+
+
 def test_the_references_fused_multiply_add_rounds_once():
     # In float64 this sum lands on a tie between two floats, though it lies just below one.
     p, q, r = np.float32([[1 + 2**-23], [2**-24 - 2**-47], [1 + 2**-23]])
@@ -81,6 +107,12 @@ def wraps_in_the_tail(x, scale, zero_point):
 def has_one_grid(x, scale, zero_point):
     codes = sound(x, scale, zero_point).ravel()
     codes[65536:] = 0
+    return codes
+
+
+def leaves_out_columns(x, scale, zero_point):
+    codes = sound(x, scale, zero_point)
+    np.atleast_3d(codes)[:, 1024 if x.ndim == 2 else x.size :] = 0
     return codes
 
 
@@ -119,6 +151,7 @@ PLANTED = [
     (["wrong in the tail"], drops_the_tail),
     (["wrong in the tail"], has_one_grid),
     (["wrong in the tail"], wraps_in_the_tail),
+    (["wrong in wide rows"], leaves_out_columns),
     (["mixes up neighbours"], lambda *a: np.roll(sound(*a), 1)),
     (["ignores strides"], reads_on_in_memory),
     (["wrong when misaligned"], rounds_its_address_down),
@@ -148,15 +181,19 @@ def test_a_planted_bug_is_named_and_its_example_shows_it(expected, function):
             assert (actual[fault.index], right[fault.index]) == (fault.actual, fault.expected)
             assert 0 < abs(fault.actual - fault.expected) <= fault.largest_difference
             assert 0 < fault.count <= fault.compared
-        assert fault.input.size <= 4 or function is has_one_grid or "mixes" in fault.kind
+        assert (
+            fault.input.size <= 4
+            or function in (has_one_grid, leaves_out_columns)
+            or fault.kind in ("mixes up neighbours", "wrong type or size")
+        )
 
 
 def test_the_readable_form():
     lines = str(check_quantizer(PLANTED[0][1], "int8")).splitlines()
-    assert lines[0].startswith("int8 quantizer: 1 fault in ")
+    assert lines[0].startswith("int8 quantizer of float32: 1 fault in ")
     assert lines[1] == "rounding: divide_even"
-    assert lines[3].startswith("wraps: ") and lines[3].endswith("by at most 255")
-    assert lines[4] == "  x = 127.5 (0x42ff0000), scale 1.0, zero point 0: gives -128, expected 127"
+    assert lines[4].startswith("wraps: ") and lines[4].endswith("by at most 255")
+    assert lines[5] == "  x = 127.5 (0x42ff0000), scale 1.0, zero point 0: gives -128, expected 127"
 
 
 def test_nan_is_reported_and_not_judged():
@@ -259,33 +296,3 @@ def test_litert(resolver, rounding, faults):
 
     report = check_quantizer(function, "int8")
     assert (report.rounding, kinds(report)) == (rounding, faults), report
-
-
-def verify(function, *options):
-    return main(["verify", "--backend", "cpu", "--function", function, "--type", "int8", *options])
-
-
-def test_the_command_reports_on_a_users_function(kernels, capsys, tmp_path):
-    assert verify("my_kernels:good", "--json", "good.json") == 0
-    assert "rounding: divide_even" in capsys.readouterr().out
-    assert json.loads((tmp_path / "good.json").read_text())["rounding"] == "divide_even"
-    assert verify("my_kernels:wraps", "--junit", "report.xml") == 1
-    (failed,) = ElementTree.parse("report.xml").findall("testcase[failure]")
-    assert failed.attrib["name"] == "ends" and "gives -128, expected 127" in failed[0].text
-
-
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        ("my_kernels:absent", "no attribute 'absent'"),
-        ("absent:good", "No module named 'absent'"),
-        ("broken:good", "ZeroDivisionError"),
-        ("my_kernels", "module:name"),
-        ("my_kernels:exits", "SystemExit"),
-        ("my_kernels:shouts", r"\x1b[2J\x00"),
-    ],
-)
-def test_a_function_that_cannot_run_fails_with_a_report(function, cause, kernels, capsys):
-    assert verify(function, "--junit", "report.xml") == 1
-    assert cause in capsys.readouterr().out
-    assert cause in ElementTree.parse("report.xml").find("testcase/failure").text

@@ -20,11 +20,7 @@ def block_format(name: str, dtype: torch.dtype, device: str) -> Callable[..., An
 
     functions: dict[str, Callable[..., Any]] = {
         "fp8 blocks": _fp8_blocks,
-        "mxfp4 dequantize": decoder(
-            _E2M1_LEVELS,
-            False,
-            lambda bits: (bits.view(torch.uint8).int() << 23).view(torch.float32),
-        ),
+        "mxfp4 dequantize": decoder(_E2M1_LEVELS, False, _power_of_two),
         "nf4 dequantize": decoder(NF4_LEVELS, True, lambda scale: scale),
         "mxfp8": lambda x: _mx(x, _fp8, 8),
         "mxfp4": lambda x: _mx(x, _e2m1, 2),
@@ -42,6 +38,10 @@ def _decoded(
     pairs = torch.stack([codes & 15, codes >> 4][:: -1 if starts_high else 1], -1)
     values = levels[pairs.reshape(scales.numel(), -1).int()] * scale_of(scales).reshape(-1, 1)
     return values.to(dtype)
+
+
+def _power_of_two(exponents: Any) -> Any:
+    return (exponents.view(torch.uint8).int() << 23).view(torch.float32)
 
 
 def _fp8_blocks(x: Any) -> Any:

@@ -17,7 +17,7 @@ INTERPRETS = os.environ.get("TRITON_INTERPRET") == "1"
 BLOCKS_PER_PROGRAM = 4096 if INTERPRETS else 128  # The interpreter pays for each program.
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def e2m1(steps: tl.tensor) -> tl.tensor:
     """The levels are 0, 0.5, 1, 1.5, 2, 3, 4 and 6. A tie goes to the even code."""
     size = tl.abs(steps)
@@ -26,7 +26,7 @@ def e2m1(steps: tl.tensor) -> tl.tensor:
     return code | (steps < 0).to(tl.uint8) << 3
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def mxfp4_kernel(
     x: tl.tensor,
     codes: tl.tensor,

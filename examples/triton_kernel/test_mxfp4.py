@@ -1,4 +1,4 @@
-"""Copy this folder to a CUDA runner with gpuquant[cuda13], torch and pytest, and run pytest in it."""
+"""Copy this folder to a CUDA runner with gpuquant[cuda13], torch and pytest, and run it there."""
 
 import pytest
 from mxfp4 import quantize, to_tensor

@@ -88,9 +88,7 @@ class Bench:
             if is_replayed and peer.bind:
                 run, ours[interface] = in_turns(peer.bind, on), in_turns(bind_ours, on)
             # Others have only one set of arrays, so only small inputs are replayed like for like.
-            elif (
-                replays and clock.on_gpu and peer.can_be_captured and traffic.total <= CACHED_BYTES
-            ):
+            elif is_replayed and peer.can_be_captured and traffic.total <= CACHED_BYTES:
                 run = Replayable([run], traffic.total, interface == "torch")
             peers[name] = clock, run
             traits[name] = {"on": interface, "fused": peer.is_fused}

@@ -276,8 +276,8 @@ def format_dequantize(
         settings, dtype = (name, w.shape, block, is_swizzled), w.dtype
 
         def dequantize(codes: Any, scales: Any, third: Any = None) -> Any:
-            more = (third, None) if preset.has_global_scale else (None, third)
-            return gq.formats.dequantize(Quantized(codes, scales, *more, *settings), dtype)
+            whole, points = (third, None) if preset.has_global_scale else (None, third)
+            return gq.formats.dequantize(Quantized(codes, scales, whole, points, *settings), dtype)
 
         return dequantize
 
@@ -378,10 +378,7 @@ OPERATIONS = {
     "affine dynamic uint8": Operation(
         _alone, _with_slicing(gq.affine.quantize_dynamic, gq.quint8, symmetric=False), reads=2
     ),
-    **{
-        f"format {name}": format_quantize(name)
-        for name in ("mxfp8", "mxfp4", "nvfp4", "int4", "nf4")
-    },
+    **{f"format {n}": format_quantize(n) for n in ("mxfp8", "mxfp4", "nvfp4", "int4", "nf4")},
     "format fp8 tiles": format_quantize("fp8", (128, 128)),
     "format fp8 blocks": format_quantize("fp8", 128),
     **{f"format {name} dequantize": format_dequantize(name) for name in ("mxfp4", "nf4")},

@@ -65,7 +65,8 @@ class Trial:
     @classmethod
     def of(cls, options: Namespace, on_gpu: bool) -> "Trial":
         given = {f.name: getattr(options, f.name) for f in fields(cls) if f.name in options}
-        return cls(on_gpu, **given | {"block": _block(options.block)})
+        given["block"] = _block(options.block)
+        return cls(on_gpu, **given)
 
     def load(self) -> tuple[Callable[..., Any], Callable[[Any], Any] | None]:
         """The function, and what makes its arrays."""
@@ -81,8 +82,8 @@ class Trial:
             codes, floats = self.type or "int8", self.dtype or "float32"
             return QuantizerCheck(function, codes, self.symmetric, floats, *shared, self.parameters)
         if self.dequantize:
-            types = self.scale_dtype, self.dtype
-            return DequantizerCheck(function, self.format, self.block, *types, *shared)
+            types = self.format, self.block, self.scale_dtype, self.dtype
+            return DequantizerCheck(function, *types, to_array, self.ignore, self.large)
         return FormatCheck(function, self.format, self.block, self.dtype or "bfloat16", *shared)
 
 

@@ -18,7 +18,7 @@ from gpuquant.testing.faults import Fault, Report
 
 DEFAULT_TIMEOUT = 60.0
 _PATIENCE = 10
-"""An import may compile an extension, and a call on 2^31 elements is slow, so both get more time."""
+"""An import may compile an extension, and a call on 2^31 elements is slow, so both get longer."""
 
 
 class _Call(NamedTuple):

@@ -1,4 +1,4 @@
-"""For equivalence tests: checks of any quantizer or dequantizer, hard inputs, and a bit-exact assertion."""
+"""For equivalence tests: checks of a user's kernel, hard inputs, and a bit-exact assertion."""
 
 from gpuquant.testing.compare import Mismatch, assert_same_bits, find_mismatch
 from gpuquant.testing.compare import as_arrays as as_arrays

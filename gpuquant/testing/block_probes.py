@@ -18,7 +18,7 @@ def usual_peaks(rng: np.random.Generator, count: int, dtype: DType) -> NDArray[A
     """Within a span that every type of scale holds, NVFP4's too."""
     special = nudged(rng, rng.choice(_MANTISSAS, count).astype(dtype), 1).astype(float32)
     mantissas = np.where(rng.random(count) < 0.5, special, rng.uniform(1, 2, count))
-    return np.ldexp(mantissas, rng.integers(0, 8, count))  # type: ignore[no-any-return]
+    return np.ldexp(mantissas, rng.integers(0, 8, count))
 
 
 def every_magnitude(rng: np.random.Generator, count: int, dtype: DType) -> NDArray[Any]:

@@ -66,15 +66,15 @@ class Codebook:
         is_float = codes.dtype.name in ("float16", "bfloat16", "float32", "float64")
         if self.is_packed and is_float and codes.size == shape[0] * shape[1]:
             shift = (8 if self.name == "uint4" else -8) * packing.is_shifted
-            return codes.astype(float32).reshape(shape) + np.float32(shift)
+            return codes.astype(float32).reshape(shape) + np.float32(shift)  # type: ignore[no-any-return]
         return self.values(self.unpacked(codes, shape, packing), packing)
 
     def packed(self, patterns: NDArray[np.uint8], packing: Packing) -> NDArray[Any]:
         """As gq.formats holds codes."""
         if not self.is_packed:
-            return patterns.view(self.dtype)
+            return patterns.view(self.name)
         first = int(packing.starts_high)
-        return patterns[:, first::2] | patterns[:, 1 - first :: 2] << 4  # type: ignore[no-any-return]
+        return patterns[:, first::2] | patterns[:, 1 - first :: 2] << 4
 
     def describe(self, packing: Packing, shares_bytes: bool) -> str:
         text = self.name

@@ -172,7 +172,8 @@ class Arithmetic(NamedTuple):
         return self.formula in _FROM_SPAN
 
     def place(self, operands: Operands, book: Codebook) -> "Places":
-        r, zero_point = rounder(self.dtype), operands.zero_point
+        r = rounder(self.dtype)
+        zero_point: Any = operands.zero_point
         steps = _FORMULAS[self.formula](operands, r)
         if (less := _ZERO_POINTS[self.addition]) is not None:
             steps, zero_point = r(steps + (zero_point - less)), np.float32(less)

@@ -198,17 +198,21 @@ class DequantizerCheck(BlockCheck):
             self._reading = max(
                 self._readings(calls[0].values.dtype), key=lambda r: self._score(calls[:3], r)
             )
-            is_exact = all([self._judge(call, is_level=call is calls[0]) for call in calls])
+            exact = [self._judge(call, is_level=call is calls[0]) for call in calls]
             self.layout = self._reading.layout
-            self._describe(calls[0], is_exact)
-            if not self.has("scales in the wrong place", "mixes up neighbours", "not all written"):
+            self._describe(calls[0], all(exact))
+            is_misplaced = self.has(
+                "scales in the wrong place", "mixes up neighbours", "not all written"
+            )
+            if not is_misplaced and all(f.count < f.compared / 2 for f in self.faults):
                 self._keep_sound(calls[1 : 2 if self.format.has_global_scale else None])
 
     def _score(self, calls: list[_Call], reading: _Reading) -> float:
         pairs = [(call.values.astype(float32), self._expected(call, reading)) for call in calls]
-        return sum(
-            float(np.isclose(*pair, share, 0).mean()) for pair in pairs for share in (0, 0.02)
-        )
+        near = [np.isclose(*pair, share, 0).mean() for pair in pairs for share in (0, 0.02)]
+        # Where nothing fits, chance must not pick an unusual reading.
+        unusual = sum(reading.packing) + (reading.layout != BY_ROWS)
+        return float(np.mean(near)) - 0.05 * unusual
 
     def _departures(self, call: _Call) -> tuple[Numbers, Numbers, Numbers]:
         """What is expected, where a value differs, and where it does by more than the last bits."""

@@ -254,7 +254,8 @@ class FormatCheck(BlockCheck):
         with np.errstate(all="ignore"):
             self._judge.fit_floor(self._all(*self._calls))
             self._judge.fit_codes(self._all("values", "ties"))
-            for self.part, calls in self._calls.items():
+            for part, calls in self._calls.items():
+                self.part = part
                 for call in calls:
                     self.count(call.x.size)
                     # Results in the wrong places would pass for nearly every other fault.
@@ -266,11 +267,7 @@ class FormatCheck(BlockCheck):
 
     def _new_flaws(self, call: _Call) -> Iterator[Flaw]:
         for flaw in self._judge.flaws(self._blocks(call)):
-            # A scale that is wrong for usual values, or for zeros, is wrong for extreme ones too.
-            causes = ("wrong scales", "peak keeps its sign", "wrong global scale", "wrong")
-            causes += ("zeros give NaN",) * (flaw.kind == "wrong for tiny values")
-            is_explained = flaw.result == "restored values" or flaw.kind in causes[:1]
-            if not self.has(flaw.kind, *_MISPLACING, *causes * is_explained):
+            if not self.has(flaw.kind, *_MISPLACING, *_explanations(flaw)):
                 yield flaw
 
     def _describe(self) -> None:
@@ -319,7 +316,7 @@ class FormatCheck(BlockCheck):
     def _smaller(self, block: NDArray[Any], element: int) -> Iterator[NDArray[Any]]:
         """The block with only the values that matter, and then all of it."""
         wide, sides = block.astype(float32), self.grid.sides(self.base)
-        extremes = (
+        extremes: Any = (
             [wide.argmin(), wide.argmax()] if self.format.has_zero_points else [abs(wide).argmax()]
         )
         kept = np.isin(np.arange(block.size), [element, *extremes])
@@ -361,6 +358,8 @@ class FormatCheck(BlockCheck):
                 is_sound = is_sound & ~flaw.wrong
         size, rows = np.abs(blocks.x), np.arange(len(blocks.x))[:, None]
         peak = size.argmax(1)[:, None]
+        if self.has("peak keeps its sign"):  # A negative peak is right only by chance.
+            is_sound = is_sound & (blocks.x[rows, peak] > 0)
         opposite = (blocks.x * np.sign(blocks.x[rows, peak])).argmin(1)[:, None]
         extremes = np.hstack([peak, opposite if self.format.has_zero_points else peak])
         is_quiet = is_sound & (size <= block_probes.QUIET * size[rows, peak])
@@ -387,9 +386,9 @@ class FormatCheck(BlockCheck):
         counts, sides, width = self.grid.counts(shape), self.grid.sides(shape), pool.x.shape[1]
         chosen = self.rng.integers(len(pool.x), size=counts, dtype=np.int32)
         if self.format.has_global_scale:
-            chosen = chosen.clip(
-                min(np.count_nonzero(pool.x[:, 0] == pool.x[0, 0]), len(pool.x) - 1)
-            )
+            # Only the last block has the tensor's peak, so that a pass which ends early misses it.
+            tops = int(np.count_nonzero(pool.x[:, 0] == pool.x[0, 0]))
+            chosen = chosen.clip(min(tops, len(pool.x) - 1))
             chosen[-1, -1] = 0
         index = self.rng.integers(2, width, shape, np.int32) + self.grid.spread(
             chosen * width, shape
@@ -409,6 +408,18 @@ class FormatCheck(BlockCheck):
         if self.layout == SWIZZLED:
             expected["padding"] = np.zeros(self.padding(counts), quint8)
         return Draw((pool.x.take(index),), expected)
+
+
+def _explanations(flaw: Flaw) -> list[str]:
+    """What is wrong for usual values, or for zeros, is wrong for extreme ones too."""
+    of_scales = ["wrong scales", "peak keeps its sign", "wrong global scale", "wrong zero points"]
+    if flaw.kind == "wrong scales":
+        return of_scales
+    if flaw.result == "codes":
+        return ["wrong zero points"]
+    if flaw.result != "restored values" or flaw.kind == "zeros give NaN":
+        return []
+    return [*of_scales, "wrong", "wraps", "overflows", "zeros give NaN"]
 
 
 def _as_float32(scales: NDArray[Any]) -> NDArray[np.float32]:

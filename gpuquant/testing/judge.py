@@ -124,7 +124,7 @@ class Judge:
             self._stored(rule, blocks, 1 - share),
             self._stored(rule, blocks, 1 + share, self._floor),
         )
-        return (np.minimum(*ends) <= blocks.stored) & (blocks.stored <= np.maximum(*ends))  # type: ignore[no-any-return]
+        return (np.minimum(*ends) <= blocks.stored) & (blocks.stored <= np.maximum(*ends))
 
     def _own(self, stored: Numbers) -> Numbers:
         return 1 / stored if self.rule.stores == conventions.RECIPROCAL else stored
@@ -143,7 +143,8 @@ class Judge:
 
     def fit_codes(self, blocks: Blocks) -> None:
         """On a sample, which grows by whatever its best formula fails on."""
-        blocks = blocks.where((self.is_usual(blocks) & self._fits(self.rule, blocks))[:, 0])
+        is_sound = self.is_usual(blocks) & self._fits(self.rule, blocks)
+        blocks = blocks.where((is_sound & self._has_its_zero_point(blocks))[:, 0])
         position = self._places(blocks).position
         # The two ends are a matter of clamping, and would favour a wrong rounding.
         is_inside = (self._book.midpoints[0] < position) & (position < self._book.midpoints[-1])
@@ -235,13 +236,13 @@ class Judge:
         least = max(2 * float(narrow.tiny), 2.0**-100)
         is_held = (least <= scale) & (scale <= 1 / least) & (blocks.span <= float(narrow.max))
         is_stored = (float(ml_dtypes.finfo(storage).tiny) <= stored) & self._is_storable(blocks)
-        return is_held & is_stored & (self._own(stored) > 2 * self._floor)  # type: ignore[no-any-return]
+        return is_held & is_stored & (self._own(stored) > 2 * self._floor)
 
     def _is_storable(self, blocks: Blocks) -> NDArray[np.bool_]:
         return ~(self._exact_stored(blocks) > 1.01 * float(ml_dtypes.finfo(self._storage).max))
 
     def restored(self, blocks: Blocks) -> Numbers:
-        scale = self.rule.scale(*(np.float64(f) for f in (blocks.stored, blocks.whole)))  # type: ignore[arg-type]
+        scale = self.rule.scale(blocks.stored.astype(np.float64), blocks.whole.astype(np.float64))
         is_number = np.isfinite(blocks.stored) & np.isfinite(blocks.whole)
         return np.where(is_number, (blocks.codes - blocks.zero_point) * scale, np.nan)
 
@@ -249,7 +250,7 @@ class Judge:
         usual, fits = self.is_usual(blocks), self._fits(self.rule, blocks)
         found = [
             *self._flaws_of_scales(blocks, usual, fits),
-            *self._flaws_of_codes(blocks, usual & fits),
+            *self._flaws_of_codes(blocks, usual & fits & self._has_its_zero_point(blocks)),
             *self._flaws_of_extremes(blocks, usual),
         ]
         return [flaw for flaw in found if flaw.wrong.any()]
@@ -270,10 +271,18 @@ class Judge:
             wrong &= (blocks.top > 2.0**-10) & (blocks.top < 2.0**100)
             yield Flaw("wrong global scale", "global scale", blocks.whole, wanted, wrong)
         if self._span == "range":
-            steps = -blocks.x.min(1, keepdims=True).clip(max=0) / rule.scale(stored)
-            leeway = 0.5 + 15 * max(slack(rule.dtype), slack(self._storage))
-            wrong = usual & fits & ~(np.abs(blocks.zero_point - steps.clip(0, 15)) <= leeway)
-            yield Flaw("wrong zero points", "zero points", blocks.zero_point, np.rint(steps), wrong)
+            wanted = np.rint(self._steps_below_zero(blocks))
+            wrong = usual & fits & ~self._has_its_zero_point(blocks)
+            yield Flaw("wrong zero points", "zero points", blocks.zero_point, wanted, wrong)
+
+    def _steps_below_zero(self, blocks: Blocks) -> Numbers:
+        return (-blocks.x.min(1, keepdims=True) / self.rule.scale(blocks.stored)).clip(0, 15)  # type: ignore[no-any-return]
+
+    def _has_its_zero_point(self, blocks: Blocks) -> Any:
+        if self._span != "range":
+            return True
+        leeway = 0.5 + 15 * max(slack(self.rule.dtype), slack(self._storage))
+        return np.abs(blocks.zero_point - self._steps_below_zero(blocks)) <= leeway
 
     def _flaws_of_codes(self, blocks: Blocks, judged: Numbers) -> Iterable[Flaw]:
         levels, codes, places = self._book.levels, blocks.codes, self._places(blocks)
@@ -295,20 +304,22 @@ class Judge:
         past = {"overflows": is_past & ~np.isfinite(codes), "wraps": is_past & is_far}
         # If other codes are as wrong, the ends have no fault of their own.
         is_inner = wrong & ~is_end & ~places.is_near_a_tie(slack(self._arithmetic.dtype))
-        if self._rounding in conventions.TRUNCATIONS:
-            is_cut = wrong & (codes == places.rounded(self._rounding))
-            yield flaw("truncates", wrong=is_cut)
-            wrong, is_inner = wrong & ~is_cut, is_inner & ~is_cut
-        if is_inner.any():
+        is_cut = wrong & (codes == places.rounded(self._rounding))
+        ends = np.nanmin(codes, where=judged, initial=0), np.nanmax(codes, where=judged, initial=0)
+        is_clamped = is_inner & ~is_cut & (codes == expected.clip(*ends))
+        if (is_inner := is_inner & ~is_cut & ~is_clamped).any():
             kind = "not all written" if _fills_whole_runs(codes, is_inner) else "wrong"
             yield flaw(kind, wrong=is_inner)
             return
+        yield flaw("truncates", wrong=is_cut)
+        wrong &= ~is_cut
         past["wraps"] &= ~past["overflows"]
         past["saturates wrongly"] = wrong & is_past & ~past["wraps"] & ~past["overflows"]
+        past["saturates wrongly"] |= is_clamped
         yield from (flaw(kind, wrong=mask) for kind, mask in past.items())
         rest = wrong & ~is_past
         if past["saturates wrongly"].any():
-            rest &= ~is_end
+            rest &= ~is_end & (codes != expected.clip(*ends))
         is_tie = places.is_near_a_tie(slack(self._arithmetic.dtype))
         yield flaw("wrong at ties only", wrong=rest & is_tie)
         yield flaw("saturates wrongly", wrong=rest & ~is_tie)

@@ -123,7 +123,7 @@ class _Rounding(NamedTuple):
         with use_backend("reference"):
             codes = affine.quantize(x, scale, zero_point, code.dtype, axis=0, rounding=self.name)
         codes = unpack(codes, code, x.size) if code.is_packed else codes
-        return codes.astype(np.float64)  # type: ignore[no-any-return]
+        return codes.astype(np.float64)
 
     def __str__(self) -> str:
         narrow = f", in {self.dtype}" + " with the scale rounded to it" * self.rounds_scale
@@ -146,7 +146,7 @@ class QuantizerCheck(Check):
         subject = Subject(function, to_array, dtypes.resolve("input_dtype", input_dtype, FLOATS))
         super().__init__(subject, f"quantizer of {subject.dtype}", code.dtype.name, ignore, large)
         self._parameters = [*(parameters or probes.parameters(code, symmetric))]
-        self._probes = cache(lambda *pair: probes.values(code, *pair, subject.dtype))
+        self._probes = cache(partial(probes.values, code, dtype=subject.dtype))
         self._nothing = _Answers(*(np.zeros(0, t) for t in (subject.dtype, float, int, float)))
         self._answers = dict.fromkeys(("values", "ties", "ends"), self._nothing)
         self._pool = self._nothing
@@ -193,12 +193,13 @@ class QuantizerCheck(Check):
         elif code.is_packed and codes.dtype == np.uint8 and codes.max(initial=0) < 16:
             codes = codes.view(code.dtype)  # The four bits alone, with no sign before them.
         elif codes.dtype != code.dtype and not (code.is_packed and codes.dtype.kind in "iu"):
-            if not self.has("wrong type or size"):  # The numbers can still be judged.
-                self.note_no_result(
-                    NoResult("wrong type or size", f"{codes.dtype}", f"{code.dtype}")
-                )
+            self._note_wrong_type(codes.dtype)  # The numbers can still be judged.
         with np.errstate(invalid="ignore"):
             return {"codes": codes.astype(np.float64).reshape(shape)}
+
+    def _note_wrong_type(self, found: DType) -> None:
+        if not self.has("wrong type or size"):
+            self.note_no_result(NoResult("wrong type or size", str(found), str(self._code.dtype)))
 
     def report(self) -> Report:
         name, is_ours = self._rounding.name, self._is_exact and self._rounding.dtype == float32
@@ -226,7 +227,8 @@ class QuantizerCheck(Check):
                 if not self.failed_in(self.part):
                     self._note_shortest(self._padded(pair, self.part), pair, error)
             else:
-                parts.append(_Answers(x, *(np.full(x.size, value) for value in pair), actual))
+                scale, zero_point = (np.full(x.size, value) for value in pair)
+                parts.append(_Answers(x, scale, zero_point, actual))
                 self.count(x.size)
         self._answers[self.part] = _joined(parts)
 
@@ -345,8 +347,8 @@ class QuantizerCheck(Check):
         at = alike[np.argmin(np.abs(answers.x[alike].astype(float32)))]
         pair = answers.parameters(at)
         x, index = self._shortest(part, answers.x[at], pair, answers.actual[at])
-        codes = (np.full(x.size, numbers[at]) for numbers in (answers.actual, expected))
-        fault = fault_at(kind, part, (x, *pair), "codes", *codes, np.arange(x.size) == index)
+        got, wanted = (np.full(x.size, numbers[at]) for numbers in (answers.actual, expected))
+        fault = fault_at(kind, part, (x, *pair), "codes", got, wanted, np.arange(x.size) == index)
         extent = largest_difference(answers.actual[wrong], expected[wrong])
         counts: Any = {"count": wrong.size, "compared": self.compared[part]}
         self.note(replace(fault, largest_difference=extent, **counts))

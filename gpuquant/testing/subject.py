@@ -15,7 +15,7 @@ from gpuquant.testing.views import View
 
 Arguments = tuple[Any, ...]
 Results = list[NDArray[Any]]
-_SAMPLE = np.float32([1.2345678, -0.3456789, 77.654321, 0])
+_SAMPLE = np.array([1.2345678, -0.3456789, 77.654321, 0], float32)
 """Each of the three float types rounds these differently."""
 
 
