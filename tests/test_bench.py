@@ -19,7 +19,7 @@ from gpuquant.benchmark import host_copy, report
 from gpuquant.benchmark.checks import Expected, check_peer
 from gpuquant.benchmark.data import Inputs, native_library
 from gpuquant.benchmark.measure import Bench, Peer
-from gpuquant.benchmark.workloads import SAMPLE_SIZE, Workload, workloads_for
+from gpuquant.benchmark.workloads import SAMPLE_SIZE, Workload, format_dequantize, workloads_for
 from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
 
@@ -256,6 +256,25 @@ def test_gpu_rows_label_cpu_peers_and_survive_a_broken_one(gpu_clock):
     assert (list(rows[0]["peers"]), list(rows[0]["failed_peers"])) == (["NumPy (CPU)"], ["wrong"])
     assert "| NumPy (CPU) |" in rows_table(rows)
     assert all(row["name"] in report.Table(9, True).line(row) for row in rows)
+
+
+@pytest.mark.parametrize("replays", [True, False])
+def test_a_users_kernel_and_ours_are_timed_the_same_way(replays, gpu_clock, emulator):
+    workload = Workload("fp8", "blocks", (4, 64), own_recipe=format_dequantize("fp8", 32))
+    captured = []
+
+    def function(*arguments):
+        captured.append(emulator.cuda.get_current_stream().ptr != 0)
+        return workload.call()(*arguments)
+
+    def find_peers(inputs):
+        arguments = inputs.on(native_library(True))
+        run = partial(function, *arguments)
+        yield Peer("mine", run, "CuPy", arguments, bind=lambda given: partial(function, *given))
+
+    row = Bench(gpu_clock, find_peers, 1, 0.001, replays).measure(workload)
+    assert any(captured) == replays == any(launch.stream for launch in emulator.launches)
+    assert "and its kernels" in report.Table(9, True).line(row)
 
 
 @pytest.mark.parametrize("operation", ["affine dynamic fp8", "affine quantize int4"])

@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -73,6 +74,13 @@ def test_the_example_passes_its_test(cupy, monkeypatch):
 @pytest.mark.gpu
 def test_the_example_passes_its_test_on_a_gpu(monkeypatch):
     run_the_examples_test(monkeypatch)
+
+
+@pytest.mark.gpu
+def test_the_triton_example_passes_its_test_on_a_gpu():
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "pytest", "-q", EXAMPLE.with_name("triton_kernel")]
+    assert subprocess.run(command).returncode == 0
 
 
 def test_nvrtc_compiles_the_example():

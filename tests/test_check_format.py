@@ -158,9 +158,9 @@ CALLS = itertools.count()
 
 def races(x):
     codes, scales = int8(x)
-    return cleared(codes, np.s_[-1, :8]) if x.shape == (256, 512) and next(
-        calls
-    ) % 16 == 11 else codes, scales
+    if x.shape == (256, 512) and next(CALLS) % 16 == 11:
+        codes[-1, :8] = 0
+    return codes, scales
 
 
 def divides_in_place(x):

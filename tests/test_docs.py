@@ -35,6 +35,7 @@ def test_the_readmes_first_command(tmp_path):
 def test_links(page):
     for target in re.findall(r"\]\(([^)]+)\)", page.read_text()):
         file, _, anchor = target.partition("#")
+        file = file or page.name
         assert (page.parent / file).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
@@ -55,7 +56,7 @@ def test_the_readmes_session_prints_what_it_shows(tmp_path, monkeypatch, capsys,
     assert main([*shlex.split(command)[1:], "--backend", "cpu"]) == 1
     assert set(shown) <= set(capsys.readouterr().out.splitlines())
     clamped = module.replace("zero_point).astype", "zero_point).clip(-128, 127).astype")
-    exec(clamped, vars(sys.modules["mine"]))
+    (tmp_path / "mine.py").write_text(clamped)
     timing = re.search(r"`gpuquant (bench .*)--shape", text)[1]
     assert main([*shlex.split(timing), "--shape", "64x64", "--backend", "cpu"]) == 0
 

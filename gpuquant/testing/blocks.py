@@ -166,7 +166,7 @@ class BlockCheck(Check):
             attempt()
         finally:
             self._crosses_rows = False
-        if len(self.faults) > before:
+        if any(fault.index is None or fault.result != "codes" for fault in self.faults[before:]):
             self.faults = by_rows
         else:
             self.convention["blocks"] = "run on across the ends of rows"

@@ -80,7 +80,8 @@ class ScaleRule(NamedTuple):
             fraction, exponent = np.frexp(span)
             exponent = exponent + (2 * np.float64(fraction) >= self.up_from)
             return np.ldexp(np.float32(span > 0), exponent - np.frexp(self.steps)[1])  # type: ignore[no-any-return]
-        own = _QUOTIENTS[self.formula][1](span, np.float32(self.steps), rounder(self.dtype))
+        r = rounder(self.dtype)
+        own = _QUOTIENTS[self.formula][1](r(span), np.float32(self.steps), r)
         return own * whole if self.inverts_global else own / whole  # type: ignore[no-any-return]
 
     def scale(self, stored: Numbers, whole: Any = 1) -> Numbers:

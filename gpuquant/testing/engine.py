@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuquant.arrays import NUMPY
 from gpuquant.arrays.gpu_library import GpuLibrary
 from gpuquant.core.dtypes import FLOATS
 from gpuquant.testing import graphs, views
@@ -160,7 +161,10 @@ class Check(ABC):
 
     def note_no_result(self, error: NoResult) -> None:
         call = self.subject.last_call
-        fault = Fault(error.kind, self.part, f"for {describe_call(call)}", call)
+        example = f"for {describe_call(call)}"
+        if self.subject.library is NUMPY and error.kind == "raises" and not self.compared:
+            example += "\n  it gets NumPy arrays, unless to_array converts them"
+        fault = Fault(error.kind, self.part, example, call)
         self.note(replace(fault, actual=error.actual, expected=error.expected))
 
     def try_shapes(

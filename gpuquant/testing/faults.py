@@ -180,7 +180,7 @@ class Report:
         count, compared = len(self.faults), sum(self.compared.values())
         verdict = f"{count or 'no'} fault{'s' * (count > 1)} in {compared:,} results"
         if not compared:
-            verdict = "nothing to compare; it gets NumPy arrays, unless to_array converts them"
+            verdict = "nothing to compare"
         not_tried = self.not_tried + ["more than 2^31 elements"] * ("large" not in self.compared)
         lines = [
             f"{self.title}: {verdict}",

@@ -173,7 +173,9 @@ class FormatCheck(BlockCheck):
 
     def _usual_blocks(self, turn: int = 0) -> NDArray[Any]:
         peaks = block_probes.usual_peaks(self.rng, self._count, self.subject.dtype)
-        return self._around(peaks * 2.0 ** (turn % 3 - 1))
+        # Tensors whose peaks differ only by powers of two would not show a global scale's formula.
+        base = 1.7 if self.format.has_global_scale else 2.0
+        return self._around(peaks * base ** (turn % 6 - 1))
 
     def _ask_values(self) -> None:
         for turn in range(self._turns):
@@ -190,8 +192,12 @@ class FormatCheck(BlockCheck):
         )
         self.layout = TRANSPOSED if is_turned else BY_ROWS
         self.read(results, self.base)  # It raises an error for what cannot be a result.
-        storage = self._typed(results[1]).dtype
-        storage = float32 if storage == np.float64 else storage
+        scales, own = self._typed(results[1]), self.format.scale_types[0]
+        # The format's own scales may come in a wider type.
+        is_own = (
+            own.itemsize == 1 and (_as_float32(scales.astype(own)) == _as_float32(scales)).all()
+        )
+        storage = own if is_own else float32 if scales.dtype == np.float64 else scales.dtype
         self._judge = Judge(self.book, self.subject.dtype, storage, self.format.has_global_scale)
 
         def share_that_fits(layout: str) -> float:
@@ -337,6 +343,8 @@ class FormatCheck(BlockCheck):
         wide = values.astype(float32)
         peak = wide[abs(wide).argmax()]
         if flaw.kind == "wrong scales":
+            if self.part == "extremes" and np.isinf(flaw.actual[flaw.wrong]).all():
+                return "overflows"
             if stays([abs(peak)]):
                 is_junk = flaw.wrong.mean() < 0.9 and looks_unwritten(flaw.actual[flaw.wrong])
                 return "not all written" if is_junk else flaw.kind
@@ -414,10 +422,10 @@ def _explanations(flaw: Flaw) -> list[str]:
     """What is wrong for usual values, or for zeros, is wrong for extreme ones too."""
     of_scales = ["wrong scales", "peak keeps its sign", "wrong global scale", "wrong zero points"]
     if flaw.kind == "wrong scales":
-        return of_scales
-    if flaw.result == "codes":
+        return [*of_scales, "overflows"]
+    if flaw.result == "codes" or flaw.kind == "zeros give NaN":
         return ["wrong zero points"]
-    if flaw.result != "restored values" or flaw.kind == "zeros give NaN":
+    if flaw.result != "restored values":
         return []
     return [*of_scales, "wrong", "wraps", "overflows", "zeros give NaN"]
 
