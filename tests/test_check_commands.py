@@ -1,6 +1,11 @@
 """`gpuquant verify --function` and `gpuquant bench --function`."""
 
 import json
+import os
+import select
+import signal
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -65,6 +70,31 @@ def test_a_crash_and_a_hang_are_faults_and_the_other_parts_still_run(kernels):
     )
     assert hang.tag == "skipped" and "no result after 3 s" in hang.text
     assert cases["values"] == cases["alignment"] == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
+def test_a_function_that_hangs_does_not_outlive_a_killed_command(kernels):
+    source = "import os, time\ndef hangs(x): print(os.getpid(), flush=True); time.sleep(30)"
+    (kernels / "slow.py").write_text(source)
+    command = [sys.executable, "-m", "gpuquant", "verify", "--backend", "cpu", "--format", "int8"]
+    with subprocess.Popen([*command, "--function", "slow:hangs"], stdout=subprocess.PIPE) as parent:
+        child = int(next(line for line in parent.stdout if line.strip().isdigit()))
+        parent.kill()
+        # The pipe ends once no process holds it.
+        if not (has_ended := select.select([parent.stdout], [], [], 10)[0]):
+            os.kill(child, signal.SIGKILL)
+    assert has_ended
+
+
+def test_a_dequantizer_that_takes_bytes_is_timed_on_them(kernels, as_cold_as_before):
+    (kernels / "of_bytes.py").write_text("""
+import numpy as np
+def restore(codes, scales):
+    assert scales.dtype == np.uint8
+    return np.float32(codes) * np.exp2(np.float32(scales) - 127).repeat(32, 1)
+""")
+    own = "--function", "of_bytes:restore", "--format", "mxfp8", "--dequantize"
+    assert main(["bench", "--backend", "cpu", *own, "--shape", "8x64"]) == 0
 
 
 def test_a_module_that_crashes_as_it_loads_is_named(kernels, capsys):

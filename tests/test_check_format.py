@@ -1,7 +1,9 @@
 """check_format and check_dequantizer: our own kernels, other conventions, and planted faults."""
 
 import itertools
+from contextlib import nullcontext
 from functools import partial
+from unittest.mock import MagicMock
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +12,8 @@ import pytest
 import gpuquant as gq
 from gpuquant import formats
 from gpuquant.formats.presets import FORMATS
-from gpuquant.testing import check_dequantizer, check_format, engine
+from gpuquant.frameworks import locate
+from gpuquant.testing import check_dequantizer, check_format, engine, graphs
 
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 CUTS = [(name, None) for name in FORMATS]
@@ -76,6 +79,10 @@ def fp8(x, clamp=448, **steps):
     return int8(x, scale=scale, codes=lambda v: v.clip(-clamp, clamp).astype(FP8), **steps)
 
 
+def padded(scales, rows, columns):
+    return np.pad(scales, [(0, -len(scales) % rows), (0, -scales.shape[1] % columns)])
+
+
 def in_bf16(values):
     return np.float32(values.astype(BF16))
 
@@ -99,6 +106,23 @@ def in_bf16(values):
             {"codes": lambda v: np.int8(np.trunc(v + np.copysign(0.5, np.float64(v))))},
             {"rounding": "to nearest, ties away from zero"},
         ),
+        (
+            {
+                "scale": lambda p: np.float64(p).clip(1e-8) / 127,
+                "codes": lambda v: np.int8(np.rint(v)),
+            },
+            {"arithmetic": "x / (peak / 127), in float64"},
+        ),
+        (
+            {
+                "scale": lambda p: in_bf16((p / 127).clip(1e-30)),
+                "steps": lambda x, s: in_bf16(x / s),
+                "stored": lambda s: s.astype(BF16),
+            },
+            {"arithmetic": "x / scale, in bfloat16"},
+        ),
+        ({"stored": lambda s: padded(s, 4, 1), "block": 32}, {"scales": "float32, by rows"}),
+        ({"stored": lambda s: padded(s, 128, 4).T, "block": 32}, {"scales": "float32, transposed"}),
         ({"codes": lambda v: np.uint8(np.rint(v) + 128)}, {"codes": "int8 plus 128"}),
         (
             {"scale": lambda p: 127 / p.clip(1e-4), "steps": np.multiply},
@@ -118,6 +142,65 @@ def in_bf16(values):
 def test_a_legitimate_choice_is_named_and_is_no_fault(steps, expected):
     report = check_format(partial(int8, **steps), "int8", block=steps.get("block"))
     assert not report.faults and expected.items() <= report.convention.items(), str(report)
+
+
+def power_above(peak):
+    return np.float32(np.exp2(np.ceil(np.log2(np.float64(peak).clip(1e-10) / 448))))
+
+
+def exponents(scales):
+    return np.uint8(scales.view("u4") >> 23)
+
+
+@pytest.mark.parametrize(
+    ("stored", "key", "ending"),
+    [
+        (exponents, "scales", "float8_e8m0fnu, by rows"),
+        (
+            lambda s: np.asfortranarray(padded(exponents(s), 1, 4).copy("C").view("i4")),
+            "scales",
+            "float8_e8m0fnu, by rows",
+        ),
+        (np.reciprocal, "scale", "rceil, the scale's reciprocal; at least 2.274e-13"),
+    ],
+    ids=["bytes", "words", "reciprocals"],
+)
+def test_fp8_may_have_powers_of_two_in_any_form(stored, key, ending):
+    report = check_format(
+        partial(fp8, block=128, scale=power_above, stored=stored), "fp8", block=128
+    )
+    assert not report.faults and report.convention[key].endswith(ending), str(report)
+
+
+def nvfp4_as_in_vllm(x):
+    over_global = np.float32(3.7)
+    codes, scales = int8(
+        x,
+        16,
+        scale=lambda p: np.float32((over_global * (p / 6)).clip(max=448).astype(FP8)),
+        steps=lambda x, s: x * np.where(s, 1 / (s * (1 / over_global)), 0),
+        codes=lambda v: np.float32(v.astype(ml_dtypes.float4_e2m1fn)),
+    )
+    return codes, scales.astype(FP8), over_global
+
+
+def test_a_global_scale_may_be_inverted_twice_but_must_be_returned():
+    report = check_format(nvfp4_as_in_vllm, "nvfp4", input_dtype="float32")
+    assert not report.faults, str(report)
+    (fault,) = check_format(lambda x: nvfp4_as_in_vllm(x)[:2], "nvfp4").faults
+    assert "expected the global scale too" in str(fault)
+
+
+def test_a_scale_just_past_its_type_is_no_overflow():
+    function = partial(int8, block=32, scale=lambda p: np.float32(np.float16(p / 127)).clip(2**-24))
+    report = check_format(changed(function, lambda c, s: (c, np.float16(s))), "int8", block=32)
+    assert not report.faults, str(report)
+
+
+def test_an_odd_divisor_is_shown_against_the_usual_one():
+    function = partial(int8, scale=lambda p: (p * 1.1 / 127).clip(1e-30))
+    (fault,) = check_format(function, "int8").faults
+    assert fault.actual / fault.expected == pytest.approx(1.1)
 
 
 def changed(function, change):
@@ -184,6 +267,19 @@ def with_a_wrong_global_scale(x):
     return q.codes[:-1], q.scales[:-1], q.global_scale
 
 
+def packs_without_a_mask(x):
+    codes, scales = int8(x, 128, scale=lambda p: (p / 7).clip(1e-30))
+    return codes[:, ::2] | codes[:, 1::2] << 4, scales
+
+
+def signed_peak(blocks):
+    return np.take_along_axis(blocks, abs(blocks).argmax(-1, keepdims=True), -1)[..., 0]
+
+
+def signed_scale(peak):
+    return np.copysign(abs(peak / 127).clip(1e-30), peak)
+
+
 PLANTED = [
     ("zeros give NaN", "fp8", None, partial(fp8, scale=lambda p: p / 448)),
     (
@@ -248,6 +344,22 @@ PLANTED = [
         partial(int8, steps=lambda x, s: x / s * np.float32(1 + 2**-22 * np.sin(9 * x / s))),
     ),
     ("wrong scales", "fp8", None, partial(fp8, scale=lambda p: (p / 240).clip(1e-30))),
+    (
+        "wrong scales",
+        "int8",
+        None,
+        partial(int8, peak=lambda b: np.maximum(b.max(-1), b.min(-1) * np.float32(-127 / 128))),
+    ),
+    (
+        "peak keeps its sign",
+        "int8",
+        32,
+        partial(int8, block=32, peak=signed_peak, scale=signed_scale),
+    ),
+    ("wrong scales", "fp8", None, partial(fp8, scale=lambda p: p.clip(1e-4, 1200) / 448)),
+    ("wrong scales", "fp8", 32, partial(fp8, block=32, scale=lambda p: power_above(p) / 2)),
+    ("wrong scales", "fp8", 32, partial(fp8, block=32, scale=lambda p: power_above(p * 0.7))),
+    ("wrong", "int4", None, packs_without_a_mask),
     ("wrong scales", "mxfp8", None, ours("mxfp8", lambda q: (q.codes, q.scales.view("u1") + 2))),
     ("wrong global scale", "nvfp4", None, with_a_wrong_global_scale),
     (
@@ -360,6 +472,47 @@ def test_a_dequantizers_layout_and_order_of_nibbles_are_conventions():
     report = check_dequantizer(lambda c, s: function(c << 4 | c >> 4, s), "mxfp4")
     assert report.convention["codes"] == "e2m1, the first of two in the high half", str(report)
     assert (report.convention["scales"], report.faults) == ("float8_e8m0fnu, swizzled", [])
+
+
+def test_a_dequantizer_may_take_its_scales_as_bytes():
+    def function(codes, scales):
+        return times(codes, scales, 32, lambda s: np.exp2(np.float32(s) - 127))
+
+    report = check_dequantizer(function, "mxfp8")
+    assert (report.convention["scales"], report.faults) == ("float8_e8m0fnu as uint8, by rows", [])
+
+
+@pytest.mark.peer
+def test_an_empty_tensor_has_the_usual_strides(torch):
+    def function(x):
+        assert x.stride(-1) == 1
+        return int8(x.float().numpy())
+
+    report = check_format(function, "int8", to_array=torch.from_numpy)
+    assert names(report) == ["raises in strides"], str(report)
+
+
+def test_an_error_without_text_is_known_by_its_line():
+    def function(x):
+        raise NotImplementedError
+
+    assert "raise NotImplementedError" in str(check_format(function, "int8"))
+
+
+def test_a_spoilt_capture_reports_its_cause():
+    stream = MagicMock(**{"end_capture.side_effect": RuntimeError("invalidated")})
+    cupy = MagicMock(**{"cuda.Stream.return_value": nullcontext(stream)})
+    with pytest.raises(ZeroDivisionError):
+        graphs.capture(cupy, lambda: 1 / 0, on_torch=False)
+    stream.end_capture.assert_called_once()
+
+
+def test_a_failing_upload_is_not_blamed_on_the_function(device, monkeypatch):
+    on_device = device.put(np.float32([1.2345678, -0.3456789, 77.654321, 0]))
+    library = type(locate("x", on_device)[0].library)
+    monkeypatch.setattr(library, "from_numpy", MagicMock(side_effect=gq.BackendError("no CuPy")))
+    with pytest.raises(gq.BackendError, match="no CuPy"):
+        check_format(int8, "int8", input_dtype="float32", to_array=lambda _: on_device)
 
 
 def test_an_index_that_wraps_shows_only_in_a_large_input(monkeypatch):

@@ -28,6 +28,7 @@ from gpuquant.cli.terminal import announce_backend, printable_lines
 from gpuquant.formats.presets import cut, format_of
 from gpuquant.frameworks import locate
 from gpuquant.testing.blocks import SWIZZLED
+from gpuquant.testing.dequantizer import AS_BYTES
 from gpuquant.testing.faults import Report
 
 _INTERFACES: dict[str | None, str] = {"tensorflow": "TensorFlow", "jax": "JAX"}
@@ -63,7 +64,8 @@ def bench(options: Namespace) -> int:
         workloads = _choose(options, report)
         is_captured = "graph" in report.compared
         is_captured &= all(fault.check != "graph" for fault in report.faults + report.waived)
-        peers = partial(_as_peer, trial.function, *trial.load(), clock.on_gpu)
+        takes_bytes = AS_BYTES in report.convention.get("scales", "")
+        peers = partial(_as_peer, trial.function, *trial.load(), clock.on_gpu, takes_bytes)
         timer = Bench(clock, peers, replays=is_captured)
     jobs = {name: partial(timer.measure, workload) for name, workload in workloads.items()}
     rows, is_good = runner.run(jobs, clock, options.json, options.plot, options.compare)
@@ -119,6 +121,7 @@ def _as_peer(
     function: Callable[..., Any],
     to_array: Callable[[Any], Any] | None,
     on_gpu: bool,
+    takes_bytes: bool,
     inputs: Inputs,
 ) -> Iterator[Peer]:
     workload = inputs.workload
@@ -140,6 +143,9 @@ def _as_peer(
         return sys.modules["jax"].block_until_ready(function(*given))
 
     def bind(given: Sequence[Any]) -> Run:
+        if takes_bytes:
+            byte = sys.modules["torch"].uint8 if package == "torch" else np.uint8
+            given = [given[0], given[1].view(byte), *given[2:]]
         return partial(awaited if package == "jax" else function, *given, *last)
 
     yield Peer(name, bind(arguments), interface, arguments, bind=bind)

@@ -4,6 +4,7 @@ The child announces each call before it makes it. If it then dies or falls silen
 the example, and a new child does the other parts of the check.
 """
 
+import ctypes
 import multiprocessing
 import signal
 import sys
@@ -13,10 +14,12 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from gpuquant.cli.functions import Trial
+from gpuquant.core.errors import BackendError
 from gpuquant.testing.engine import describe_call
 from gpuquant.testing.faults import Fault, Report
 
 DEFAULT_TIMEOUT = 60.0
+_PR_SET_PDEATHSIG = 1
 _PATIENCE = 10
 """An import may compile an extension, and a call on 2^31 elements is slow, so both get longer."""
 
@@ -82,9 +85,12 @@ def _cause_of_death(status: int | None) -> str:
 
 def _check(trial: Trial, known: Sequence[Fault], parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
+    if sys.platform == "linux":
+        # A parent that is killed cannot, and a kernel that hangs would hold the GPU for good.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     try:
         check = trial.check()
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, BackendError) as error:
         return parent.send(str(error))
     check.subject.before_call = lambda call: parent.send(_Call(check.part, describe_call(call)))
     report = check.run(known, trial.timed)

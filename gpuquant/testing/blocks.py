@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +66,17 @@ def read_scales(scales: NDArray[Any], counts: Shape, layout: str) -> tuple[Any, 
     return scales.ravel()[places].reshape(counts), np.delete(scales.ravel(), places)
 
 
+def without_padding(scales: NDArray[Any], counts: Shape, layout: str) -> NDArray[Any]:
+    """Kernels that feed a matrix product round the rows up, as far as 128, and the columns to 4."""
+    if layout == SWIZZLED or scales.ndim != 2:
+        return scales
+    turn = np.transpose if layout == TRANSPOSED else np.asarray
+    sides = zip(counts, turn(scales).shape, (128, 4), strict=True)
+    if all(count <= side <= count + -count % unit for count, side, unit in sides):
+        return turn(turn(scales)[: counts[0], : counts[1]])
+    return scales
+
+
 def lay_out_scales(scales: NDArray[Any], layout: str) -> NDArray[Any]:
     if layout != SWIZZLED:
         return scales
@@ -114,6 +126,15 @@ class BlockCheck(Check):
 
     def read(self, results: Any, shape: Shape) -> Fields:
         return self.read_blocks(results, self._as_cut(shape))
+
+    def was_right_by_chance(self) -> bool:
+        """Whether a faulty function fails on its sound values too, once they have other neighbours.
+
+        Every shape and view would then get the blame for the same fault.
+        """
+        with suppress(NotTried, NoResult):
+            return bool(self.has("wrong") and self.try_shape("wrong", self.base))
+        return False
 
     def plain_shape(self, rows: int, columns: int) -> Shape:
         down, across = self._units[0], math.lcm(self._units[1], 128)

@@ -17,16 +17,19 @@ from gpuquant.testing.codebook import Codebook
 
 Numbers: TypeAlias = NDArray[Any]
 Round: TypeAlias = Callable[[Any], Numbers]
+FLOAT64: DType = np.dtype(np.float64)
 LAST_BITS = 2.0**-20
 """How far apart two float32 formulas for the same number may be, as a share of it."""
 
 
 def rounder(dtype: DType) -> Round:
+    if dtype == FLOAT64:
+        return lambda values: np.asarray(values, FLOAT64)
     return lambda values: np.asarray(values, float32).astype(dtype).astype(float32)
 
 
 def slack(dtype: DType) -> float:
-    return LAST_BITS if dtype == float32 else float(ml_dtypes.finfo(dtype).eps)
+    return LAST_BITS if dtype in (float32, FLOAT64) else float(ml_dtypes.finfo(dtype).eps)
 
 
 # Scales
@@ -38,6 +41,7 @@ _QUOTIENTS: dict[str, tuple[str, Callable[[Numbers, Any, Round], Numbers]]] = {
     "{span} / {steps}": (SCALE, lambda span, steps, r: r(span / steps)),
     "{span} * (1 / {steps})": (SCALE, lambda span, steps, r: r(span * (1 / steps))),
     "1 / ({steps} / {span})": (SCALE, lambda span, steps, r: r(1 / r(steps / span))),
+    "1 / ({steps} * (1 / {span}))": (SCALE, lambda span, steps, r: r(1 / r(steps * r(1 / span)))),
     "{steps} / {span}": (RECIPROCAL, lambda span, steps, r: r(steps / span)),
     "{steps} * (1 / {span})": (RECIPROCAL, lambda span, steps, r: r(steps * r(1 / span))),
     "1 / ({span} / {steps})": (RECIPROCAL, lambda span, steps, r: r(1 / r(span / steps))),
@@ -69,17 +73,22 @@ class ScaleRule(NamedTuple):
     """Set for a power of two."""
     inverts_global: bool = False
     """Whether the global scale is stored as its reciprocal."""
+    inverts_power: bool = False
+    """Whether a power of two is."""
 
     @property
     def stores(self) -> str:
-        return SCALE if self.up_from else _QUOTIENTS[self.formula][0]
+        if self.up_from:
+            return RECIPROCAL if self.inverts_power else SCALE
+        return _QUOTIENTS[self.formula][0]
 
     def ideal(self, span: Numbers, whole: Any = 1) -> Numbers:
         """What it stores, before that is rounded to its type. `whole` is the global scale."""
         if self.up_from:
             fraction, exponent = np.frexp(span)
             exponent = exponent + (2 * np.float64(fraction) >= self.up_from)
-            return np.ldexp(np.float32(span > 0), exponent - np.frexp(self.steps)[1])  # type: ignore[no-any-return]
+            power = np.ldexp(np.float32(span > 0), exponent - np.frexp(self.steps)[1])
+            return 1 / power if self.inverts_power else power  # type: ignore[no-any-return]
         r = rounder(self.dtype)
         own = _QUOTIENTS[self.formula][1](r(span), np.float32(self.steps), r)
         return own * whole if self.inverts_global else own / whole  # type: ignore[no-any-return]
@@ -91,9 +100,9 @@ class ScaleRule(NamedTuple):
         return stored / whole if self.inverts_global else stored * whole  # type: ignore[no-any-return]
 
     def describe(self, span: str) -> str:
-        if self.up_from:
-            return f"a power of two, by the rule {self.formula}"
         text = self.formula.format(span=span, steps=f"{self.steps:g}").removesuffix(" / 1")
+        if self.up_from:
+            text = f"a power of two, by the rule {text}"
         text += {RECIPROCAL: ", the scale's reciprocal", SPAN: " itself"}.get(self.stores, "")
         return text + f", in {self.dtype}" * (self.dtype != float32)
 
@@ -110,8 +119,8 @@ def quotient_rules(steps: list[float], dtypes: list[DType]) -> Iterator[ScaleRul
 
 def power_rules(book: Codebook) -> Iterator[ScaleRule]:
     if book.dtype and not book.is_integer:
-        for name, up_from in _round_up_from(book).items():
-            yield ScaleRule(name, book.top, up_from=up_from)
+        for inverts, (name, up_from) in product((False, True), _round_up_from(book).items()):
+            yield ScaleRule(name, book.top, up_from=up_from, inverts_power=inverts)
 
 
 # Codes
@@ -139,6 +148,9 @@ _FROM_SCALE: dict[str, Callable[[Operands, Round], Numbers]] = {
 _FROM_TWO_SCALES: dict[str, Callable[[Operands, Round], Numbers]] = {
     "x * (1 / global scale / scale)": lambda o, r: r(o.x * r(o.over_global / o.own)),
     "x * (1 / global scale) / scale": lambda o, r: r(r(o.x * o.over_global) / o.own),
+    "x * (1 / (scale * (1 / the global scale's reciprocal)))": (
+        lambda o, r: r(o.x * r(1 / r(o.own * r(1 / o.over_global))))
+    ),
 }
 _FROM_SPAN: dict[str, Callable[[Operands, Round], Numbers]] = {
     "x * ({steps} / {span})": lambda o, r: r(o.x * r(o.steps / o.span)),
@@ -175,6 +187,8 @@ class Arithmetic(NamedTuple):
     def place(self, operands: Operands, book: Codebook) -> "Places":
         r = rounder(self.dtype)
         zero_point: Any = operands.zero_point
+        if self.dtype == FLOAT64:
+            operands = operands._replace(x=r(operands.x), span=r(operands.span))
         steps = _FORMULAS[self.formula](operands, r)
         if (less := _ZERO_POINTS[self.addition]) is not None:
             steps, zero_point = r(steps + (zero_point - less)), np.float32(less)
@@ -192,6 +206,9 @@ def arithmetics(dtypes: list[DType], has_global: bool, has_zeros: bool) -> Itera
     # Those that use the span come last, so that they win only where nothing else fits as well.
     for formula, dtype, addition in product(formulas, dtypes, additions):
         yield Arithmetic(formula, dtype, addition)
+    # References in NumPy often work in float64, whose scale has more bits than is read here.
+    for formula, addition in product(["x / scale", *_FROM_SPAN], additions):
+        yield Arithmetic(formula, FLOAT64, addition)
 
 
 class Places:

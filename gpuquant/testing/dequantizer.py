@@ -28,6 +28,7 @@ from gpuquant.testing.faults import Fault, Report
 from gpuquant.testing.subject import Arguments, NoResult, Results, Subject, type_and_shape
 from gpuquant.testing.views import Shape
 
+AS_BYTES = " as uint8"
 _LEAST_SCALES = 64
 _POOLED = 128
 """Codes of each block, for drawing."""
@@ -73,8 +74,9 @@ def check_dequantizer(
     ----------
     function : callable
         `function(codes, scales)` gets a matrix's arrays as `gq.formats.quantize` gives them, but
-        4-bit codes always as uint8. A third argument is the global scale of "nvfp4" or the zero
-        points of "uint4". It returns the values in float32, bfloat16 or float16.
+        4-bit codes always as uint8, and 8-bit scales too if it reads only those. A third argument
+        is the global scale of "nvfp4" or the zero points of "uint4". It returns the values in
+        float32, bfloat16 or float16.
     format, block
         As in `check_format`.
     scale_dtype : dtype, optional
@@ -190,7 +192,23 @@ class DequantizerCheck(BlockCheck):
         choices = dict.fromkeys([float32, dtype]), formulas, self.book.packings, layouts
         return (_Reading(formula, dtype, *rest) for dtype, formula, *rest in product(*choices))
 
+    def _choose_type_of_scales(self) -> None:
+        """Many kernels take 8-bit scales as uint8, and would misread or refuse their own type."""
+        arguments = self._probe((-6, 2))
+
+        def score(as_bytes: bool) -> float:
+            self.subject.as_bytes = self._scale_type if as_bytes else None
+            with suppress(NoResult), np.errstate(all="ignore"):
+                call = self._call(arguments)
+                return max(self._score([call], r) for r in self._readings(call.values.dtype))
+            return -1
+
+        if (typed := score(False)) < 0.5 and score(True) < typed + 0.1:
+            self.subject.as_bytes = None
+
     def _try_values(self) -> None:
+        if self._scale_type.itemsize == 1:
+            self._choose_type_of_scales()
         turns = max(ceil_div(_LEAST_SCALES // 2, math.prod(self.grid.counts(self.base))), 1)
         calls = [self._call(self._probe((-6, 2), is_level)) for is_level in (True, False)]
         calls += [self._call(self._probe(span)) for span in ((-10, 6), (-100, 100)) * turns]
@@ -206,6 +224,8 @@ class DequantizerCheck(BlockCheck):
             )
             if not is_misplaced and all(f.count < f.compared / 2 for f in self.faults):
                 self._keep_sound(calls[1 : 2 if self.format.has_global_scale else None])
+        if self.was_right_by_chance():
+            self._pool = None
 
     def _score(self, calls: list[_Call], reading: _Reading) -> float:
         pairs = [(call.values.astype(float32), self._expected(call, reading)) for call in calls]
@@ -288,9 +308,10 @@ class DequantizerCheck(BlockCheck):
     def _describe(self, call: _Call, is_exact: bool) -> None:
         formula, dtype, packing, layout = self._reading
         about = "" if is_exact or self.faults else ", but for the last bits"
+        held = AS_BYTES * (self.subject.as_bytes is not None)
         self.convention = {
             "arithmetic": f"{formula}, in {dtype}{about}",
-            "scales": f"{self._scale_type}, {layout}",
+            "scales": f"{self._scale_type}{held}, {layout}",
             "codes": self.book.describe(packing, True),
             "values": call.values.dtype.name,
         }

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +15,15 @@ from gpuquant.core import dtypes
 from gpuquant.core.dtypes import FLOATS, float32, quint8
 from gpuquant.core.geometry import ceil_div
 from gpuquant.testing import block_probes
-from gpuquant.testing.blocks import BY_ROWS, SWIZZLED, TRANSPOSED, BlockCheck, read_scales, require
+from gpuquant.testing.blocks import (
+    BY_ROWS,
+    SWIZZLED,
+    TRANSPOSED,
+    BlockCheck,
+    read_scales,
+    require,
+    without_padding,
+)
 from gpuquant.testing.codebook import Packing
 from gpuquant.testing.engine import Draw, Fields, Part, fault_at, looks_unwritten, plain_number
 from gpuquant.testing.faults import Fault, Report
@@ -22,6 +31,7 @@ from gpuquant.testing.judge import Blocks, Flaw, Judge, joined
 from gpuquant.testing.subject import NoResult, Results, Subject, type_and_shape
 from gpuquant.testing.views import Shape
 
+_POWERS = np.dtype(ml_dtypes.float8_e8m0fnu)
 _LEAST_BLOCKS = 64
 _POOLED = 128
 """Values of each block, for drawing."""
@@ -108,6 +118,7 @@ class FormatCheck(BlockCheck):
         self._turns = max(ceil_div(_LEAST_BLOCKS, self._count), 6 * self.format.has_global_scale, 2)
         self._calls: dict[str, list[_Call]] = {}
         self._packing, self._is_fitted = Packing(), False
+        self._minds_the_sign = False
         self._pool: _Pool | None = None
 
     def value_parts(self) -> Iterable[Part]:
@@ -132,7 +143,10 @@ class FormatCheck(BlockCheck):
         values = self.book.read(codes, shape, self._packing)
         if self.format.has_global_scale and more:
             fields["global scale"] = _as_float32(read_scales(more[0], (1, 1), BY_ROWS)[0])
-        scales, padding = read_scales(self._typed(scales), counts, self.layout)
+        scales = self._typed(scales)
+        if shape != self.base:  # That needs no padding, so more scales there mean another block.
+            scales = without_padding(scales, counts, self.layout)
+        scales, padding = read_scales(scales, counts, self.layout)
         fields["scales"] = _as_float32(scales)
         if self.format.has_zero_points:
             points = read_scales(more[0], counts, self.layout)[0].astype(float32)
@@ -140,8 +154,11 @@ class FormatCheck(BlockCheck):
         return fields | {"codes": values, "padding": padding.view(f"u{padding.itemsize}")}
 
     def _typed(self, scales: NDArray[Any]) -> NDArray[Any]:
+        """Integers hold the format's 8-bit scales, or for FP8 powers of two, up to four in each."""
         own = self.format.scale_types[0]
-        return scales.view(own) if scales.dtype == quint8 and own.itemsize == 1 else scales
+        own = _POWERS if own.itemsize > 1 and "float8" in self.book.name else own
+        holds_bytes = scales.dtype.name in ("uint8", "int32", "uint32") and own.itemsize == 1
+        return np.ascontiguousarray(scales).view(own) if holds_bytes else scales
 
     def _blocks(self, call: _Call) -> Blocks:
         fields, x = self.read(call.results, call.x.shape), self.grid.split(call.x).astype(float32)
@@ -213,6 +230,9 @@ class FormatCheck(BlockCheck):
         share_that_fits(
             SWIZZLED if shares.get(SWIZZLED, 0) > shares[layouts[0]] + 0.1 else layouts[0]
         )
+        if self.format.has_global_scale and len(results) < 3 and self._judge.has_odd_divisor():
+            found = " and ".join(map(type_and_shape, results))
+            raise NoResult("wrong type or size", found, "the global scale too, unless it is 1")
         self._packing = max(self.book.packings, key=share_near)
 
     def _ask_ties(self) -> None:
@@ -270,6 +290,8 @@ class FormatCheck(BlockCheck):
             self._describe()
             if not self.has(*_MISPLACING):
                 self._pool = self._sound_blocks()
+        if self.was_right_by_chance():
+            self._pool = None
 
     def _new_flaws(self, call: _Call) -> Iterator[Flaw]:
         for flaw in self._judge.flaws(self._blocks(call)):
@@ -347,9 +369,13 @@ class FormatCheck(BlockCheck):
                 return "overflows"
             if stays([abs(peak)]):
                 is_junk = flaw.wrong.mean() < 0.9 and looks_unwritten(flaw.actual[flaw.wrong])
-                return "not all written" if is_junk else flaw.kind
+                # Among extreme values, equal scales come from an upper bound.
+                return "not all written" if is_junk and self.part != "extremes" else flaw.kind
             if stays([peak]):
-                return "peak keeps its sign"
+                self._minds_the_sign = True
+                # Some rules divide a negative peak by 128, which is not to miss it.
+                is_near = np.isclose(flaw.actual, flaw.expected, 0.15, 0)[flaw.wrong].all()
+                return flaw.kind if is_near else "peak keeps its sign"
             return "peak of part of a block" if stays(values) else "scales in the wrong place"
         if flaw.kind == "wrong" and self._judge.share_near(self._blocks(call)) < 0.9:
             return flaw.kind if stays([peak]) or stays([-peak]) else "mixes up neighbours"
@@ -366,7 +392,7 @@ class FormatCheck(BlockCheck):
                 is_sound = is_sound & ~flaw.wrong
         size, rows = np.abs(blocks.x), np.arange(len(blocks.x))[:, None]
         peak = size.argmax(1)[:, None]
-        if self.has("peak keeps its sign"):  # A negative peak is right only by chance.
+        if self._minds_the_sign:  # A negative peak is right only by chance.
             is_sound = is_sound & (blocks.x[rows, peak] > 0)
         opposite = (blocks.x * np.sign(blocks.x[rows, peak])).argmin(1)[:, None]
         extremes = np.hstack([peak, opposite if self.format.has_zero_points else peak])
@@ -423,6 +449,8 @@ def _explanations(flaw: Flaw) -> list[str]:
     of_scales = ["wrong scales", "peak keeps its sign", "wrong global scale", "wrong zero points"]
     if flaw.kind == "wrong scales":
         return [*of_scales, "overflows"]
+    if flaw.result == "scales":
+        return of_scales
     if flaw.result == "codes" or flaw.kind == "zeros give NaN":
         return ["wrong zero points"]
     if flaw.result != "restored values":

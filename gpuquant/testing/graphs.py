@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 Replay = Callable[[], Any]
@@ -13,13 +14,21 @@ def capture(cupy: Any, work: Callable[[], Any], on_torch: bool) -> Replay:
     return _with_torch(work) if on_torch else _with_cupy(cupy, work)
 
 
+def _and_then(work: Callable[[], Any], end: Callable[[], Any]) -> tuple[Any, Any]:
+    try:
+        results = work()
+    except BaseException:
+        # The end of a spoilt capture fails too, with an error that would hide the cause.
+        with suppress(Exception):
+            end()
+        raise
+    return results, end()
+
+
 def _with_cupy(cupy: Any, work: Callable[[], Any]) -> Replay:
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
-        try:
-            results = work()
-        finally:
-            graph = stream.end_capture()
+        results, graph = _and_then(work, stream.end_capture)
     # CuPy pools memory by stream, so no one else gets the work's temporaries while this one lives.
     return lambda: (graph.launch(), results, stream)[1]
 
@@ -30,8 +39,5 @@ def _with_torch(work: Callable[[], Any]) -> Replay:
     # Not torch.cuda.graph, which first empties the allocator's cache and collects garbage.
     with torch.cuda.stream(torch.cuda.Stream()):
         graph.capture_begin()
-        try:
-            results = work()
-        finally:
-            graph.capture_end()
+        results, _ = _and_then(work, graph.capture_end)
     return lambda: (graph.replay(), results)[1]

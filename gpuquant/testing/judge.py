@@ -87,16 +87,21 @@ class Judge:
         steps = conventions.usual_steps(self._book)
         if self._storage.name != "float8_e8m0fnu":
             # With an odd divisor as its convention, the rest of a function can still be checked.
-            measured = float(
-                f"{np.nanmedian(np.sort(blocks.span, 0) / np.sort(blocks.stored, 0)):.4g}"
-            )
-            is_odd = not self._has_global and all(abs(measured / n - 1) > 0.003 for n in steps)
+            measured = np.nanmedian(np.sort(blocks.span, 0) / np.sort(blocks.stored, 0))
+            is_odd = all(abs(measured / n - 1) > 0.003 for n in steps) and 0 < measured < 1e6
             rules = [*conventions.quotient_rules(steps, self._dtypes)]
             yield from rules
             yield from (rule._replace(inverts_global=True) for rule in rules if self._has_global)
-            yield from [ScaleRule("{span} / {steps}", measured)] * (is_odd and 0 < measured < 1e6)
+            for digits in (4, 8) if is_odd and (blocks.whole == 1).all() else ():
+                yield ScaleRule("{span} / {steps}", float(f"{measured:.{digits}g}"))
         if not self._has_global:
-            yield from conventions.power_rules(self._book)
+            # Sorted, powers of two that are merely wrong could pass for reciprocals.
+            falls = (
+                blocks.stored.flat[blocks.span.argmax()] < blocks.stored.flat[blocks.span.argmin()]
+            )
+            yield from (
+                r for r in conventions.power_rules(self._book) if falls or not r.inverts_power
+            )
 
     def _score(self, blocks: Blocks, rule: ScaleRule) -> float:
         """Scales in the wrong places still show their rule once they are sorted."""
@@ -126,6 +131,9 @@ class Judge:
         )
         return (np.minimum(*ends) <= blocks.stored) & (blocks.stored <= np.maximum(*ends))
 
+    def has_odd_divisor(self) -> bool:
+        return self.rule.steps not in conventions.usual_steps(self._book)
+
     def _own(self, stored: Numbers) -> Numbers:
         return 1 / stored if self.rule.stores == conventions.RECIPROCAL else stored
 
@@ -135,10 +143,9 @@ class Judge:
         is_raised = (blocks.span > 0) & (
             own > 1.0001 * np.maximum(ideal, self._own(self._stored(self.rule, blocks)))
         )
-        if (
-            is_raised.any()
-            and (least := np.nanmin(own[(blocks.span > 0) | (own > 0)])) <= _HIGHEST_FLOOR
-        ):
+        # A negative floor would let every scale pass that is too small.
+        least = own[(own > 0) | (own == 0) & (blocks.span > 0)].min(initial=np.inf)
+        if is_raised.any() and least <= _HIGHEST_FLOOR:
             self._floor = float(least)
 
     def fit_codes(self, blocks: Blocks) -> None:
@@ -239,7 +246,10 @@ class Judge:
         return is_held & is_stored & (self._own(stored) > 2 * self._floor)
 
     def _is_storable(self, blocks: Blocks) -> NDArray[np.bool_]:
-        return ~(self._exact_stored(blocks) > 1.01 * float(ml_dtypes.finfo(self._storage).max))
+        """A scale a little above the largest of its type may still round to that."""
+        limits = ml_dtypes.finfo(self._storage)
+        most = float(limits.max) * (1 + min(0.01, float(limits.eps) / 4))
+        return ~(self._exact_stored(blocks) > most)
 
     def restored(self, blocks: Blocks) -> Numbers:
         scale = self.rule.scale(blocks.stored.astype(np.float64), blocks.whole.astype(np.float64))
@@ -257,7 +267,7 @@ class Judge:
 
     def _flaws_of_scales(self, blocks: Blocks, usual: Numbers, fits: Numbers) -> Iterable[Flaw]:
         rule, stored = self.rule, blocks.stored
-        if not rule.up_from and rule.steps not in conventions.usual_steps(self._book):
+        if self.has_odd_divisor():
             wanted = self._stored(rule._replace(steps=self._book.top), blocks)
             yield Flaw("wrong scales", "scales", stored, wanted, usual & fits & (stored != wanted))
         wanted = self._stored(rule, blocks)
@@ -290,6 +300,9 @@ class Judge:
             rounding = conventions.ROUNDINGS[0]
         expected = places.rounded(rounding)
         flaw = partial(Flaw, result="codes", actual=codes, expected=expected)
+        # Under a divisor of 127, only a rounded scale leads to -128, and -127 is as good an end.
+        if self.rule.steps == self._book.top:
+            judged = judged & ~((codes == -self._book.top) & (expected < codes))
         wrong = judged & (codes != expected)
         if self._arithmetic.uses_span and self._rounds_its_scale():
             wanted = self._places(blocks, Arithmetic("x / scale")).rounded(rounding)

@@ -1,5 +1,6 @@
 """Calls a user's function on its own kind of array, and fetches what it gives back."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -58,7 +59,12 @@ class Subject:
             self.on_gpu = library.device is not None
             if input_dtype:
                 self._follow_any_cast(as_arrays(sample)[0])
+        if self.library and self.on_gpu:
+            # Without CuPy every upload fails, and the function must not get the blame.
+            self.library.from_numpy(_SAMPLE)
         self._keeps_types = input_dtype is None
+        self.as_bytes: DType | None = None
+        """A type of 8 bits that the function takes as uint8."""
         self.last_call: Arguments = ()
         self.changed_input: Arguments | None = None
         """The shortest arguments that it has written to."""
@@ -81,6 +87,11 @@ class Subject:
         """A copy that the function may keep or change."""
         if not isinstance(value, np.ndarray):
             return value
+        if value.ndim == 2 and not len(value):
+            # NumPy gives an empty array strides of 0, which torch would keep and kernels refuse.
+            return self.send(np.zeros((1, value.shape[1]), value.dtype))[:0]
+        if self.as_bytes is not None and value.dtype == self.as_bytes:
+            value = value.view(quint8)
         if self._casts:
             return self._to_array(value.astype(float32, "C"))
         # torch.from_numpy, for one, takes no bfloat16 or FP8.
@@ -158,7 +169,10 @@ def _is_array(value: Any) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".strip()
+    """An error with no text, as that of a bare assert, is known by its line of code."""
+    frames = traceback.extract_tb(error.__traceback__)
+    text = str(error) or (frames[-1].line if frames else "")
+    return f"{type(error).__name__}: {text}".strip()
 
 
 def type_and_shape(array: NDArray[Any]) -> str:
