@@ -12,6 +12,7 @@ from gpuquant.core.dtypes import qint8, qint16, qint32, quint8, quint16
 from gpuquant.core.errors import BackendError
 from gpuquant.images.preprocessor import Preprocessor
 from gpuquant.images.resize import Resize
+from gpuquant.images.video import Planes
 from gpuquant.tf.batch import quantize_batch
 from gpuquant.tf.concat import quantized_concat
 from gpuquant.tf.fake_quant import (
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BackendError",
+    "Planes",
     "Preprocessor",
     "Resize",
     "affine",

@@ -4,20 +4,37 @@
 
 namespace gq {
 
-struct Bilinear {
-  static constexpr f64 kRadius = 1;
+// The shape of each filter. Its radius comes from its row in gpuquant/core/pictures.py.
 
+struct Bilinear {
   static GQ_FN f64 at(f64 distance) { return distance < 1 ? 1 - distance : 0; }
 };
 
 struct Bicubic {
-  static constexpr f64 kRadius = 2;
-
   static GQ_FN f64 at(f64 t) {
     const f64 near = (1.5 * t - 2.5) * t * t + 1, far = -0.5 * (((t - 5) * t + 8) * t - 4);
     return t < 1 ? near : t < 2 ? far : 0;
   }
 };
+
+// sinc(t) sinc(t / 3). The sine of the triple angle follows from the other, whose series is written
+// out: it then vectorises, and every backend gives the same bits.
+struct Lanczos {
+  static GQ_FN f64 at(f64 t) {
+    const f64 angle = t * (3.141592653589793 / 3), square = angle * angle;
+    const f64 sinc = series<1>(square);
+    return t < 3 ? sinc * sinc * (1 - 4.0 / 3 * square * sinc * sinc) : 0;
+  }
+
+ private:
+  template <int kTerm> static GQ_FN f64 series(f64 square) {
+    constexpr f64 kRatio = 1.0 / (2 * kTerm * (2 * kTerm + 1));
+    if constexpr (kTerm > 14) return 1;  // Up to an angle of pi, the rest is below 2^-60.
+    else return 1 - square * kRatio * series<kTerm + 1>(square);
+  }
+};
+
+enum class Method { kAntialiased, kBilinear, kNearest, kArea };
 
 // The source indices from `first` to `end` that make one index of the result.
 struct Window {
@@ -27,10 +44,10 @@ struct Window {
 
 // Pillow's resampling, which widens its filter when it shrinks. It makes two passes, and rounds to
 // bytes after each. torchvision's is the same, but for weights that must fit 16 bits.
-template <class Filter, bool kIsShort> class Antialiased {
+template <class Filter, int kRadius, bool kIsShort> class Antialiased {
  public:
-  static constexpr bool kIsAntialiased = true, kHasShortWeights = kIsShort;
-  static constexpr f64 kRadius = Filter::kRadius;
+  static constexpr Method kMethod = Method::kAntialiased;
+  static constexpr bool kHasShortWeights = kIsShort;
 
   GQ_FN explicit Antialiased(const Axis& axis)
       : length_(axis.length),
@@ -83,7 +100,7 @@ template <class Weight> struct Neighbours {
 // INTER_LINEAR on bytes, with weights of 11 bits.
 class OpenCvBilinear {
  public:
-  static constexpr bool kIsAntialiased = false;
+  static constexpr Method kMethod = Method::kBilinear;
   using Value = i32;
 
   GQ_FN OpenCvBilinear(const Axis& axis, bool is_horizontal)
@@ -93,12 +110,7 @@ class OpenCvBilinear {
 
   GQ_FN Neighbours<i32> neighbours(i32 index) const {
     const f32 position = f32((index + 0.5) * step_ - 0.5), whole = GQ_MATH(floorf)(position);
-    const i32 low = i32(whole);
-    // At the top and the bottom OpenCV keeps the fraction, and that shows in the rounding.
-    const f32 fraction = is_horizontal_ && (low < 0 || low >= last_) ? 0 : position - whole;
-    return {clamp(low, 0, last_),
-            clamp(low + 1, 0, last_),
-            {i32(round_even((1 - fraction) * 2048)), i32(round_even(fraction * 2048))}};
+    return after(i32(whole), position - whole);
   }
 
   template <class V> static GQ_FN V across(V left, V right, const V (&weights)[2]) {
@@ -109,16 +121,98 @@ class OpenCvBilinear {
     return ((top * weights[0] >> 16) + (bottom * weights[1] >> 16) + 2) >> 2;
   }
 
- private:
+ protected:
+  GQ_FN Neighbours<i32> after(i32 low, f32 fraction) const {
+    // At the top and the bottom OpenCV keeps the fraction, and that shows in the rounding.
+    if (is_horizontal_ && (low < 0 || low >= last_)) fraction = 0;
+    return {clamp(low, 0, last_),
+            clamp(low + 1, 0, last_),
+            {i32(round_even((1 - fraction) * 2048)), i32(round_even(fraction * 2048))}};
+  }
+
   f64 step_;
   i32 last_;
   bool is_horizontal_;
 };
 
+// The source indices that one index of the result covers. The first and the last may count less.
+struct Cell {
+  i32 first, end;
+  f32 head, body, tail;
+
+  GQ_FN f32 weight(i32 at) const { return at == first ? head : at == end - 1 ? tail : body; }
+};
+
+// INTER_AREA. It averages only a picture that grows along neither axis. For any other, it
+// interpolates where a pixel of the result straddles two of the source.
+class OpenCvArea : public OpenCvBilinear {
+ public:
+  static constexpr Method kMethod = Method::kArea;
+
+  GQ_FN OpenCvArea(const Axis& axis, bool is_horizontal)
+      : OpenCvBilinear(axis, is_horizontal), growth_(divide(f64(axis.resized), f64(axis.length))) {}
+
+  static GQ_FN bool averages(const Picture& picture) {
+    return picture.rows.resized <= picture.rows.length &&
+           picture.columns.resized <= picture.columns.length;
+  }
+
+  GQ_FN Neighbours<i32> neighbours(i32 index) const {
+    const i32 low = i32(index * step_);
+    const f32 past = f32((index + 1) - (low + 1) * growth_);
+    return after(low, past <= 0 ? 0 : past - GQ_MATH(floorf)(past));
+  }
+
+  // The source indices in each cell if that is a whole number, and else 0.
+  GQ_FN i32 whole_step() const {
+    return absolute(step_ - round_even(step_)) < 0x1p-52 ? i32(round_even(step_)) : 0;
+  }
+
+  // If both axes have whole steps, OpenCV adds integers and scales only their sum.
+  GQ_FN Cell cell(i32 index, bool are_whole) const {
+    if (are_whole) return {index * whole_step(), (index + 1) * whole_step(), 1, 1, 1};
+    const f64 from = index * step_, to = from + step_, width = minimum(step_, last_ + 1 - from);
+    const i32 end = minimum(i32(to), last_), first = minimum(i32(from) + (i32(from) < from), end);
+    const bool has_head = first - from > 1e-3, has_tail = to - end > 1e-3;
+    const f32 body = f32(divide(1.0, width));
+    const f32 tail = has_tail ? f32(divide(minimum(minimum(to - end, 1.0), width), width)) : body;
+    const f32 head = has_head ? f32(divide(first - from, width)) : first < end ? body : tail;
+    return {first - has_head, end + has_tail, head, body, tail};
+  }
+
+ private:
+  f64 growth_;
+};
+
+template <class To, class From> GQ_FN To convert_lanes(From value) {
+  if constexpr (sizeof value == 4) return To(value);
+#ifndef __CUDACC__
+  else return __builtin_convertvector(value, To);
+#endif
+}
+
+// One channel of a cell, added up from the weighted sums of its rows.
+template <class Float, class Word> struct CellSum {
+  Float weighted{};
+  Word whole{};
+
+  // Python refuses cells so large that the whole sum would overflow.
+  GQ_FN void add(Float row, f32 weight) {
+    weighted += row * weight, whole += convert_lanes<Word>(row);
+  }
+
+  // `area` is the product of the whole steps.
+  GQ_FN Word mean(i32 area, bool is_halved) const {
+    if (is_halved) return (whole + 2) >> 2;
+    const Float mean = area ? convert_lanes<Float>(whole) * divide(1.f, f32(area)) : weighted;
+    return to_byte(convert_lanes<Word>(mean + 0x1p23f - 0x1p23f));  // The sum rounds to even.
+  }
+};
+
 // tf.image.resize, which never rounds to bytes. It uses only the second weight.
 class TensorFlowBilinear {
  public:
-  static constexpr bool kIsAntialiased = false;
+  static constexpr Method kMethod = Method::kBilinear;
   using Value = f32;
 
   GQ_FN TensorFlowBilinear(const Axis& axis, bool)
@@ -141,6 +235,58 @@ class TensorFlowBilinear {
  private:
   f32 step_;
   i32 last_;
+};
+
+// Each library finds the nearest pixel with roundings of its own.
+
+struct OpenCvNearest {
+  static GQ_FN f64 position(const Axis& axis, i32 index) {
+    return index * divide(1.0, divide(f64(axis.resized), f64(axis.length)));
+  }
+};
+
+// torch's "nearest-exact".
+struct TorchNearest {
+  static GQ_FN f64 position(const Axis& axis, i32 index) {
+    return f32((index + 0.5) * divide(f32(axis.length), f32(axis.resized)));
+  }
+};
+
+// Pillow adds the step again and again, and the errors of those sums decide a centre that falls
+// between two pixels. From one power of two to the next, all sums but the first add the same.
+struct PillowNearest {
+  static GQ_FN f64 position(const Axis& axis, i32 index) {
+    const f64 step = divide(f64(axis.length), f64(axis.resized));
+    f64 at = 0.5 * step;
+    while (index > 0) {
+      const f64 limit = 2 * bit_cast<f64>(bit_cast<u64>(at) & 0x7ffULL << 52);
+      at += step, --index;
+      const f64 added = (at + step) - at;
+      if (at + 3 * step >= limit) continue;
+      const i32 sums = i32(minimum(divide(limit - at, added) - 2, f64(index)));
+      at += sums * added, index -= sums;
+    }
+    return at;
+  }
+};
+
+template <class Rule> class Nearest {
+ public:
+  static constexpr Method kMethod = Method::kNearest;
+  using Value = i32;
+
+  GQ_FN Nearest(const Axis& axis, bool) : axis_(axis) {}
+
+  GQ_FN Neighbours<i32> neighbours(i32 index) const {
+    const i32 at = minimum(i32(Rule::position(axis_, index)), i32(axis_.length) - 1);
+    return {at, at, {1, 0}};
+  }
+
+  template <class V> static GQ_FN V across(V left, V, const V (&)[2]) { return left; }
+  template <class V> static GQ_FN V down(V top, V, const V (&)[2]) { return top; }
+
+ private:
+  Axis axis_;
 };
 
 }  // namespace gq

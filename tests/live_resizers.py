@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 import gpuquant as gq
+from gpuquant.core import pictures
 
-SAMPLERS = [
-    (like, filter) for like in ("pillow", "torchvision") for filter in ("bilinear", "bicubic")
-]
-SAMPLERS += [("opencv", "bilinear"), ("tensorflow", "bilinear")]
+SAMPLERS = [(like, filter) for like, filters in pictures.SAMPLERS.items() for filter in filters]
 
 
 def resizer(like, filter="bilinear"):
@@ -19,7 +17,9 @@ def resizer(like, filter="bilinear"):
             pil.fromarray(x).resize(size[::-1], pil.Resampling[filter.upper()])
         )
     if like == "opencv":
-        return lambda x, size: pytest.importorskip("cv2").resize(x, size[::-1])
+        cv2 = pytest.importorskip("cv2")
+        flag = getattr(cv2, f"INTER_{filter.removeprefix('bi').upper()}")
+        return lambda x, size: cv2.resize(x, size[::-1], interpolation=flag)
     if like == "tensorflow":
         return lambda x, size: (
             pytest.importorskip("tensorflow").image.resize(np.atleast_3d(x), size).numpy()
@@ -30,7 +30,12 @@ def resizer(like, filter="bilinear"):
 
     def interpolate(x, size):
         batch = torch.tensor(np.atleast_3d(x))[None].permute(0, 3, 1, 2)
-        resized = torch.nn.functional.interpolate(batch, size, mode=filter, antialias=True)
+        mode = (
+            {"mode": "nearest-exact"}
+            if filter == "nearest"
+            else {"mode": filter, "antialias": True}
+        )
+        resized = torch.nn.functional.interpolate(batch, size, **mode)
         return resized[0].permute(1, 2, 0).numpy()
 
     return interpolate
@@ -49,7 +54,8 @@ def random_pairs(longest):
 
     for _ in range(30):
         height, width = result = size()
-        sizes = [(2 * height, 2 * width), (height, width + 3), *(size() for _ in range(8))]
+        sizes = [(2 * height, 2 * width), (height, width + 3), (3 * height, 2 * width)]
+        sizes += [size() for _ in range(7)]
         images = [noise(rng, *one, 3) for one in sizes]
         yield result, [x if n % 3 else x // 128 * 255 for n, x in enumerate(images)]
 

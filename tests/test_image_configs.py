@@ -1,10 +1,5 @@
-"""from_config gives the pixel_values of transformers, or says why it cannot.
+"""How from_config finds and reads a config. tests/vision compares every class with transformers."""
 
-transformers' default backend needs torchvision, which is no dependency, so its results are stored
-as digests. Where it is installed, `python -m tests.test_image_configs` records them again.
-"""
-
-import hashlib
 import json
 import subprocess
 import sys
@@ -17,7 +12,6 @@ import gpuquant as gq
 from gpuquant.testing import assert_same_bits
 from tests.hub import download
 
-DIGESTS = Path(__file__).parent / "data" / "transformers-digests.json"
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 CONFIGS = {
     "vit": ("ViT", {}),
@@ -40,9 +34,8 @@ UNRESIZED = ("CLIP", {"size": 256, "crop_size": 256})
 
 
 def images():
-    """From a hash, which unlike a generator cannot change with NumPy's version."""
-    noise = np.frombuffer(hashlib.shake_128(b"pixels").digest(2**20), np.uint8)
-    return [noise[: height * width * 3].reshape(height, width, 3).copy() for height, width in SIZES]
+    rng = np.random.default_rng(0)
+    return [rng.integers(0, 256, (*size, 3), np.uint8) for size in SIZES]
 
 
 def every_colour_and_alpha():
@@ -61,18 +54,6 @@ def pixel_values(family, config, suffix, given):
     return np.stack(processor(**config)(given).pixel_values)
 
 
-def digest(values):
-    return hashlib.sha256(
-        repr((values.shape, values.dtype)).encode() + values.tobytes()
-    ).hexdigest()
-
-
-@pytest.mark.parametrize("name", CONFIGS)
-def test_the_default_backend(name, tmp_path):
-    prepare = gq.Preprocessor.from_config(save(tmp_path, *CONFIGS[name]))
-    assert digest(prepare(images())) == json.loads(DIGESTS.read_text())[name]
-
-
 @pytest.mark.peer
 @pytest.mark.parametrize("name", CONFIGS)
 def test_the_pil_backend(name, tmp_path):
@@ -87,19 +68,6 @@ def test_pil_images_are_converted_as_transformers_does(mode, tmp_path):
     image = pytest.importorskip("PIL.Image").fromarray(pixels).convert(mode)
     prepare = gq.Preprocessor.from_config(save(tmp_path, "CLIP", {}), like="pillow")
     assert_same_bits(prepare(image), pixel_values("CLIP", {}, "Pil", [image]))
-
-
-@pytest.mark.parametrize("source_layout", ["NHWC", "NCHW"])
-@pytest.mark.parametrize(("source", "order"), [("RGBA", [0, 1, 2, 3]), ("BGRA", [2, 1, 0, 3])])
-def test_arrays_go_onto_white_as_in_the_default_backend(
-    source, order, source_layout, backend, tmp_path
-):
-    prepare = gq.Preprocessor.from_config(
-        save(tmp_path, *UNRESIZED), source=source, source_layout=source_layout
-    )
-    image = np.moveaxis(every_colour_and_alpha()[..., order], 2, source_layout.index("C") - 1)
-    for result in (prepare(image), prepare([image]), *prepare.stream([image[None], [image]])):
-        assert digest(backend.get(result)) == json.loads(DIGESTS.read_text())["alpha"]
 
 
 @pytest.mark.peer
@@ -221,30 +189,89 @@ def test_published_models_on_photographs(model, family):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(encoding, tmp_path):
     file = save(tmp_path, *CONFIGS["resnet"]) / "preprocessor_config.json"
+    expected = gq.Preprocessor.from_config(file)(images())
     file.write_text(json.dumps(json.loads(file.read_text()), indent=2), encoding, newline="\r\n")
-    assert (
-        digest(gq.Preprocessor.from_config(file)(images()))
-        == json.loads(DIGESTS.read_text())["resnet"]
+    assert_same_bits(gq.Preprocessor.from_config(file)(images()), expected)
+
+
+def test_what_is_no_config_says_what_to_pass(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError, match="hf download google/siglip-base-patch16-224 "):
+        gq.Preprocessor.from_config("google/siglip-base-patch16-224")
+    with pytest.raises(TypeError, match="expected a path, a dict or an image processor"):
+        gq.Preprocessor.from_config(7)
+    with pytest.raises(TypeError, match="mean is given"):
+        gq.Preprocessor.from_config(NEWER, mean=0)
+    with pytest.raises(ValueError, match="timm resizes only with pillow"):
+        gq.Preprocessor.from_config({"input_size": [3, 8, 8]}, like="torchvision")
+
+
+def named(family, **options):
+    return {"image_processor_type": f"{family}ImageProcessor"} | options
+
+
+SMALL = {"size": {"shortest_edge": 20, "longest_edge": 45}}
+AREAS = {"size": {"shortest_edge": 400, "longest_edge": 3000}}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        named("Detr", **SMALL),
+        named("Detr", **SMALL, do_pad=False),
+        named("Qwen2VL", **AREAS, patch_size=6),
+    ],
+    ids=["padded", "ragged", "patches"],
+)
+def test_results_of_different_sizes_take_two_launches_and_can_be_streamed(config, emulator, rng):
+    photos = [rng.integers(0, 256, (*size, 3), np.uint8) for size in ((50, 70), (90, 31), (33, 33))]
+    floats = gq.Preprocessor.from_config(config)
+    with gq.use_backend("reference"):
+        expected = floats.inputs(photos)
+        values = expected.pop("pixel_values")
+        codes = [gq.affine.quantize(x, 0.02, 3, "int8") for x in values]
+    prepare = gq.Preprocessor.from_config(config, 0.02, 3, "int8")
+    ((inputs, label),) = prepare.stream([(photos, "label")], inputs=True)
+    assert (len(emulator.launches), label) == (2, "label")
+    found = inputs.pop("pixel_values")
+    assert_same_bits(
+        (*found,) if isinstance(found, list) else found,
+        (*codes,) if isinstance(found, list) else np.stack(codes),
     )
+    assert inputs.keys() == expected.keys()
+    assert_same_bits((*inputs.values(),), (*expected.values(),))
+
+
+@pytest.mark.peer
+def test_sizes_that_follow_the_image_stay_open_in_a_graph(tf, torch, rng):
+    prepare = gq.Preprocessor.from_config(named("Detr", **SMALL))
+    traced = tf.function(prepare, input_signature=[tf.TensorSpec((None, None, 3), tf.uint8)])
+    assert traced.get_concrete_function().output_shapes == (1, 3, None, None)
+    compiled = torch.compile(lambda x: prepare(x), backend="eager", dynamic=True, fullgraph=True)
+    for size in ((50, 70), (90, 31), (64, 33)):
+        image = rng.integers(0, 256, (*size, 3), np.uint8)
+        assert_same_bits((traced(image), compiled(torch.tensor(image))), (prepare(image),) * 2)
 
 
 @pytest.mark.parametrize(
     ("family", "config", "message"),
     [
-        ("Detr", {}, "its class is 'DetrImageProcessor'"),
+        ("LlavaNext", {}, "'LlavaNextImageProcessor'.*into tiles"),
+        ("DINOv3ViT", {}, "resizes in floats"),
+        ("Unheard", {}, "lists the classes"),
+        ("Gemma3", {"do_pan_and_scan": True}, "do_pan_and_scan"),
+        ("Llava", {"do_pad": True}, "do_pad"),
+        ("Qwen2VL", {"patch_size": 0}, "patch_size"),
+        ("Detr", {"size": {"longest_edge": 800}}, "expected height and width, or"),
+        ("ConvNext", {"do_center_crop": True, "crop_size": 9}, "crops to"),
+        (None, {"input_size": [3, 8, 8], "interpolation": "hamming"}, "hamming"),
         (None, {"size": 224}, "names no class"),
-        ("ViT", {"resample": 1}, "resample is 1"),
-        ("ViT", {"do_resize": False}, "do_resize"),
-        ("ViT", {"do_pad": True}, "do_pad"),
+        ("ViT", {"resample": 5}, "resample is 5"),
         ("ViT", {"do_normalize": "false"}, "do_normalize"),
-        ("ViT", {"rescale_factor": 0.5}, "rescale_factor"),
         ("ViT", {"crop_pct": 0.9}, "crop_pct"),
-        ("ViT", {"size": {"shortest_edge": 224}}, "does not crop"),
         ("ViT", {"size": 0}, "size is 0"),
         ("ViT", {"image_mean": "0.5"}, "mean"),
         ("CLIP", {"use_square_size": True}, "use_square_size"),
-        ("CLIP", {"size": {"shortest_edge": 800, "longest_edge": 1333}}, "longest_edge"),
-        ("CLIP", {"size": {"height": 256, "width": 256}}, "crops to"),
         ("CLIP", {"do_normalize": None}, "do_normalize"),
     ],
 )
@@ -262,11 +289,3 @@ def test_the_example():
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "cat" in done.stdout and "espresso" in done.stdout and "identical" in done.stdout
-
-
-if __name__ == "__main__":
-    import torchvision  # noqa: F401 (without it, transformers would quietly use its PIL backend)
-
-    digests = {name: digest(pixel_values(*case, "", images())) for name, case in CONFIGS.items()}
-    digests["alpha"] = digest(pixel_values(*UNRESIZED, "", [every_colour_and_alpha()]))
-    DIGESTS.write_text(json.dumps(digests, indent=1) + "\n")

@@ -124,6 +124,21 @@ def test_a_letterbox(shape, size, top, left, rng):
     assert resize.to_source(corners, shape).tolist() == [[0, 0], [shape[1], shape[0]]]
 
 
+@pytest.mark.peer
+def test_pillows_nearest_adds_up_its_errors_over_a_long_row():
+    pil = pytest.importorskip("PIL.Image")
+    for width, resized in ((65536, 16383), (40000, 15000), (10, 16380), (1400, 16300)):
+        row = np.arange(width).astype(np.uint8)[None]
+        prepare = unchanged(resize=gq.Resize((1, resized), like="pillow", filter="nearest"))
+        expected = np.float32(pil.fromarray(row).resize((resized, 1), 0))
+        assert_same_bits(prepare(row)[0, ..., 0], expected)
+
+
+def test_channels_that_come_first_are_told_of_source_layout():
+    with pytest.raises(ValueError, match="Pass source_layout='NCHW'"):
+        unchanged(mean=(0, 0, 0))(np.zeros((3, 40, 40), "u1"))
+
+
 def test_points_and_boxes_go_back_to_the_source():
     boxes = np.array([[[100, 200, 300, 400], [5, 140, 5, 140]]])
     expected = (boxes - [0, 140, 0, 140]) * 3.0
@@ -275,7 +290,10 @@ def test_out(rng):
             [np.zeros((4, 4, 3), "u1"), np.zeros((4, 4), "u1")],
             r"images\[1\] would give \(2, 2, 1\)",
         ),
-        (np.zeros(7, "u1"), r"expected \(H, W, C\)"),
+        (np.zeros(7, "u1"), r"expected \(H, W, C\).*decode files first"),
+        ("cat.jpg", "images is a str.*decode files first"),
+        ([b"\xff\xd8"], r"images\[0\] is a bytes.*decode files first"),
+        ([[np.zeros((4, 4, 3), "u1")] * n for n in (1, 2)], r"clips have \[1, 2\] frames"),
     ],
 )
 def test_bad_images(images, message):
@@ -294,6 +312,7 @@ def test_bad_images(images, message):
         {"filter": "bicubic"},
         {"shortest_edge": 0},
         {"letterbox": 256},
+        {"stride": 32},
         {"letterbox": 0, "shortest_edge": 3},
     ],
 )

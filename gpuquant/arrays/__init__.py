@@ -16,7 +16,8 @@ from gpuquant.arrays.library import ORDINARY, Library, Signature
 from gpuquant.arrays.numpy_arrays import NUMPY
 from gpuquant.arrays.tensor_list import ArrayList, TensorList
 from gpuquant.core.forks import fork_waits
-from gpuquant.core.geometry import Pieces, Ragged
+from gpuquant.core.geometry import Pieces
+from gpuquant.core.pictures import Ragged
 from gpuquant.core.spec import Spec
 
 __all__ = [

@@ -15,15 +15,15 @@ from gpuquant.core.geometry import (
     Histogram,
     Images,
     Layout,
-    Pictures,
     Pieces,
     Pitched,
     Tiles,
 )
+from gpuquant.core.pictures import Pictures
 from gpuquant.core.scheme import Scheme
 from gpuquant.reference.arithmetic import Operand, Values, widen
 from gpuquant.reference.block_formats import swizzled_places
-from gpuquant.reference.resize import gather
+from gpuquant.reference.resize import arranged, gather
 
 
 class ReferenceBackend(Backend):
@@ -105,13 +105,33 @@ def _resize_each(
     scheme: Scheme, batch: Pictures, images: Any, parameters: Sequence[Operand], target: Values
 ) -> None:
     if batch.stacked is None:
-        pairs = [*zip(map(images.library.to_numpy, images.arrays), images.pictures, strict=True)]
+        pairs = images.on_host()
     else:
-        is_stack = images.ndim == (3 if batch.source == "NV12" else 4)
-        pairs = [(image, batch.stacked) for image in (images if is_stack else [images])]
-    one = Images(1, batch.height * batch.width, batch.channels, batch.planar)
-    for (image, picture), result in zip(pairs, target.reshape(batch.images, -1), strict=True):
-        _run(scheme, one, [gather(image, picture, batch)], parameters, [result])
+        one = images.shape[-2 if batch.yuv or images.ndim == 2 else -3 :]
+        pairs = [([image], batch.stacked) for image in images.reshape(-1, *one)]
+
+    def converted(pixels: Values) -> Values:
+        result = np.empty(pixels.shape, target.dtype)
+        flat = Images(1, pixels.size // batch.channels, batch.channels, False)
+        _run(scheme, flat, [np.ascontiguousarray(pixels, scheme.input)], parameters, [result])
+        return result
+
+    shape, then = (1, 1, batch.channels), scheme.template_arguments[0]
+    padding = converted(np.resize(batch.padding or 0, shape).astype(scheme.input))
+    if batch.padding is None:
+        zero = [np.zeros(1, np.float32)]
+        padding[...] = (
+            _apply(then, Layout(1, 1, 1), zero, parameters[-2:])[0]
+            if isinstance(then, Scheme)
+            else 0
+        )
+    start = 0
+    for planes, picture in pairs:
+        pixels, shown = gather(planes, picture, batch)
+        result = np.tile(padding, (picture.rows.size, picture.columns.size, 1))
+        result[shown] = converted(pixels)
+        values = arranged(result, batch).ravel()
+        target[start : (start := start + values.size)] = values
 
 
 def _apply(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuquant.core.dtypes import DType
-from gpuquant.core.geometry import Pictures
+from gpuquant.core.pictures import Pictures
 from gpuquant.core.scheme import Scheme
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -76,9 +76,20 @@ def instance(template: str, *arguments: Scheme | DType | str | int) -> str:
 
 def sampler_of(batch: Pictures) -> str:
     """Its class in kernels/samplers.cuh."""
-    if batch.is_antialiased:
-        return instance("Antialiased", batch.filter.title(), batch.like == "torchvision")
-    return "OpenCvBilinear" if batch.like == "opencv" else "TensorFlowBilinear"
+    kernel, radius, _ = batch.sampler
+    return (
+        instance("Antialiased", kernel, radius, batch.like == "torchvision") if radius else kernel
+    )
+
+
+def colours_of(batch: Pictures) -> str:
+    """Their class in kernels/pictures.cuh."""
+    return instance("YuvColours", *batch.yuv) if batch.yuv else "StoredColours"
+
+
+def arrangement_of(batch: Pictures) -> str:
+    name = "kPatches" if batch.patches else "kPlanar" if batch.planar else "kInterleaved"
+    return f"Arrangement::{name}"
 
 
 def spell(argument: Scheme | DType | str | int) -> str:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple, TypeAlias
 
-from gpuquant.core.dtypes import DType, float32, quint8
+from gpuquant.core.pictures import Pictures
 
 
 class Layout(NamedTuple):
@@ -78,75 +78,6 @@ class Pieces(NamedTuple):
     """Of the flat output, in which each tensor starts at a multiple of 16 elements."""
     is_aligned: bool
     """Whether every tensor starts at a multiple of 16 bytes."""
-
-
-class Picture(NamedTuple):
-    """One image's memory, and its place in the result: see kernels/pictures.cuh."""
-
-    offset: int
-    """Of its first channel, from the address of its array."""
-    rows: tuple[int, int, int, int]
-    columns: tuple[int, int, int, int]
-    """Each a stride, a length, the resized length, and where in that the result starts."""
-    channel_stride: int
-    is_vertical_first: bool
-
-    @property
-    def words(self) -> tuple[int, ...]:
-        return (
-            self.offset,
-            0,
-            *self.rows,
-            *self.columns,
-            self.channel_stride,
-            self.is_vertical_first,
-        )
-
-
-class Pictures(NamedTuple):
-    """Images of any strides, resized into one batch, with a scheme for each channel."""
-
-    images: int
-    height: int
-    width: int
-    channels: int
-    planar: bool
-    """These five are the result's."""
-    padding: int
-    like: str
-    filter: str
-    source: str | None
-    is_source_planar: bool
-    lengths: int
-    """The height plus the width of a stack's images, or at least the sum of those over a list."""
-    stacked: Picture | None
-    """The first image of a stack. None if the input is a table, with a Picture for each image."""
-    image_stride: int
-
-    @property
-    def is_antialiased(self) -> bool:
-        return self.like in ("pillow", "torchvision")
-
-    @property
-    def value_type(self) -> DType:
-        """Of a resized pixel."""
-        return float32 if self.like == "tensorflow" else quint8
-
-    @property
-    def words(self) -> tuple[int, ...]:
-        """PictureBatch in kernels/pictures.cuh."""
-        stacked = self.stacked or Picture(0, (0, 0, 0, 0), (0, 0, 0, 0), 0, False)
-        result = self.images, self.height, self.width, self.padding
-        return *result, self.stacked is None, self.image_stride, *stacked.words
-
-
-class Ragged(NamedTuple):
-    """What a planner knows of a list of images."""
-
-    shape: tuple[int, ...]
-    """The result's N, H, W and C."""
-    lengths: int
-    """As in Pictures."""
 
 
 Geometry: TypeAlias = Layout | Pitched | Blocks | Tiles | Histogram | Images | Pieces | Pictures

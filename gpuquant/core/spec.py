@@ -4,12 +4,17 @@ import math
 from typing import Any, NamedTuple, TypeAlias
 
 from gpuquant.core.dtypes import DType
-from gpuquant.core.geometry import Pieces, Ragged
+from gpuquant.core.geometry import Pieces
+from gpuquant.core.pictures import Ragged
 
 Array: TypeAlias = Any
 """A NumPy, CuPy, torch or other array. They share no base class."""
 Order: TypeAlias = tuple[int, ...] | None
 """The axes of a dense array from outermost to innermost in memory, or None for C order."""
+
+
+class OpenLength(int):
+    """A length that a framework will know only when its graph runs."""
 
 
 class Spec(NamedTuple):

@@ -16,7 +16,7 @@ from gpuquant.arrays.aligned_arrays import ALIGNMENT
 from gpuquant.core.dtypes import QUANTIZED, DType, is_from_ml_dtypes
 from gpuquant.core.operation import Operation
 from gpuquant.core.plan import Buffer, Plan
-from gpuquant.core.spec import Array
+from gpuquant.core.spec import Array, OpenLength
 from gpuquant.frameworks import tracing
 
 _NOT_SAVEABLE = (
@@ -27,7 +27,7 @@ _QUANTIZED = {tf.as_dtype(dtype): tf.as_dtype(f"q{dtype}") for dtype in QUANTIZE
 _NOT_VECTORIZED = "gpuquant has no gradient through tf.vectorized_map; use tf.map_fn"
 
 
-class _Unknown(int):
+class _Unknown(OpenLength):
     """A length that a graph leaves open. It suits any length above 1, and so does what it gives."""
 
     def __eq__(self, other: object) -> bool:

@@ -36,13 +36,13 @@ def normalization(divisor: Any, mean: Any, std: Any, rescale: str) -> NDArray[An
             f"divisor, mean and std have {lengths} values; expected 1, or one for each channel"
         )
     factor, (divisor, mean, std) = np.ones(1, float32), columns
-    _check(divisor=divisor, mean=mean, std=std)
+    check_columns(divisor=divisor, mean=mean, std=std)
     if rescale == "multiply":
         factor, divisor = 1 / divisor, factor
     elif rescale == "fold":
         with np.errstate(over="ignore"):
             divisor, mean, std = factor, mean * divisor, std * divisor
-        _check(mean=mean, std=std)
+        check_columns(mean=mean, std=std)
     return np.stack(np.broadcast_arrays(factor, divisor, mean, std), 1)
 
 
@@ -52,10 +52,10 @@ def _values(argument: str, value: Any) -> NDArray[Any]:
     return rounded_to(float32, spec.library.to_numpy(array)).ravel()
 
 
-def _check(**columns: NDArray[Any]) -> None:
+def check_columns(**columns: NDArray[Any]) -> None:
     for argument, values in columns.items():
         refuse(~np.isfinite(values), {argument: values}, "a finite float32")
-        if argument != "mean":
+        if argument in ("divisor", "std"):
             refuse(
                 abs(values) < np.finfo(float32).tiny, {argument: values}, "a number to divide by"
             )

@@ -1,14 +1,17 @@
-"""Where an image goes in a result of a fixed size."""
+"""Where an image goes in its result."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.core.options import check_choice, check_count
+from gpuquant.core.pictures import SAMPLERS
 from gpuquant.images.resizers import RESIZERS, Resizer, pinned
+from gpuquant.images.size_rules import SIZE_RULES, TO_MULTIPLES
 
 LONGEST_RESULT, LONGEST_SOURCE = 1 << 14, 1 << 16
 """Of a side. Within these, any resized length fits 32 bits."""
@@ -16,8 +19,27 @@ _CROP_STARTS: dict[str, Callable[[int], int]] = {
     "even": lambda spare: round(spare / 2) if spare > 0 else -(-spare // 2),
     "toward_zero": lambda spare: int(spare / 2),
     "down": lambda spare: spare // 2,
+    "corner": lambda spare: 0,
 }
 """Where a centre crop starts, from the pixels to spare. A negative start means padding."""
+
+Placement = tuple[int, int, int]
+"""Along one axis: the resized length, where in that the result starts, and the result's length."""
+
+
+class Framing(NamedTuple):
+    """The general parts of a resize. A model's config may set any of them."""
+
+    rule: tuple[Any, ...]
+    """A name in SIZE_RULES, and its numbers."""
+    multiples: tuple[str, int, int] | None = None
+    """A name in TO_MULTIPLES, and the units of the resized height and width."""
+    start: str = "corner"
+    """A name in _CROP_STARTS. At the corner an image is only padded, and never cropped."""
+    padding: tuple[int, ...] | None = (0,)
+    """One pixel value, or one for each channel. None stands for 0 after normalising."""
+    pads_batch: bool = False
+    """Whether all results of a list get the largest height and width among them."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +50,14 @@ class Resize:
 
     Parameters
     ----------
-    size : (int, int)
-        The result's height and width.
+    size : (int, int) or None
+        The result's height and width. With None, each image keeps the size that `shortest_edge`
+        gives it, or else its own.
     like : {"pillow", "pillow11", "pillow12", "pillow13", "torchvision", "opencv", "tensorflow"}
         The library whose arithmetic to follow. "pillow" becomes the name of the installed release,
         or "pillow13" if there is none.
-    filter : {"bilinear", "bicubic"}
-        Only Pillow and torchvision have "bicubic".
+    filter : {"bilinear", "bicubic", "lanczos", "nearest", "area"}
+        Pillow and torchvision have the first four, and OpenCV "bilinear", "nearest" and "area".
     shortest_edge : int, optional
         Resize so that the shorter side has this length, and then crop at the centre.
     letterbox : int, optional
@@ -42,6 +65,8 @@ class Resize:
     crop_rounding : {"even", "toward_zero", "down"}, optional
         Where a crop starts that cannot be centred. The default is "even" for torchvision, and
         otherwise "down".
+    stride : int, optional
+        With `letterbox`, pad only as far as Ultralytics does with `auto`: by less than this.
 
     Raises
     ------
@@ -56,29 +81,37 @@ class Resize:
            [114, 114]], dtype=uint8)
     """
 
-    size: tuple[int, int]
+    size: tuple[int, int] | None
     _: KW_ONLY
     like: str
     filter: str = "bilinear"
     shortest_edge: int | None = None
     letterbox: int | None = None
     crop_rounding: str | None = None
+    stride: int | None = None
+    _given_framing: tuple[Any, ...] | None = field(default=None, repr=False)
+    """From a model's config, in place of what the options above stand for."""
 
     def __post_init__(self) -> None:
         check_choice("like", self.like, ("pillow", *RESIZERS))
         vars(self)["like"] = pinned(self.like)
-        check_choice("filter", self.filter, self._resizer.filters)
-        if np.shape(self.size) != (2,):
+        check_choice("filter", self.filter, SAMPLERS[self._resizer.arithmetic])
+        if np.asarray(self.size).shape != (2,) and (
+            self.size is not None or self.letterbox is not None
+        ):
             raise ValueError(f"size is {self.size!r}; expected (height, width)")
         if self.shortest_edge is not None and self.letterbox is not None:
             raise ValueError("shortest_edge and letterbox are both given; expected at most one")
-        checked = {
-            "size": tuple(check_count("a side of size", n, 1, LONGEST_RESULT) for n in self.size),
-        }
-        check_choice("crop_rounding", self.crop_rounding or "down", _CROP_STARTS)
-        for name, least, most in (("shortest_edge", 1, LONGEST_RESULT), ("letterbox", 0, 255)):
+        if self.stride is not None and self.letterbox is None and not self._given_framing:
+            raise ValueError(f"stride is {self.stride!r}; expected a letterbox with it")
+        check_choice("crop_rounding", self.crop_rounding or "down", [*_CROP_STARTS][:3])
+        checked: dict[str, Any] = {}
+        if self.size is not None:
+            sides = (check_count("a side of size", n, 1, LONGEST_RESULT) for n in self.size)
+            checked["size"] = tuple(sides)
+        for name, least in (("shortest_edge", 1), ("stride", 1), ("letterbox", 0)):
             if (value := getattr(self, name)) is not None:
-                checked[name] = check_count(name, value, least, most)  # type: ignore[assignment]
+                checked[name] = check_count(name, value, least, LONGEST_RESULT if least else 255)
         vars(self).update(checked)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
@@ -89,6 +122,22 @@ class Resize:
     @property
     def _resizer(self) -> Resizer:
         return RESIZERS[self.like]
+
+    @property
+    def _fixed_size(self) -> tuple[int, int] | None:
+        """The result's, if every image gets the same."""
+        return None if self.stride else self.size
+
+    @property
+    def _framing(self) -> Framing:
+        if self._given_framing:
+            return Framing(*self._given_framing)
+        if self.size and self.letterbox is not None:
+            return Framing(("within, rounded", *self.size), None, "toward_zero", (self.letterbox,))
+        start = self.crop_rounding or self._resizer.crop_rounding
+        if self.shortest_edge:
+            return Framing(("shortest", self.shortest_edge), None, start)
+        return Framing(("stretched", *self.size) if self.size else ("unchanged",))
 
     def to_source(self, points: Any, source_size: tuple[int, int]) -> NDArray[Any]:
         """Map coordinates in the result back to the image that it was made from.
@@ -124,23 +173,37 @@ class Resize:
         height, width = (
             check_count("a side of source_size", n, 1, LONGEST_SOURCE) for n in source_size
         )
-        (rows, top), (columns, left) = self._place(height, width)
+        (rows, top, _), (columns, left, _) = placer(self)(height, width)
         pairs = points.reshape(-1, 2) + np.array([left, top])
         return np.reshape(pairs * (width, height) / (columns, rows), points.shape)
 
-    def _place(self, height: int, width: int) -> list[tuple[int, int]]:
-        """For rows and for columns: the resized length, and where in that the result starts."""
-        sides = [*zip((height, width), self.size, strict=True)]
-        if self.letterbox is not None:
-            ratio = min(size / length for length, size in sides)
-            resized = [max(round(length * ratio), 1) for length, _ in sides]
-            start = _CROP_STARTS["toward_zero"]
-        elif self.shortest_edge is not None:
-            resized = [self.shortest_edge * length // min(height, width) for length, _ in sides]
-            start = _CROP_STARTS[self.crop_rounding or self._resizer.crop_rounding]
+
+@lru_cache
+def placer(resize: Resize) -> Callable[[int, int], tuple[Placement, Placement]]:
+    """A function from an image's height and width to the placements of its rows and columns."""
+    (name, *numbers), multiples, start_name, _, _ = resize._framing
+    rule, start, stride = SIZE_RULES[name], _CROP_STARTS[start_name], resize.stride
+
+    def place(height: int, width: int) -> tuple[Placement, Placement]:
+        rows, columns = rule(height, width, *numbers)
+        if multiples:
+            whole, down, across = TO_MULTIPLES[multiples[0]], *multiples[1:]
+            rows, columns = whole(rows / down) * down, whole(columns / across) * across
+        tall, wide = resize.size or ((0, 0) if stride else (rows, columns))
+        if stride:
+            tall, wide = rows + (tall - rows) % stride, columns + (wide - columns) % stride
+        if not (rows > 0 and columns > 0 and tall <= LONGEST_RESULT and wide <= LONGEST_RESULT):
+            expected = f"sides of 1 to {LONGEST_RESULT}"
+        elif start_name == "corner" and (rows > tall or columns > wide):
+            expected = f"at most the {tall} x {wide} that it is padded to"
         else:
-            return [(size, 0) for size in self.size]
-        return [(n, start(n - size)) for n, size in zip(resized, self.size, strict=True)]
+            return (rows, start(rows - tall), tall), (columns, start(columns - wide), wide)
+        raise ValueError(
+            f"an image of {height} x {width} pixels would become {rows} x {columns}; "
+            f"expected {expected}"
+        )
+
+    return place
 
 
 def _points_or_boxes(given: Any) -> NDArray[Any]:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 class Resizer(NamedTuple):
     arithmetic: str
-    """The `like` of a Pictures geometry, which chooses the kernel."""
-    filters: tuple[str, ...] = ("bilinear",)
+    """Its key in SAMPLERS, which lists its filters."""
     crop_rounding: str = "down"
     unusual_channels: tuple[int, ...] = ()
     """Counts of channels that the library does not resize one by one, as the kernels do."""
@@ -24,12 +23,12 @@ def _loses_mostly_rows(height: int, width: int, new_height: int, new_width: int)
 
 
 # Pillow weights the colours by a last channel of alpha, and OpenCV rounds two in a way of its own.
-_PILLOW = Resizer("pillow", ("bilinear", "bicubic"), unusual_channels=(2, 4))
+_PILLOW = Resizer("pillow", unusual_channels=(2, 4))
 RESIZERS = {
     "pillow11": _PILLOW,
     "pillow12": _PILLOW._replace(is_vertical_first=_is_shrunk_strip),
     "pillow13": _PILLOW._replace(is_vertical_first=_loses_mostly_rows),
-    "torchvision": Resizer("torchvision", ("bilinear", "bicubic"), crop_rounding="even"),
+    "torchvision": Resizer("torchvision", crop_rounding="even"),
     "opencv": Resizer("opencv", unusual_channels=(2,)),
     "tensorflow": Resizer("tensorflow"),
 }

@@ -3,7 +3,9 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gpuquant.core.pictures import Patches
 from gpuquant.images.resize import Resize
+from gpuquant.images.video import yuv_matrix
 
 
 class Settings(NamedTuple):
@@ -12,7 +14,7 @@ class Settings(NamedTuple):
     layout: str
     """The result's: "NHWC", "NCHW", or "NHW" for a grey model that has no axis of channels."""
     parameters: tuple[tuple[float, ...], ...]
-    """Those of Normalize in kernels/schemes/normalize.cuh, for each channel or once for all."""
+    """Those of a scheme in kernels/schemes/normalize.cuh, for each channel or once for all."""
     mean_signs: tuple[bool, ...]
     """Only part of the plan's key, in which a mean of -0 would equal one of 0."""
     channels: int | None
@@ -22,6 +24,22 @@ class Settings(NamedTuple):
     resize_fields: tuple[Any, ...] | None
     model_size: tuple[int, int] | None = None
     """With -1 for any length."""
+    is_bgr: bool = False
+    """Whether the result's channels are in reverse order."""
+    yuv: tuple[int, ...] | None = None
+    """For video, the matrix of its colours."""
+    patch_fields: tuple[Any, ...] | None = None
+    rescales: bool = False
+    """Whether the scheme is RescaleAndNormalize."""
+
+    @property
+    def matrix(self) -> tuple[int, ...] | None:
+        # A preprocessor that was stored before matrices had names knew only this one.
+        return self.yuv or (yuv_matrix("bt601", False, False) if self.source == "NV12" else None)
+
+    @property
+    def patches(self) -> Patches | None:
+        return Patches(*self.patch_fields) if self.patch_fields else None
 
     @property
     def resize(self) -> Resize | None:

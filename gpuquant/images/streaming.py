@@ -14,8 +14,9 @@ from gpuquant.core.dtypes import DType
 from gpuquant.core.operands import value_type
 from gpuquant.core.plan import Buffer
 from gpuquant.core.spec import Array
+from gpuquant.images.lists import Borrowed, is_list_of_images
 from gpuquant.images.pil import is_pil
-from gpuquant.images.sources import Borrowed, is_list_of_images
+from gpuquant.images.video import Planes
 
 _SLOTS = 3
 """One being filled by the host, one being copied, and one being read by a kernel."""
@@ -58,7 +59,7 @@ class _Ring:
 
     def process(self, images: Any) -> Array:
         process, borrow, accepted, _ = self._pipeline
-        is_list = is_list_of_images(images)
+        is_list, is_planes = is_list_of_images(images), isinstance(images, Planes)
         borrowed = borrow(images if is_list else [images])
         kinds = {signature[:2]: signature for signature in borrowed.signatures}
         specs = [arrays.to_spec(signature, "batch") for signature in kinds.values()]
@@ -69,12 +70,16 @@ class _Ring:
         library, slot = arrays.gpu_library_for(source, self._copier.device), next(self._turns)
         on_host = [*map(source.to_numpy, borrowed.arrays)]
 
-        def process_all(images: list[Array], out: Array = None) -> Array:
-            return process(images if is_list else images[0], out=out)
+        # Stacked planes have become a list of frames.
+        is_list |= is_planes and len(images.y.shape) > 2
 
-        if result := self._made_on_host(borrowed, is_list, on_host):
+        def process_all(arrays: list[Array], **out: Array) -> Array:
+            images = borrowed.regrouped(arrays)
+            return process(images if is_list else images[0], **out)
+
+        if result := self._made_on_host(borrowed, is_list or is_planes, on_host):
             return slot.fill_and_feed(
-                lambda targets: process_all(on_host, *targets),
+                lambda targets: process_all(on_host, out=targets[0]),
                 lambda uploaded: _copy_of(uploaded[0], result, library),
                 *(library, [result.shape], result.dtype),
             )
@@ -127,10 +132,13 @@ def _find_images(batch: Any) -> Any:
         return found[0]
     if not isinstance(batch, list | tuple) or not batch:
         return None
-    ranks = [3 if is_pil(item) else len(getattr(item, "shape", ())) for item in batch]
+    ranks = [
+        3 if is_pil(item) or isinstance(item, Planes) else len(getattr(item, "shape", ()))
+        for item in batch
+    ]
     if not ranks[0]:  # A list of images, or else nested lists of numbers.
         return 0 if is_list_of_images(batch[0]) else None
-    if ranks[0] == 4 or min(ranks) < 2:
+    if ranks[0] >= 4 or min(ranks) < 2:
         return 0
     if len({*ranks}) > 1 or (isinstance(batch, tuple) and is_pil(batch[0])):
         raise ValueError(

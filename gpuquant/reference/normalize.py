@@ -16,3 +16,19 @@ def normalize(
 ) -> tuple[Values]:
     x = divide(subtract(divide(multiply(to_float32(pixels), factor), divisor), mean), deviation)
     return quantize(x, *affine) if quantize else (x,)
+
+
+def rescale_and_normalize(
+    quantize: Callable[..., tuple[Values]] | None,
+    pixels: Values,
+    factor: Values,
+    offset: Values,
+    mean: Values,
+    deviation: Values,
+    second_deviation: Values,
+    *affine: Values,
+) -> tuple[Values]:
+    """The factor is a float64."""
+    x = subtract(subtract(to_float32(pixels * factor), offset), mean)
+    x = divide(divide(x, deviation), second_deviation)
+    return quantize(x, *affine) if quantize else (x,)

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
+
 from gpuquant.core.codes import CODES, Code
-from gpuquant.core.dtypes import DType, float32, qint32
+from gpuquant.core.dtypes import DType, float32, qint32, quint8
 from gpuquant.core.options import check_choice
 from gpuquant.core.scheme import Scheme
 from gpuquant.reference import affine as reference
@@ -88,6 +90,15 @@ def normalize(input: DType, result: DType, rounding: str) -> Scheme:
     output, parameters = then.output if then else result, (*(float32,) * 5, qint32)
     arguments = (then or "Unquantized",)
     return Scheme("normalize", "Normalize", arguments, formula, input, output, parameters)
+
+
+@cache
+def rescale_and_normalize(result: DType, rounding: str) -> Scheme:
+    """Of bytes. Takes a factor, an offset, a mean, two deviations, a scale and a zero point."""
+    plain = normalize(quint8, result, rounding)
+    formula = partial(normalize_reference.rescale_and_normalize, *plain.reference.args)  # type: ignore[attr-defined]
+    parameters = np.dtype(np.float64), *plain.parameters
+    return replace(plain, name="RescaleAndNormalize", reference=formula, parameters=parameters)
 
 
 @cache

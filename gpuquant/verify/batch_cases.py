@@ -9,6 +9,7 @@ import numpy as np
 import gpuquant as gq
 from gpuquant import testing
 from gpuquant.core.dtypes import DType, float16, float32
+from gpuquant.core.pictures import SAMPLERS
 from gpuquant.verify.case import Rng, Trial, View, cases, misaligned, noise
 
 
@@ -39,14 +40,7 @@ def preprocessor(
             yield partial(by_channel, noise(rng, (3, 1, width, 3), dtype))
 
 
-_SAMPLERS = (
-    "pillow bilinear",
-    "pillow bicubic",
-    "torchvision bilinear",
-    "torchvision bicubic",
-    "opencv bilinear",
-    "tensorflow bilinear",
-)
+_SAMPLERS = tuple(f"{like} {filter}" for like, filters in SAMPLERS.items() for filter in filters)
 _SIZES = ((1, 1), (2, 90), (150, 3), (37, 45), (74, 90), (300, 31), (70, 411), (201, 190), (37, 20))
 """Up, down, mixed, unchanged and halved, beside a result of 37 x 45."""
 
@@ -87,12 +81,52 @@ def resize_sources(rng: Rng, sampler: str) -> Iterator[Trial]:
         ({"source": "GRAY"}, images()),
         ({"source": "GRAY", "mean": (0, 1, 2)}, images(1)),
         ({"source": "NV12"}, images()),
+        (
+            {"source": "I420", "yuv": "bt709", "channel_order": "BGR"},
+            [noise(rng, (90, n), gq.quint8) for n in (76, 38)],
+        ),
         ({"source": "BGR", "source_layout": "NCHW"}, planes),
     ):
         make = partial(gq.Preprocessor, 1, 0, gq.quint8, **options)
         yield partial(make(resize=_resizing(sampler, shortest_edge=47)), given)
         if sampler.startswith("opencv"):
             yield partial(make(), given[1])
+
+
+@cases(like=("torchvision", "tensorflow"), channels=(2, 4))
+def resize_channels(rng: Rng, like: str, channels: int) -> Iterator[Trial]:
+    pixels = noise(rng, (60, 300, 4), gq.quint8)
+    views = (lambda x: x[..., :channels], lambda x: x[..., channels - 1 :: -1])
+    resize = _resizing(f"{like} bilinear", letterbox=9)
+    yield partial(
+        gq.Preprocessor(None, None, float32, resize=resize), [View(pixels, v) for v in views]
+    )
+
+
+_AREAS = {"size": {"shortest_edge": 900, "longest_edge": 5000}}
+_CAPPED = {"size": {"shortest_edge": 36, "longest_edge": 70}}
+_CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "padded": ("Detr", _CAPPED),
+    "ragged": ("Detr", _CAPPED | {"do_pad": False, "resample": 0}),
+    "coloured": ("Janus", {"size": 44}),
+    "patches": ("Qwen2VL", _AREAS | {"patch_size": 6}),
+    "nearest patches": ("Cosmos3Edge", _AREAS | {"patch_size": 5, "resample": 0}),
+    "odd patches": ("MuseGlimmer", {"max_image_tokens": 30, "patch_size": 7}),
+}
+
+
+@cases(result=tuple(_CONFIGS))
+def resize_results(rng: Rng, result: str) -> Iterator[Trial]:
+    family, options = _CONFIGS[result]
+    config = options | {"image_processor_type": f"{family}ImageProcessor"}
+    prepare = gq.Preprocessor.from_config(config, 0.02, 3, gq.qint8)
+
+    def in_one_tuple(images: Any) -> Any:
+        values = prepare(images)
+        return tuple(values) if isinstance(values, list) else values
+
+    yield partial(in_one_tuple, [noise(rng, (*size, 3), gq.quint8) for size in _SIZES[3:]])
+    yield partial(prepare, noise(rng, (2, 50, 64, 3), gq.quint8))
 
 
 @cases(code_type=("float8_e4m3fn", "float16", "bfloat16"), rescale=("multiply",))

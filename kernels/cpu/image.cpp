@@ -25,8 +25,8 @@ template <class Job, int kChannels, bool kPlanar> struct Image {
           look_up_bytes(table, x, reinterpret_cast<u8*>(y), count);
         } else {
           for (int channel = 0; channel < kChannels; ++channel) {
-            look_up<kChannels, kPixelStride>(table[channel], x + channel,
-                                             y + channel * channel_stride(), count);
+            look_up(table[channel], x + channel, kChannels, y + channel * channel_stride(),
+                    kPixelStride, count);
           }
         }
       });

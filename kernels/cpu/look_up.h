@@ -12,11 +12,12 @@ namespace gq {
 #endif
 
 // The empty asm keeps the loop scalar, which is faster here than gathering into vectors.
-template <int kInputStride, int kOutputStride, class Output>
-GQ_FN void look_up(const Output* table, const u8* x, Output* y, i64 count) {
+template <class Output>
+GQ_FN void look_up(const Output* table, const u8* x, i64 x_stride, Output* y, i64 y_stride,
+                   i64 count) {
 #pragma GCC unroll 8
   for (i64 n = 0; n < count; ++n) {
-    y[n * kOutputStride] = table[x[n * kInputStride]];
+    y[n * y_stride] = table[x[n * x_stride]];
     asm volatile("");
   }
 }
@@ -38,7 +39,7 @@ GQ_FN void look_up_run(const u8* table, const u8* x, u8* y, i64 count) {
   };
   convert(64), convert(16);
 #elif defined(__AVX2__)
-  if (count < 32) return look_up<1, 1>(table, x, y, count);
+  if (count < 32) return look_up(table, x, 1, y, 1, count);
   // A shuffle reads a row of 16 entries, and gives 0 for a negative index. Each row is stored as
   // its difference from the one before, so the rows up to a byte's own add up to its entry.
   using Bytes = char __attribute__((vector_size(32)));
@@ -66,7 +67,7 @@ GQ_FN void look_up_run(const u8* table, const u8* x, u8* y, i64 count) {
     memcpy(y, &result, 32);
   }
 #endif
-  look_up<1, 1>(table, x, y, count);
+  look_up(table, x, 1, y, 1, count);
 }
 
 }  // namespace gq

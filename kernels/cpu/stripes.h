@@ -126,9 +126,9 @@ bool filter_down_first(const Reader& reader, const WeightTable rows, const Weigh
 
 template <class Sampler, int kChannels, class Reader, class Write>
 bool filter_stripe(const Picture& picture, const Stripe stripe, const Write& write) {
-  const i64 for_rows = WeightTable::room(picture.rows.length, stripe.height);
+  const i64 for_rows = WeightTable::room<Sampler>(picture.rows, stripe.height);
   const Scratch tables(
-      vectors_for(for_rows + WeightTable::room(picture.columns.length, stripe.width)));
+      vectors_for(for_rows + WeightTable::room<Sampler>(picture.columns, stripe.width)));
   if (!tables) return false;
   i32* const words = reinterpret_cast<i32*>(tables.get());
   const WeightTable rows{words, stripe.height}, columns{words + for_rows, stripe.width};
@@ -149,6 +149,7 @@ constexpr int odd_words(int n) { return 2 * n + 1; }
 template <class Sampler, int kChannels, class Reader, class Write>
 bool interpolate_stripe(const Picture& picture, const Stripe stripe, const Write& write) {
   constexpr bool kIsFloat = kSame<typename Sampler::Value, f32>;
+  constexpr bool kIsNearest = Sampler::kMethod == Method::kNearest;
   using Values = std::conditional_t<kIsFloat, Floats, Words>;
   struct Columns {
     Values weights[2];
@@ -189,7 +190,7 @@ bool interpolate_stripe(const Picture& picture, const Stripe stripe, const Write
     const auto rows = down.neighbours(picture.rows.first + y);
     if (rows.low == below_is) std::swap(above, below), std::swap(above_is, below_is);
     if (rows.low != above_is) pick(above_is = rows.low, above);
-    if (rows.high != below_is) pick(below_is = rows.high, below);
+    if (!kIsNearest && rows.high != below_is) pick(below_is = rows.high, below);
     const Values weights[] = {Values{} + rows.weights[0], Values{} + rows.weights[1]};
     for (i64 n = 0; n < vectors; ++n) {
       const auto mix = [&](const Words* picked, int channel) {
@@ -202,13 +203,81 @@ bool interpolate_stripe(const Picture& picture, const Stripe stripe, const Write
       };
       Values values[kChannels];
       for (int channel = 0; channel < kChannels; ++channel) {
-        values[channel] = Sampler::down(mix(above, channel), mix(below, channel), weights);
+        values[channel] =
+            Sampler::down(mix(above, channel), mix(kIsNearest ? above : below, channel), weights);
       }
       Words packed{};
       for (int channel = 0; channel < kChannels; ++channel) {
         if constexpr (kIsFloat) row.get()[channel * vectors + n] = Words(values[channel]);
         else row.get()[n] = packed |= values[channel] << 8 * channel;
       }
+    }
+    write(y, row.get());
+  }
+  return true;
+}
+
+// The cells of a vector of results begin at different columns. A vector of pixels is loaded from
+// each, and transposing those gives the first pixels of all cells, then the second, and so on.
+template <class Sampler, int kChannels, class Reader, class Write>
+bool average_stripe(const Picture& picture, const Stripe stripe, const Write& write) {
+  const Sampler down(picture.rows, false), across(picture.columns, true);
+  const i32 area = down.whole_step() * across.whole_step();
+  const i32 first = picture.columns.first + stripe.left, last = first + stripe.width - 1;
+  const Reader reader(picture, across.cell(first, area).first, across.cell(last, area).end);
+  const i64 vectors = vectors_for(stripe.width);
+  const i32 taps = (picture.columns.length - 1) / picture.columns.resized + 2;
+  const Scratch table(vectors * (1 + taps)), source(reader.vectors + vectors_for(taps) + 1),
+      narrowed(vectors * kChannels), totals(2 * vectors * kChannels), row(vectors);
+  if (!table || !source || !narrowed || !totals || !row) return false;
+
+  Words* const starts = table.get();
+  Floats* const weights = reinterpret_cast<Floats*>(starts + vectors);
+  for (i32 x = 0; x < vectors * kLanes; ++x) {
+    const Cell cell = across.cell(minimum(first + x, last), area);
+    starts[x / kLanes][x % kLanes] = cell.first - reader.first;
+    for (i32 tap = 0, at = cell.first; tap < taps; ++tap, ++at) {
+      weights[x / kLanes * taps + tap][x % kLanes] = at < cell.end ? cell.weight(at) : 0;
+    }
+  }
+  Floats* const in_row = reinterpret_cast<Floats*>(narrowed.get());
+  const auto narrow_row = [&](i32 y) {
+    reader.read(y, source.get());
+    const i32* const pixels = reinterpret_cast<const i32*>(source.get());
+    for (i64 n = 0; n < vectors; ++n) {
+      Floats sums[kChannels] = {};
+      for (i32 done = 0; done < taps; done += kLanes) {
+        Words cells[kLanes];
+#pragma GCC unroll 16
+        for (int lane = 0; lane < kLanes; ++lane) {
+          memcpy(&cells[lane], pixels + starts[n][lane] + done, sizeof(Words));
+        }
+        swap_blocks<kLanes / 2>(cells);
+        for (i32 tap = done; tap < minimum(done + kLanes, taps); ++tap) {
+          for (int c = 0; c < kChannels; ++c) {
+            sums[c] +=
+                convert_lanes<Floats>(channel_of(cells[tap - done], c)) * weights[n * taps + tap];
+          }
+        }
+      }
+      for (int c = 0; c < kChannels; ++c) in_row[n * kChannels + c] = sums[c];
+    }
+  };
+
+  auto* const sums = reinterpret_cast<CellSum<Floats, Words>*>(totals.get());
+  for (i32 y = stripe.top, narrowed_is = -1; y < stripe.top + stripe.height; ++y) {
+    const Cell cell = down.cell(picture.rows.first + y, area);
+    for (i64 n = 0; n < vectors * kChannels; ++n) sums[n] = {};
+    for (i32 at = cell.first; at < cell.end; ++at) {
+      if (at != narrowed_is) narrow_row(narrowed_is = at);
+      for (i64 n = 0; n < vectors * kChannels; ++n) sums[n].add(in_row[n], cell.weight(at));
+    }
+    const bool is_halved = area == 4 && down.whole_step() == 2;
+    for (i64 n = 0; n < vectors; ++n) {
+      Words packed{};
+      for (int c = 0; c < kChannels; ++c)
+        packed |= sums[n * kChannels + c].mean(area, is_halved) << 8 * c;
+      row.get()[n] = packed;
     }
     write(y, row.get());
   }

@@ -14,8 +14,9 @@ struct WeightTable {
   GQ_FN i32& end(i32 n) const { return words[1 + count + n]; }
   GQ_FN i32& weight(i32 n, i32 tap) const { return words[1 + (2 + tap) * count + n]; }
 
-  // Enough words for either filter, for an axis of `length` and a result of `size`.
-  static GQ_FN i64 room(i64 length, i64 size) { return 1 + 4 * length + 8 * size; }
+  template <class Sampler> static GQ_FN i64 room(const Axis& axis, i64 count) {
+    return 1 + (2 + Sampler(axis).taps()) * count;
+  }
 };
 
 // One pixel of an antialiased pass.

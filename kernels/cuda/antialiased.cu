@@ -10,21 +10,33 @@
 
 namespace gq {
 
-// What the first launch leaves for the second: the results of all bytes, and then two QuadTables
-// for each picture. A stack has only one pair.
+// The units of memory that a QuadTable may take, which depend on the filter's radius.
+struct TableRoom {
+  i64 per_source_index, per_result_index;
+
+  GQ_FN i64 of(i64 length, i64 size) const {
+    return 1 + length * per_source_index + size * per_result_index;
+  }
+};
+
+// What the first launch leaves for the second: the results of all bytes and of the padding, and
+// then two QuadTables for each picture. A stack has only one pair.
 template <class Output, int kChannels, bool kIsShort> struct Tables {
   using Table = QuadTable<kIsShort>;
-  static constexpr int kResults = kChannels * 256 * sizeof(Output) / sizeof(uint4);
+  static constexpr int kPadding = kChannels * 256;
+  static constexpr int kResults = kPadding * sizeof(Output) / sizeof(uint4) + 1;
   uint4* memory;
+  TableRoom room;
 
   GQ_FN Table of(const PictureBatch& batch, const Picture& picture, i64 image,
                  bool is_horizontal) const {
-    const i64 fixed = Table::room(0, batch.height) + Table::room(0, batch.width);
-    i64 start = kResults + (batch.is_list ? picture.lengths_before + image * fixed : 0);
-    i32 count = picture.rows.end(batch.height) - picture.rows.begin();
+    const i64 fixed = room.of(0, batch.height) + room.of(0, batch.width);
+    const i64 before = picture.lengths_before * room.per_source_index + image * fixed;
+    i64 start = kResults + (batch.is_list ? before : 0);
+    i32 count = picture.rows.end() - picture.rows.begin();
     if (is_horizontal) {
-      start += Table::room(picture.rows.length, batch.height);
-      count = picture.columns.end(batch.width) - picture.columns.begin();
+      start += room.of(picture.rows.length, batch.height);
+      count = picture.columns.end() - picture.columns.begin();
     }
     return {memory + start, count};
   }
@@ -40,14 +52,16 @@ struct LargestWeight {
 // these tables would take longer than the whole resize does here.
 template <class Job, class TileType, class Sampler, int kChannels> struct MakeTables {
   using Tile = TileType;
-  static_assert(Sampler::kRadius <= 2, "QuadTable::room would be too small");
+  using Output = typename Job::Output;
   Channels<Job, Tile, kChannels> channels;
-  Tables<typename Job::Output, kChannels, Sampler::kHasShortWeights> tables;
+  Tables<Output, kChannels, Sampler::kHasShortWeights> tables;
   PictureBatch batch;
 
   GQ_FN void run() const {
     if (blockIdx.x == gridDim.x - 1) {
-      return channels.tabulate(reinterpret_cast<typename Job::Output*>(tables.memory));
+      Output* const results = reinterpret_cast<Output*>(tables.memory);
+      channels.pad(batch, results + tables.kPadding, sizeof(uint4) / sizeof(Output));
+      return channels.tabulate(results);
     }
     const bool is_horizontal = blockIdx.x % 2;
     const Picture picture = batch.picture(channels.jobs[0].inputs[0], blockIdx.x / 2);
@@ -98,16 +112,17 @@ template <class Job, class TileType, class Sampler, int kChannels> struct MakeTa
 
 // Lines come in groups of four. In the first pass a warp takes a group, up to kStaged quads at a
 // time, and each thread makes one quad of it. The second pass follows after kHeld groups. The sums
-// stay in registers meanwhile, so any ratio fits. kLanes is 4 if the result's rows are aligned for
-// packs of so many, and else 1.
-template <class Job, class TileType, int kChannels, bool kIsNv12, bool kIsShort, bool kPlanar>
+// stay in registers meanwhile, so any ratio fits. The results are stored in packs of kLanes.
+template <class Job, class TileType, int kChannels, class Colours, bool kIsShort,
+          Arrangement kArrangement>
 struct ResizeAntialiased {
   using Tile = TileType;
   using Output = typename Job::Output;
   using Table = QuadTable<kIsShort>;
   using Sums = QuadSums<kChannels, kIsShort>;
   using Quads = u32[kChannels];
-  static constexpr int kGroups = kSide / 4, kStaged = 79, kHeld = 24;
+  static constexpr int kGroups = kSide / 4, kHeld = 24;
+  static constexpr int kStaged = kChannels < 4 ? 79 : 55;  // As many as fit in 48 KiB.
   static constexpr int kResults = Tables<Output, kChannels, kIsShort>::kResults;
   static_assert(Tile::kThreads == kSide * kGroups);
   Channels<Job, Tile, kChannels> channels;
@@ -115,7 +130,7 @@ struct ResizeAntialiased {
   SquareGrid grid;
 
   struct Work {
-    PatchReader<kChannels, kIsNv12> reader;
+    PatchReader<kChannels, Colours> reader;
     Squares squares;
     Table down, across;
   };
@@ -129,11 +144,14 @@ struct ResizeAntialiased {
   GQ_FN void run() const {
     __shared__ Shared shared;
     __shared__ uint4 results[kResults];
-    if (threadIdx.x < kResults) results[threadIdx.x] = tables.memory[threadIdx.x];
+#pragma unroll
+    for (int n = 0; n < kResults; n += Tile::kThreads) {
+      if (n + threadIdx.x < kResults) results[n + threadIdx.x] = tables.memory[n + threadIdx.x];
+    }
     const Work& work = made_once([&] {
       const i64 image = grid.image();
       const Picture picture = grid.batch.picture(channels.jobs[0].inputs[0], image);
-      return Work{PatchReader<kChannels, kIsNv12>(picture), grid.squares(picture),
+      return Work{PatchReader<kChannels, Colours>(picture), grid.squares(picture),
                   tables.of(grid.batch, picture, image, false),
                   tables.of(grid.batch, picture, image, true)};
     });
@@ -264,32 +282,41 @@ struct ResizeAntialiased {
   }
 
   GQ_FN void store(const Squares& squares, const Side& rows, const Output* results,
-                   Quads& quads) const {
-    const PictureBatch& batch = grid.batch;
+                   const Quads& quads) const {
     const int row = threadIdx.x / kGroups, column = threadIdx.x % kGroups * 4;
     const i32 y = rows.start + row, x = squares.columns.start + column;
-    if (y >= batch.height || x >= batch.width) return;
-    if (!(rows.shows(row) && squares.columns.shows(column) && squares.columns.shows(column + 3))) {
-      u32 kept = 0;
-#pragma unroll
-      for (int n = 0; n < 4; ++n)
-        kept |= rows.shows(row) && squares.columns.shows(column + n) ? 255u << 8 * n : 0;
-#pragma unroll
-      for (u32& quad : quads) quad = (quad & kept) | (u32(batch.padding) * 0x01010101 & ~kept);
+    if (y >= squares.target.height || x >= squares.target.width) return;
+    const auto shown = [&](int channel, int pixel) {
+      return results[channel * 256 + (quads[channel] >> 8 * pixel & 255)];
+    };
+    if (rows.shows(row) && squares.columns.shows(column) && squares.columns.shows(column + 3)) {
+      return store_pixels(squares.target, y, x, shown);
     }
-    Output* const first =
-        channels.jobs[0].output_at(batch.output_index<kChannels, kPlanar>(squares.image, 0, y, x));
-    const i32 plane = batch.height * batch.width;
-    // The thread's values are counted in the order in which they lie.
+    store_pixels(squares.target, y, x, [&](int channel, int pixel) {
+      const bool shows = rows.shows(row) && squares.columns.shows(column + pixel);
+      return shows ? shown(channel, pixel) : results[tables.kPadding + channel];
+    });
+  }
+
+  // Four pixels from `x` on. Their values are counted in the order in which they lie.
+  template <class ResultOf>
+  GQ_FN void store_pixels(const Target target, i32 y, i32 x, ResultOf result_of) const {
+    const Places<kChannels, kArrangement> places{target, grid.batch.patches};
+    constexpr bool kIsInterleaved = kArrangement == Arrangement::kInterleaved;
+    const auto channel_of = [](int at) { return kIsInterleaved ? at % kChannels : at / 4; };
+    const auto pixel_of = [](int at) { return kIsInterleaved ? at / kChannels : at % 4; };
+    Output* const first = channels.jobs[0].output_at(places.index(y, x));
 #pragma unroll
     for (int n = 0; n < 4 * kChannels; n += Tile::kLanes) {
-      const auto channel_of = [](int at) { return kPlanar ? at / 4 : at % kChannels; };
-      const auto pixel_of = [](int at) { return kPlanar ? at % 4 : at / kChannels; };
-      if (Tile::kLanes == 1 && x + pixel_of(n) >= batch.width) continue;
-      pack_of<Output, Tile::kLanes>([&](int lane) {
-        return results[channel_of(n + lane) * 256 +
-                       (quads[channel_of(n + lane)] >> 8 * pixel_of(n + lane) & 255)];
-      }).template store<Tile::kMemory>(first + (kPlanar ? channel_of(n) * plane + pixel_of(n) : n));
+      if (Tile::kLanes < 4 && x + pixel_of(n) >= target.width) continue;
+      const auto pack = pack_of<Output, Tile::kLanes>(
+          [&](int lane) { return result_of(channel_of(n + lane), pixel_of(n + lane)); });
+      // The edge of a patch may fall between two packs.
+      Output* const pixel = kArrangement == Arrangement::kPatches && Tile::kLanes < 4
+                                ? channels.jobs[0].output_at(places.index(y, x + pixel_of(n)))
+                                : first + pixel_of(n) * places.column_stride();
+      places.in_each_frame(pixel + channel_of(n) * places.channel_stride(),
+                           [&](Output* place) { pack.template store<Tile::kMemory>(place); });
     }
   }
 };

@@ -1,5 +1,5 @@
 // Resizes, crops or pads, and converts pictures of any sizes into one batch, with no antialiasing.
-// Four source pixels make one of the result, so there are no weights to make and no bytes in
+// A few source pixels make one of the result, so there are no tables to make and no bytes in
 // between.
 #include "../samplers.cuh"
 #include "channels.cuh"
@@ -9,10 +9,12 @@
 namespace gq {
 
 // A warp lies along a row of the result, and each thread has kPacks rows of a column under way.
-template <class Job, class TileType, class Sampler, int kChannels, bool kIsNv12, bool kPlanar>
+template <class Job, class TileType, class Sampler, int kChannels, class Colours,
+          Arrangement kArrangement>
 struct ResizeBilinear {
   using Tile = TileType;
   using Value = typename Sampler::Value;
+  using Output = typename Job::Output;
   static constexpr int kWarps = Tile::kThreads / kSide, kTallest = Tile::kThreads - kSide;
   Channels<Job, Tile, kChannels> channels;
   SquareGrid grid;
@@ -26,9 +28,10 @@ struct ResizeBilinear {
   GQ_FN void run() const {
     const Work& work = made_once([&] {
       const Picture own = grid.batch.picture(channels.jobs[0].inputs[0], grid.image());
-      return Work{own, grid.squares(own), UsualForm::of<kChannels, kIsNv12>(own)};
+      return Work{own, grid.squares(own), UsualForm::of<kChannels>(own)};
     });
     const auto& [picture, squares, form] = work;
+    if (squares.rows.start >= squares.bottom) return;
     __shared__ Uninitialized<Neighbours<Value>, kSide + kTallest> around;  // Columns, then rows.
     const bool is_horizontal = threadIdx.x < kSide;
     const int nth = threadIdx.x - (is_horizontal ? 0 : kSide);
@@ -37,28 +40,66 @@ struct ResizeBilinear {
       const Side& side = is_horizontal ? squares.columns : squares.rows;
       around[threadIdx.x] = Sampler(axis, is_horizontal).neighbours(axis.first + side.index(nth));
     }
+    __shared__ Uninitialized<Output, kChannels> padding;
+    channels.pad(grid.batch, &padding[0], kChannels);
     ChannelConverter<Job> converters[kChannels];
-    channels.prepare(0, converters);  // Its barriers also stand for the neighbours.
+    channels.prepare(0, converters);  // Its barriers also stand for the neighbours and the padding.
 
-    make_column(picture, squares, form, &around[0], converters);
+    const int column = threadIdx.x % kSide;
+    const Places<kChannels, kArrangement> places{squares.target, grid.batch.patches};
+    const Side rows = squares.rows, columns = squares.columns;
+    if (columns.start + column >= places.target.width) return;
+    const auto store = [&](int row, auto value_of) {
+      const bool shows = rows.shows(row) && columns.shows(column);
+      Output* const pixel =
+          channels.jobs[0].output_at(places.index(rows.start + row, columns.start + column));
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) {
+        const Output result = converters[channel](value_of(channel));
+        places.in_each_frame(pixel + channel * places.channel_stride(),
+                             [&](Output* place) { *place = shows ? result : padding[channel]; });
+      }
+    };
+    if constexpr (Sampler::kMethod == Method::kArea) {
+      if (Sampler::averages(picture)) return average_column(picture, squares, store);
+    }
+    interpolate_column(picture, squares.bottom - rows.start, form, &around[0], store);
   }
 
-  GQ_FN void make_column(const Picture& picture, const Squares squares, const UsualForm form,
-                         const Neighbours<Value>* around,
-                         const ChannelConverter<Job> (&converters)[kChannels]) const {
-    const PictureBatch& batch = grid.batch;
-    const int column = threadIdx.x % kSide, height = squares.bottom - squares.rows.start;
-    if (squares.columns.start + column >= batch.width) return;
-    const Neighbours<Value> x = around[column];
-    auto* const top = channels.jobs[0].output_at(batch.output_index<kChannels, kPlanar>(
-        squares.image, 0, squares.rows.start, squares.columns.start + column));
-    const i32 pitch = batch.width * (kPlanar ? 1 : kChannels),
-              apart = kPlanar ? batch.height * batch.width : 1;
+  // Both call store(row, value_of) for each of this thread's rows, where value_of takes a channel.
+
+  template <class Store>
+  static GQ_FN void average_column(const Picture& picture, const Squares& squares, Store store) {
+    const Sampler down(picture.rows, false), across(picture.columns, true);
+    const i32 area = down.whole_step() * across.whole_step();
+    const Cell x =
+        across.cell(picture.columns.first + squares.columns.index(threadIdx.x % kSide), area);
+    for (int row = threadIdx.x / kSide; row < squares.bottom - squares.rows.start; row += kWarps) {
+      const Cell y = down.cell(picture.rows.first + squares.rows.index(row), area);
+      CellSum<f32, i32> sums[kChannels];
+      for (i32 source_row = y.first; source_row < y.end; ++source_row) {
+        f32 in_row[kChannels] = {};
+        for (i32 at = x.first; at < x.end; ++at) {
+          const i32 pixel = picture.pixel<kChannels, Colours>(source_row, at);
+#pragma unroll
+          for (int n = 0; n < kChannels; ++n) in_row[n] += channel_of(pixel, n) * x.weight(at);
+        }
+#pragma unroll
+        for (int n = 0; n < kChannels; ++n) sums[n].add(in_row[n], y.weight(source_row));
+      }
+      store(row, [&](int n) { return sums[n].mean(area, area == 4 && down.whole_step() == 2); });
+    }
+  }
+
+  template <class Store>
+  static GQ_FN void interpolate_column(const Picture& picture, int height, const UsualForm form,
+                                       const Neighbours<Value>* around, Store store) {
+    const Neighbours<Value> x = around[threadIdx.x % kSide];
 
     // Two packed pixels lie in two words, which take half the loads that their bytes do. These
     // selectors pick each pixel's channels from them.
-    const u32 left = kChannels > 1 && form.is_reversed ? 0x012 : 0x210;
-    const u32 orders[] = {left, left + 0x111 * (x.high - x.low) * form.step};
+    const u32 left = form.is_reversed ? 0x0123 >> 4 * (4 - kChannels) : 0x3210;
+    const u32 orders[] = {left, left + 0x1111 * (x.high - x.low) * form.step};
 
 #pragma unroll 1
     for (int first = threadIdx.x / kSide; first < height; first += kWarps * Tile::kPacks) {
@@ -71,7 +112,8 @@ struct ResizeBilinear {
       for (int n = 0; n < 2 * Tile::kPacks; ++n) {
         starts[n] = form.start_of(n % 2 ? row_of(n / 2).high : row_of(n / 2).low, x.low);
       }
-      if (!kIsNv12 && form.step > 1 && form.holds(starts[0], starts[2 * Tile::kPacks - 1], 2)) {
+      if (!Colours::kIsYuv && form.step > 1 &&
+          form.holds(starts[0], starts[2 * Tile::kPacks - 1], 2)) {
 #pragma unroll
         for (int n = 0; n < 2 * Tile::kPacks; ++n) {
           u32 words[2];
@@ -86,25 +128,21 @@ struct ResizeBilinear {
         for (int n = 0; n < 4 * Tile::kPacks; ++n) {
           const Neighbours<Value>& y = row_of(n / 4);
           corners[n / 4][n % 4] =
-              picture.pixel<kChannels, kIsNv12>(n & 2 ? y.high : y.low, n & 1 ? x.high : x.low);
+              picture.pixel<kChannels, Colours>(n & 2 ? y.high : y.low, n & 1 ? x.high : x.low);
         }
       }
 #pragma unroll
       for (int n = 0; n < Tile::kPacks; ++n) {
         const int row = first + n * kWarps;
         if (row >= height) break;
-        const bool shows = squares.rows.shows(row) && squares.columns.shows(column);
-#pragma unroll
-        for (int channel = 0; channel < kChannels; ++channel) {
+        store(row, [&](int channel) {
           const auto at = [&](int corner) {
             return Value(__byte_perm(corners[n][corner], 0, 0x4440 + channel));
           };
-          const Value value =
-              Sampler::down(Sampler::across(at(0), at(1), x.weights),
-                            Sampler::across(at(2), at(3), x.weights), around[kSide + row].weights);
-          top[row * pitch + channel * apart] =
-              converters[channel](shows ? value : Value(batch.padding));
-        }
+          return Sampler::down(Sampler::across(at(0), at(1), x.weights),
+                               Sampler::across(at(2), at(3), x.weights),
+                               around[kSide + row].weights);
+        });
       }
     }
   }

@@ -48,6 +48,16 @@ template <class Job, class Tile, int kChannels> struct Channels {
     }
   }
 
+  // Fills `count` results with the padding of one channel after another, cyclically.
+  template <class Batch> GQ_FN void pad(const Batch& batch, Output* results, int count) const {
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      if (threadIdx.x < count && threadIdx.x % kChannels == channel) {
+        results[threadIdx.x] = batch.template padding_of<Output>(channel, jobs[channel].scheme(0));
+      }
+    }
+  }
+
   // The converters of channels first, first + 1 and so on, cyclically.
   template <int kPitch>
   GQ_FN void prepare(int first, ChannelConverter<Job, kPitch> (&converters)[kChannels]) const {

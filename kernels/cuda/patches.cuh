@@ -15,6 +15,17 @@ GQ_FN void transpose_bytes(u32 (&words)[4]) {
   words[2] = __byte_perm(c, d, 0x5410), words[3] = __byte_perm(c, d, 0x7632);
 }
 
+GQ_FN u32 saturated_bytes(const i32 (&values)[4]) {
+  u32 word = 0;
+#ifdef __CUDACC_RTC__
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(values[3]), "r"(values[2]));
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(values[1]), "r"(values[0]));
+#else
+  for (int n = 0; n < 4; ++n) word |= u32(to_byte(values[n])) << 8 * n;
+#endif
+  return word;
+}
+
 // The words that begin at `first_byte` of `aligned`. The loads touch up to three bytes before
 // them, and four after.
 template <int kCount>
@@ -36,16 +47,16 @@ struct alignas(16) UsualForm {
   u32 last_row, plane_stride, last_byte;  // The third is of the first plane.
   bool is_reversed;                       // As in BGR.
 
-  template <int kChannels, bool kIsNv12> static GQ_FN UsualForm of(const Picture& picture) {
+  template <int kChannels> static GQ_FN UsualForm of(const Picture& picture) {
     const i64 step = picture.columns.stride, apart = picture.channel_stride;
     const i64 distance = apart < 0 ? -apart : apart;
     const i64 last_row = picture.rows.length - 1, row_stride = picture.rows.stride;
-    const bool is_packed = (step == 3 || step == 4) && (kChannels == 1 || distance == 1);
+    const bool is_packed =
+        (step == 3 || step == 4) && step >= kChannels && (kChannels == 1 || distance == 1);
     const i64 last_byte = last_row * row_stride + (picture.columns.length - 1) * step +
                           (is_packed ? kChannels - 1 : 0);
     const i64 others = (kChannels - 1) * distance;
-    if (kIsNv12 || !(is_packed || step == 1) || row_stride < 0 || last_byte + others >= 1LL << 31)
-      return {};
+    if (!(is_packed || step == 1) || row_stride < 0 || last_byte + others >= 1LL << 31) return {};
     const u64 lowest = picture.address - (apart < 0 ? others : 0);
     const u32 first = lowest % 4;
     return {reinterpret_cast<const u32*>(lowest - first),
@@ -68,21 +79,23 @@ struct alignas(16) UsualForm {
 
 // The usual forms are read in aligned words, which may hold bytes beside the patch, but none
 // outside the picture. Any other form, and a patch at either end of the picture, goes byte by byte.
-template <int kChannels, bool kIsNv12> class PatchReader {
+template <int kChannels, class Colours> class PatchReader {
  public:
   // For each channel, a word for each row. Pixels past the picture's edges are arbitrary.
   using Patch = u32[kChannels][4];
 
   GQ_FN explicit PatchReader(const Picture& picture)
-      : form_(UsualForm::of<kChannels, kIsNv12>(picture)), picture_(picture) {}
+      : form_(UsualForm::of<Colours::kIsYuv ? 1 : kChannels>(picture)), picture_(picture) {}
 
   GQ_FN const Picture& picture() const { return picture_; }
 
   // `read` gives the channels as they lie in memory.
   GQ_FN void restore_order(u32 (&channels)[kChannels]) const {
-    static_assert(kChannels <= 3);
-    const u32 first = channels[0];
-    if (form_.is_reversed) channels[0] = channels[kChannels - 1], channels[kChannels - 1] = first;
+#pragma unroll
+    for (int n = 0; n < kChannels / 2; ++n) {
+      const u32 front = channels[n], back = channels[kChannels - 1 - n];
+      if (form_.is_reversed) channels[n] = back, channels[kChannels - 1 - n] = front;
+    }
   }
 
   GQ_FN void read(i32 top, i32 left, Patch& patch) const {
@@ -91,8 +104,10 @@ template <int kChannels, bool kIsNv12> class PatchReader {
 #pragma unroll
     for (int n = 0; n < 4; ++n)
       starts[n] = form.start_of(minimum<u32>(top + n, form.last_row), left);
-    if (kIsNv12 || !form.holds(starts[0], starts[3], form.step)) {
+    if (!form.holds(starts[0], starts[3], form.step) || (Colours::kIsYuv && form.step != 1)) {
       read_bytes(top, left, patch);
+    } else if constexpr (Colours::kIsYuv) {
+      read_yuv(form, starts, top, left, patch);
     } else if (form.step == 3) {
       read_packed<3>(form, starts, patch);
     } else if (form.step == 4) {
@@ -133,6 +148,33 @@ template <int kChannels, bool kIsNv12> class PatchReader {
     }
   }
 
+  // Luma comes in words, and each sample of chroma is read once for its four pixels.
+  GQ_FN void read_yuv(const UsualForm& form, const u32 (&starts)[4], i32 top, i32 left,
+                      Patch& patch) const {
+    i32 chroma[4][2];
+#pragma unroll
+    for (int n = 0; n < 8; ++n) {
+      const i32 y = minimum(top + n / 4 * 2, i32(form.last_row));
+      const i32 x = minimum(left + (n & 2), i32(picture_.columns.length) - 1);
+      chroma[n / 2][n % 2] = load(picture_.chroma_at(n % 2, y, x));
+    }
+#pragma unroll
+    for (int row = 0; row < 4; ++row) {
+      u32 luma[1];
+      read_words(form.words, starts[row], luma);
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) {
+        i32 values[4];
+#pragma unroll
+        for (int n = 0; n < 4; ++n) {
+          const auto [u, v] = chroma[row / 2 * 2 + n / 2];
+          values[n] = Colours::channel(channel, channel_of(i32(luma[0]), n), u, v);
+        }
+        patch[channel][row] = saturated_bytes(values);
+      }
+    }
+  }
+
   GQ_FN void read_bytes(i32 top, i32 left, Patch& patch) const {
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
@@ -140,7 +182,7 @@ template <int kChannels, bool kIsNv12> class PatchReader {
 #pragma unroll 1
       for (i32 x = left; x < left + 4; ++x) {
         const i32 pixel =
-            picture_.pixel<kChannels, kIsNv12>(minimum(top + row, i32(picture_.rows.length) - 1),
+            picture_.pixel<kChannels, Colours>(minimum(top + row, i32(picture_.rows.length) - 1),
                                                minimum(x, i32(picture_.columns.length) - 1));
 #pragma unroll
         for (int n = 0; n < kChannels; ++n) {

@@ -3,6 +3,7 @@
 #pragma once
 #include "../samplers.cuh"
 #include "packs.cuh"
+#include "patches.cuh"
 
 namespace gq {
 
@@ -36,9 +37,6 @@ template <bool kIsShort> struct QuadTable {
     return reinterpret_cast<Weights*>(memory + 1 + count) + entry;
   }
 
-  // Enough memory for an axis of `length` and a result of `size`, with a radius of up to 2.
-  static GQ_FN i64 room(i64 length, i64 size) { return 1 + length + 5 * size; }
-
   GQ_FN void set(i32 entry, i32 quad, const i32 (&taps)[4]) const {
     Weights packed{};
 #pragma unroll
@@ -59,17 +57,6 @@ GQ_FN i32 add_products(i32 sum, u32 quad, const u32 (&weights)[2]) {
   for (int n = 0; n < 4; ++n) sum += i16(weights[n / 2] >> 16 * (n % 2)) * u8(quad >> 8 * n);
 #endif
   return sum;
-}
-
-GQ_FN u32 saturated_bytes(const i32 (&values)[4]) {
-  u32 word = 0;
-#ifdef __CUDACC_RTC__
-  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(values[3]), "r"(values[2]));
-  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(values[1]), "r"(values[0]));
-#else
-  for (int n = 0; n < 4; ++n) word |= u32(to_byte(values[n])) << 8 * n;
-#endif
-  return word;
 }
 
 // One index of the result, on four neighbouring lines. Its four bytes are a quad of the next pass.

@@ -12,8 +12,7 @@ constexpr int kSide = 32;
 struct Side {
   i32 start, begin, end;
 
-  GQ_FN Side(const Axis& axis, i32 size, i32 start)
-      : start(start), begin(axis.begin()), end(axis.end(size)) {}
+  GQ_FN Side(const Axis& axis, i32 start) : start(start), begin(axis.begin()), end(axis.end()) {}
 
   GQ_FN i32 index(int n) const { return clamp(start + n, begin, end - 1); }
   GQ_FN i32 entry(int n) const { return index(n) - begin; }  // In the axis's table of weights.
@@ -22,7 +21,7 @@ struct Side {
 };
 
 struct Squares {
-  i64 image;
+  Target target;
   Side rows, columns;  // Of the first.
   i32 bottom;
 };
@@ -38,9 +37,10 @@ struct SquareGrid {
     const u32 band = across.small_quotient(blockIdx.x);
     const i32 top = (band - image() * down.value) * block_height;
     const i32 left = (blockIdx.x - band * across.value) * kSide;
-    return {image(), Side(picture.rows, batch.height, top),
-            Side(picture.columns, batch.width, left),
-            i32(minimum(top + block_height, batch.height))};
+    // The grid suits the largest result, so a smaller one leaves some thread blocks no rows.
+    const i32 bottom =
+        left < picture.columns.size ? minimum(top + block_height, picture.rows.size) : 0;
+    return {picture.target(), Side(picture.rows, top), Side(picture.columns, left), bottom};
   }
 };
 

@@ -25,8 +25,34 @@ template <class Quantize> struct Normalize : Quantize {
         mean(mean),
         deviation(deviation) {}
 
+  GQ_FN auto quantized(f32 x) const { return Quantize::operator()(x); }
+
   GQ_FN auto operator()(f32 pixel) const {
-    return Quantize::operator()(divide(divide(pixel * factor, divisor) - mean, deviation));
+    return quantized(divide(divide(pixel * factor, divisor) - mean, deviation));
+  }
+};
+
+// The steps of transformers' processors, of which most use only some. NumPy's product is a double.
+// That costs nothing, since this only fills the table of the 256 bytes.
+template <class Quantize> struct RescaleAndNormalize : Quantize {
+  f64 factor;
+  f32 offset, mean, deviation, second_deviation;
+
+  RescaleAndNormalize() = default;
+  GQ_FN RescaleAndNormalize(f64 factor, f32 offset, f32 mean, f32 deviation, f32 second_deviation,
+                            f32 scale, i32 zero_point)
+      : Quantize(scale, zero_point),
+        factor(factor),
+        offset(offset),
+        mean(mean),
+        deviation(deviation),
+        second_deviation(second_deviation) {}
+
+  GQ_FN auto quantized(f32 x) const { return Quantize::operator()(x); }
+
+  GQ_FN auto operator()(f32 pixel) const {
+    return quantized(
+        divide(divide(f32(pixel * factor) - offset - mean, deviation), second_deviation));
   }
 };
 

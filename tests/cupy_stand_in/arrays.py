@@ -58,6 +58,9 @@ class ndarray:
             indices.shape
         )
 
+    def __mul__(self, other):
+        return self._cupy.asarray(self._read() * other._read())
+
     def __setitem__(self, key, source):
         self._require_current_device()
         if (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuquant.backends.protocol import Task
-from gpuquant.backends.source import Variant, sampler_of, spell
+from gpuquant.backends.source import Variant, arrangement_of, colours_of, sampler_of, spell
 from gpuquant.backends.views import SpacedRows, Transposed, sharing_of
 from gpuquant.core.dtypes import quint8
 from gpuquant.core.geometry import (
@@ -14,12 +14,12 @@ from gpuquant.core.geometry import (
     Histogram,
     Images,
     Layout,
-    Pictures,
     Pieces,
     Pitched,
     Tiles,
     ceil_div,
 )
+from gpuquant.core.pictures import Pictures
 from gpuquant.core.scheme import Scheme
 
 _TASK_ELEMENTS = 1 << 17
@@ -163,7 +163,7 @@ def _cut(scheme: Scheme, blocks: Blocks) -> str:
 
 
 def _resize(scheme: Scheme, batch: Pictures) -> Work:
-    forms = batch.channels, batch.source == "NV12", batch.planar
+    forms = batch.channels, colours_of(batch), arrangement_of(batch)
     variant = _variant("cpu/resize.cpp", "Resize", scheme, (sampler_of(batch), *forms))
     side = batch.lengths // (2 if batch.stacked else 2 * batch.images)
     elements = batch.images * batch.channels * (side * side + batch.height * batch.width)

@@ -26,11 +26,11 @@ from gpuquant.core.geometry import (
     Geometry,
     Histogram,
     Images,
-    Pictures,
     Pieces,
     Pitched,
     Tiles,
 )
+from gpuquant.core.pictures import Pictures
 
 __all__ = ["Launches", "choose_launches"]
 

@@ -1,8 +1,9 @@
 """The launches of kernels/cuda/antialiased.cu and bilinear.cu."""
 
-from gpuquant.backends.cuda.launches.kernel import Launches, Request, Tile, divisor
-from gpuquant.backends.source import sampler_of
-from gpuquant.core.geometry import Pictures, ceil_div
+from gpuquant.backends.cuda.launches.kernel import Launches, Request, Tile, common_lanes, divisor
+from gpuquant.backends.source import arrangement_of, colours_of, sampler_of
+from gpuquant.core.geometry import ceil_div
+from gpuquant.core.pictures import Pictures
 
 _SIDE, _THREADS = 32, 256
 _MOST_SQUARES = 7
@@ -10,35 +11,45 @@ _MOST_SQUARES = 7
 
 
 def for_pictures(request: Request, batch: Pictures) -> Launches:
-    sampler, forms = sampler_of(batch), (batch.channels, batch.source == "NV12")
-    tuning = request.tuning
-    if not batch.is_antialiased:
+    sampler, forms = sampler_of(batch), (batch.channels, colours_of(batch))
+    tuning, arrangement, radius = request.tuning, arrangement_of(batch), batch.sampler.radius
+    if not radius:
         blocks, grid = _square_grid(batch, request.sms * tuning.bilinear_blocks_per_sm)
         tile = Tile(_THREADS, 1, tuning.bilinear_rows, resident=tuning.bilinear_resident)
         launch = request.launch(
-            "bilinear/ResizeBilinear", tile, blocks, grid, sampler, *forms, batch.planar
+            "bilinear/ResizeBilinear", tile, blocks, grid, sampler, *forms, arrangement
         )
         return Launches((launch,))
 
     blocks, grid = _square_grid(batch, request.sms * tuning.antialiased_blocks_per_sm)
     sizes, output_size = batch.images if batch.stacked is None else 1, request.sizes[1]
-    is_aligned = batch.width % 4 == 0 and request.output_offset % (4 * output_size) == 0
-    options = (*forms, batch.like == "torchvision", batch.planar)
+    # A window spans 2 * radius steps, each of at least one source index. It takes a unit of memory
+    # for every four of those, up to two more for its ragged ends, and one for its bounds.
+    per_source, per_result = room = ceil_div(radius, 2), ceil_div(radius, 2) + 3
+    fields = (*room, *batch.words)
     passes = (
         request.launch(
-            "antialiased/MakeTables", Tile(_THREADS), 2 * sizes + 1, batch.words, sampler, forms[0]
+            "antialiased/MakeTables", Tile(_THREADS), 2 * sizes + 1, fields, sampler, forms[0]
         ),
         request.launch(
             "antialiased/ResizeAntialiased",
-            Tile(_THREADS, 4 if is_aligned else 1, resident=tuning.antialiased_resident),
+            Tile(_THREADS, _lanes(request, batch), resident=tuning.antialiased_resident),
             blocks,
-            grid,
-            *options,
+            (*room, *grid),
+            *(*forms, batch.like == "torchvision", arrangement),
         ),
     )
-    # Tables in antialiased.cu: the results of all bytes, then QuadTable::room for each axis.
-    room = batch.lengths + sizes * (2 + 5 * (batch.height + batch.width))
-    return Launches(passes, batch.channels * 256 * output_size + 16 * room)
+    # Tables in antialiased.cu: the results of all bytes and of the padding, then each axis's room.
+    units = per_source * batch.lengths + sizes * (2 + per_result * (batch.height + batch.width))
+    return Launches(passes, batch.channels * 256 * output_size + 16 * (1 + units))
+
+
+def _lanes(request: Request, batch: Pictures) -> int:
+    """How many neighbouring results every thread can store at once."""
+    lanes = common_lanes(batch.width_unit, request.output_offset // request.sizes[1])
+    if patches := batch.patches:
+        return common_lanes(lanes, patches.side) if patches.stride("W", batch.channels) == 1 else 1
+    return lanes if batch.planar or lanes == 4 else 1
 
 
 def _square_grid(batch: Pictures, wanted_blocks: int) -> tuple[int, tuple[int, ...]]:

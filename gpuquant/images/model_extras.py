@@ -1,0 +1,43 @@
+"""What a model takes beside its pixels: masks, grids and sizes, all of int64."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuquant.arrays import Library
+from gpuquant.core.pictures import Patches, Picture
+from gpuquant.core.spec import Array
+
+EXTRAS: dict[str, Callable[[Picture, Any], Any]] = {
+    "original_sizes": lambda p, _: (p.rows.length, p.columns.length),
+    "reshaped_input_sizes": lambda p, _: (p.rows.resized, p.columns.resized),
+    "image_sizes": lambda p, _: (p.rows.resized, p.columns.resized),
+    "image_grid_thw": lambda p, patches: (
+        1,
+        *(a.size // patches.side for a in (p.rows, p.columns)),
+    ),
+    "image_merge_sizes": lambda _, patches: patches.merge,
+    "num_crops": lambda *_: 0,
+    "num_patches": lambda *_: 1,
+    "grids": lambda *_: (1, 1),
+}
+"""For one image."""
+
+
+def extra(
+    name: str, pictures: Sequence[Picture], patches: Patches | None, library: Library
+) -> Array:
+    return library.from_numpy(np.array([EXTRAS[name](p, patches) for p in pictures], np.int64))
+
+
+def pixel_mask(pictures: Sequence[Picture], is_cropped: bool, library: Library) -> Array:
+    """1 for an image and 0 for its padding. A crop's own padding counts as the image."""
+    edges = []
+    for axes in ([p.rows for p in pictures], [p.columns for p in pictures]):
+        lengths = np.array([axis.size if is_cropped else axis.resized for axis in axes], np.int64)
+        longest = max((axis.size for axis in axes), default=0)
+        edges.append((np.arange(longest) < lengths[:, None]).astype(np.int64))
+    # The mask is nearly as large as the pixels, so only its edges are uploaded.
+    with library.current():
+        return library.from_numpy(edges[0][:, :, None]) * library.from_numpy(edges[1][:, None])
