@@ -103,7 +103,7 @@ class OpenCvBilinear {
   static constexpr Method kMethod = Method::kBilinear;
   using Value = i32;
 
-  GQ_FN OpenCvBilinear(const Axis& axis, bool is_horizontal)
+  GQ_FN OpenCvBilinear(const Picture&, const Axis& axis, bool is_horizontal)
       : step_(divide(1.0, divide(f64(axis.resized), f64(axis.length)))),
         last_(axis.length - 1),
         is_horizontal_(is_horizontal) {}
@@ -149,8 +149,9 @@ class OpenCvArea : public OpenCvBilinear {
  public:
   static constexpr Method kMethod = Method::kArea;
 
-  GQ_FN OpenCvArea(const Axis& axis, bool is_horizontal)
-      : OpenCvBilinear(axis, is_horizontal), growth_(divide(f64(axis.resized), f64(axis.length))) {}
+  GQ_FN OpenCvArea(const Picture& picture, const Axis& axis, bool is_horizontal)
+      : OpenCvBilinear(picture, axis, is_horizontal),
+        growth_(divide(f64(axis.resized), f64(axis.length))) {}
 
   static GQ_FN bool averages(const Picture& picture) {
     return picture.rows.resized <= picture.rows.length &&
@@ -215,7 +216,7 @@ class TensorFlowBilinear {
   static constexpr Method kMethod = Method::kBilinear;
   using Value = f32;
 
-  GQ_FN TensorFlowBilinear(const Axis& axis, bool)
+  GQ_FN TensorFlowBilinear(const Picture&, const Axis& axis, bool)
       : step_(divide(f32(axis.length), f32(axis.resized))), last_(axis.length - 1) {}
 
   GQ_FN Neighbours<f32> neighbours(i32 index) const {
@@ -240,22 +241,24 @@ class TensorFlowBilinear {
 // Each library finds the nearest pixel with roundings of its own.
 
 struct OpenCvNearest {
-  static GQ_FN f64 position(const Axis& axis, i32 index) {
+  static GQ_FN f64 position(const Picture&, const Axis& axis, i32 index) {
     return index * divide(1.0, divide(f64(axis.resized), f64(axis.length)));
   }
 };
 
-// torch's "nearest-exact".
+// torch's "nearest-exact". It has one kernel for small results, and another that rounds elsewhere.
 struct TorchNearest {
-  static GQ_FN f64 position(const Axis& axis, i32 index) {
-    return f32((index + 0.5) * divide(f32(axis.length), f32(axis.resized)));
+  static GQ_FN f64 position(const Picture& picture, const Axis& axis, i32 index) {
+    const f64 centre = (index + 0.5) * divide(f32(axis.length), f32(axis.resized));
+    const bool is_small = picture.rows.resized + picture.columns.resized <= 128;
+    return is_small ? f32(centre) : f32(centre - 0.5) + 0.5f;
   }
 };
 
 // Pillow adds the step again and again, and the errors of those sums decide a centre that falls
 // between two pixels. From one power of two to the next, all sums but the first add the same.
 struct PillowNearest {
-  static GQ_FN f64 position(const Axis& axis, i32 index) {
+  static GQ_FN f64 position(const Picture&, const Axis& axis, i32 index) {
     const f64 step = divide(f64(axis.length), f64(axis.resized));
     f64 at = 0.5 * step;
     while (index > 0) {
@@ -275,10 +278,10 @@ template <class Rule> class Nearest {
   static constexpr Method kMethod = Method::kNearest;
   using Value = i32;
 
-  GQ_FN Nearest(const Axis& axis, bool) : axis_(axis) {}
+  GQ_FN Nearest(const Picture& picture, const Axis& axis, bool) : picture_(picture), axis_(axis) {}
 
   GQ_FN Neighbours<i32> neighbours(i32 index) const {
-    const i32 at = minimum(i32(Rule::position(axis_, index)), i32(axis_.length) - 1);
+    const i32 at = minimum(i32(Rule::position(picture_, axis_, index)), i32(axis_.length) - 1);
     return {at, at, {1, 0}};
   }
 
@@ -286,7 +289,8 @@ template <class Rule> class Nearest {
   template <class V> static GQ_FN V down(V top, V, const V (&)[2]) { return top; }
 
  private:
-  Axis axis_;
+  const Picture& picture_;
+  const Axis& axis_;
 };
 
 }  // namespace gq

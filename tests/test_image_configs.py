@@ -242,15 +242,28 @@ def test_results_of_different_sizes_take_two_launches_and_can_be_streamed(config
     assert_same_bits((*inputs.values(),), (*expected.values(),))
 
 
+@pytest.mark.parametrize("config", [named("Detr", **SMALL), named("Qwen2VL", **AREAS)])
+def test_ever_new_sizes_get_their_own_results(config, rng):
+    prepare, frame = gq.Preprocessor.from_config(config), rng.integers(0, 256, (99, 99, 3), "u1")
+    for sizes in rng.integers(9, 99, (40, 2, 2)):
+        boxes = [frame[:height, :width] for height, width in sizes]
+        with gq.use_backend("reference"):
+            expected = prepare([box.copy() for box in boxes]), prepare([boxes[0].copy()])
+        assert_same_bits((prepare(boxes), prepare(boxes[0])), expected)
+
+
 @pytest.mark.peer
 def test_sizes_that_follow_the_image_stay_open_in_a_graph(tf, torch, rng):
     prepare = gq.Preprocessor.from_config(named("Detr", **SMALL))
     traced = tf.function(prepare, input_signature=[tf.TensorSpec((None, None, 3), tf.uint8)])
     assert traced.get_concrete_function().output_shapes == (1, 3, None, None)
-    compiled = torch.compile(lambda x: prepare(x), backend="eager", dynamic=True, fullgraph=True)
+    compiled = torch.compile(lambda x: prepare(x), backend="eager", dynamic=True)
+    square = gq.Preprocessor.from_config(named("ViT", size=8))
+    whole = torch.compile(lambda x: square(x), backend="eager", dynamic=True, fullgraph=True)
     for size in ((50, 70), (90, 31), (64, 33)):
         image = rng.integers(0, 256, (*size, 3), np.uint8)
         assert_same_bits((traced(image), compiled(torch.tensor(image))), (prepare(image),) * 2)
+        assert_same_bits(whole(torch.tensor(image)), square(image))
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,15 @@ def test_pillows_nearest_adds_up_its_errors_over_a_long_row():
         assert_same_bits(prepare(row)[0, ..., 0], expected)
 
 
+@pytest.mark.peer
+def test_torchs_nearest_on_either_side_of_a_small_result():
+    rows = [np.arange(width, dtype=np.uint8)[None] for width in range(1, 200)]
+    theirs = resizer("torchvision", "nearest")
+    for size in [(height, width) for width in range(41, 127, 2) for height in (1, 129 - width)]:
+        prepare = unchanged(resize=gq.Resize(size, like="torchvision", filter="nearest"))
+        assert_same_bits(prepare(rows), np.float32([theirs(row, size) for row in rows]))
+
+
 def test_channels_that_come_first_are_told_of_source_layout():
     with pytest.raises(ValueError, match="Pass source_layout='NCHW'"):
         unchanged(mean=(0, 0, 0))(np.zeros((3, 40, 40), "u1"))

@@ -1,7 +1,8 @@
 """The geometry of a resize: images of any strides, and their places in one result."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from gpuquant.core.dtypes import DType, float32, quint8
 
@@ -66,11 +67,19 @@ class Picture(NamedTuple):
         axes, (u, v) = (*self.rows, *self.columns), self.chroma
         return self.offset, 0, 0, *axes, self.channel_stride, self.is_vertical_first, *u, *v
 
+    @classmethod
+    def of(cls, words: Sequence[int]) -> "Picture":
+        chroma: Any = tuple(words[15:18]), tuple(words[18:])
+        return cls(
+            words[0], Axis(*words[3:8]), Axis(*words[8:13]), words[13], bool(words[14]), chroma
+        )
+
 
 class Word:
     """The places in `Picture.words` that depend on the rest of a list."""
 
     ADDRESS, LENGTHS_BEFORE, OUTPUT, HEIGHT, WIDTH, U_OFFSET, V_OFFSET = 0, 1, 2, 7, 12, 15, 18
+    COUNT = 21
 
 
 class Patches(NamedTuple):

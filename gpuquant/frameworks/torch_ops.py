@@ -74,11 +74,17 @@ def plan_for(operation: Operation[Any], operands: Sequence[Any], options: tuple[
         return tracing.traced(label_of(value) or dtype, value.shape, strides)
 
     # An axis or a number of bits decides the plan, so it cannot stay symbolic.
-    options = tuple(int(x) if isinstance(x, torch.SymInt) else x for x in options)
+    options = _made_concrete(options)
     # The planner also compares sizes, to choose a kernel. That choice is made again at run time,
     # and must not tie the graph to these sizes.
     with torch_internals.without_shape_guards(operands):
         return operation.plan([*map(signature, operands)], options)
+
+
+def _made_concrete(option: Any) -> Any:
+    if type(option) is tuple:
+        return tuple(map(_made_concrete, option))
+    return int(option) if isinstance(option, torch.SymInt) else option
 
 
 def gradients_of(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import PurePath
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,10 @@ from gpuquant.images.settings import Settings
 from gpuquant.images.sources import (
     DECODE_FIRST,
     MOST_PACKED_CHANNELS,
+    Form,
+    check_pixels,
     form_of,
-    picture_of,
+    place_for,
 )
 from gpuquant.images.video import YUV_SOURCES, Planes, chroma_apart
 
@@ -46,13 +48,66 @@ class Borrowed(NamedTuple):
         return [Planes(*arrays[n : n + self.planes]) for n in range(0, len(arrays), self.planes)]
 
 
-class _Listed(NamedTuple):
-    picture: Picture
-    words: bytes
-    """Its Picture in kernels/pictures.cuh, with an address that counts from its array's."""
-    lengths: int
-    result: tuple[Library, int, int, int]
-    """Its library, and the result's C, H and W."""
+_Listed: TypeAlias = tuple[bytes, int, tuple[Library, int, int, int]]
+"""An image's Picture in kernels/pictures.cuh, with an address that counts from its array's. Then
+its height plus its width, and last its library and the result's C, H and W."""
+_WORDS = struct.Struct(f"={Word.COUNT}q")
+
+
+class _Reader:
+    """Reads the signatures of images for one preprocessor, and remembers what it can."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._place = settings, place_for(settings)
+        self.known: dict[Any, _Listed] = {}
+        self._forms: dict[Any, Form] = {}
+        """Boxes of one frame differ only in their size, and share the rest."""
+
+    def add(self, signature: Any, index: int) -> _Listed:
+        name, settings = f"images[{index}]", self._settings
+        if len(self.known) >= _KNOWN_IMAGES:
+            self.known, self._forms = {}, {}
+        if type(signature[0]) is tuple:
+            library, form = signature[0][0], self._form(signature, name)
+            _, height, width, _ = form.shape
+        else:
+            library, kind, shape, layout = signature
+            first = len(shape) == 3 and settings.source_layout == "NCHW"
+            key = library, kind, len(shape), shape[:1] if first else shape[2:], layout
+            if layout and layout[0] and (seen := self._forms.get(key)):
+                form, height, width = seen, shape[first], shape[first + 1]
+            else:
+                _, height, width, _ = (form := self._form((signature,), name)).shape
+                if settings.source not in YUV_SOURCES:
+                    self._forms[key] = form
+        (_, _, _, channels), (_, down, across, between), offset, _, (u, v) = form
+        rows, columns, is_vertical_first = self._place(name, height, width)
+        axes = down, height, *rows, across, width, *columns
+        words = _WORDS.pack(offset, 0, 0, *axes, between, is_vertical_first, *u, *v)
+        listed = self.known[signature] = (
+            words,
+            height + width,
+            (library, channels, rows[2], columns[2]),
+        )
+        return listed
+
+    def _form(self, planes: tuple[Any, ...], name: str) -> Form:
+        (spec, *others), settings = (
+            (arrays.to_spec(plane, name) for plane in planes),
+            self._settings,
+        )
+        if others:
+            chroma = chroma_apart(str(settings.source), spec, others)
+            form = form_of(spec, settings._replace(source="GRAY"))._replace(chroma=chroma)
+        else:
+            form = form_of(spec, settings)
+        if len(spec.shape) > form.rank:
+            raise ValueError(f"{name} has shape {spec.shape}; expected one image, not a batch")
+        check_pixels(spec, form, settings)
+        return form
+
+
+_reader_for = lru_cache(maxsize=16)(_Reader)
 
 
 class ImageList(ArrayList):
@@ -61,15 +116,15 @@ class ImageList(ArrayList):
     def __init__(self, images: Borrowed, settings: Settings, clips: int = 0) -> None:
         self._clips = clips
         self.arrays, self._planes, self._settings = images.arrays, images.planes, settings
-        known, signatures = _known_images(settings), images.signatures
+        reader, signatures = _reader_for(settings), images.signatures
         if images.planes > 1:
             signatures = [*zip(*[iter(signatures)] * images.planes, strict=True)]
-        self._listed = [
-            known.get(signature) or self._add(known, signature, n)
-            for n, signature in enumerate(signatures)
-        ]
-        self._lengths = [listed.lengths for listed in self._listed]
-        results = [*dict.fromkeys([listed.result for listed in self._listed])]
+        known = reader.known.get
+        listed = [known(one) or reader.add(one, n) for n, one in enumerate(signatures)]
+        self._words, self._lengths, self._results = (
+            zip(*listed, strict=True) if listed else [()] * 3
+        )
+        results: list[Any] = [*dict.fromkeys(self._results)]
         resize = settings.resize
         fixed = resize and resize._fixed_size
         self.library, self.channels, *self.size = (
@@ -87,39 +142,15 @@ class ImageList(ArrayList):
     def _check_alike(self, results: list[Any], fields: int) -> None:
         first = results[0]
         if strays := [result for result in results if result[:fields] != first[:fields]]:
-            index = [listed.result for listed in self._listed].index(strays[0])
+            index = self._results.index(strays[0])
             own, other = (f"{(h, w, c)} in {library}" for library, c, h, w in (first, strays[0]))
             hint = "; source='RGB' repeats grey images" * (first[1] != strays[0][1])
             raise ValueError(f"images[{index}] would give {other}, but images[0] gives {own}{hint}")
 
-    def _add(self, known: dict[Any, _Listed], signature: Any, index: int) -> _Listed:
-        name, settings = f"images[{index}]", self._settings
-        if self._planes == 1:
-            spec = arrays.to_spec(signature, name)
-            form = form_of(spec, settings)
-        else:
-            spec, *others = (arrays.to_spec(plane, name) for plane in signature)
-            chroma = chroma_apart(str(settings.source), spec, others)
-            form = form_of(spec, settings._replace(source="GRAY"))._replace(chroma=chroma)
-        if len(spec.shape) > form.rank:
-            raise ValueError(f"{name} has shape {spec.shape}; expected one image, not a batch")
-        picture = picture_of(spec, form, settings)
-        rows, columns = picture.rows, picture.columns
-        if len(known) >= _KNOWN_IMAGES:
-            known.clear()
-        words = picture.words
-        known[signature] = listed = _Listed(
-            picture,
-            struct.pack(f"={len(words)}q", *words),
-            rows.length + columns.length,
-            (spec.library, form.shape[3], rows.size, columns.size),
-        )
-        return listed
-
     @property
     def pictures(self) -> list[Picture]:
         """Each with its own size, before the batch is padded."""
-        return [listed.picture for listed in self._listed]
+        return [Picture.of(_WORDS.unpack(words)) for words in self._words]
 
     def on_host(self) -> list[tuple[list[NDArray[Any]], Picture]]:
         """The planes of each image, and its place."""
@@ -136,12 +167,12 @@ class ImageList(ArrayList):
         return [*zip(map(list, planes), pictures, strict=True)]
 
     def _areas(self) -> list[int]:
-        return [listed.result[2] * listed.result[3] for listed in self._listed]
+        return [height * width for _, _, height, width in self._results]
 
     def split(self, flat: Array) -> list[Array]:
         """A view for each image, of results that differ in size."""
         order = ["CHW".index(axis) + 1 for axis in self._settings.layout[1:]]
-        shapes: list[Any] = [tuple(listed.result[n] for n in order) for listed in self._listed]
+        shapes: list[Any] = [tuple(result[n] for n in order) for result in self._results]
         *starts, _ = accumulate(map(math.prod, shapes), initial=0)
         return arrays.to_spec(arrays.signature(flat), "result").library.views(flat, starts, shapes)  # type: ignore[no-any-return]
 
@@ -151,7 +182,7 @@ class ImageList(ArrayList):
         (height, width), unit = self.size, math.gcd(self._width_unit, 4)
         pixels = sum(self._areas()) if self.is_ragged else None
         ragged = Ragged(
-            len(self._listed), height, width, self.channels, unit, lengths, pixels, self._clips
+            len(self._words), height, width, self.channels, unit, lengths, pixels, self._clips
         )
         return self.library, quint8, ragged, None
 
@@ -162,7 +193,7 @@ class ImageList(ArrayList):
         )
 
     def table(self) -> NDArray[Any]:
-        count, words = len(self._listed), bytearray().join([one.words for one in self._listed])
+        count, words = len(self._words), bytearray().join(self._words)
         table = np.frombuffer(words, np.int64).reshape(count, -1)
         addresses = np.fromiter(map(self.library.address, self.arrays), np.int64, len(self.arrays))
         if self._planes > 1:
@@ -183,12 +214,6 @@ class ImageList(ArrayList):
         if self._is_padded:
             table[:, [Word.HEIGHT, Word.WIDTH]] = self.size
         return table
-
-
-@lru_cache(maxsize=16)
-def _known_images(settings: Settings) -> dict[Any, _Listed]:
-    """By signature. Reading one takes ten times as long as looking it up."""
-    return {}
 
 
 def as_operand(borrowed: Borrowed, settings: Settings, clips: int = 0) -> ImageList | Array:

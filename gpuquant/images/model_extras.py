@@ -33,11 +33,18 @@ def extra(
 
 def pixel_mask(pictures: Sequence[Picture], is_cropped: bool, library: Library) -> Array:
     """1 for an image and 0 for its padding. A crop's own padding counts as the image."""
-    edges = []
-    for axes in ([p.rows for p in pictures], [p.columns for p in pictures]):
-        lengths = np.array([axis.size if is_cropped else axis.resized for axis in axes], np.int64)
-        longest = max((axis.size for axis in axes), default=0)
-        edges.append((np.arange(longest) < lengths[:, None]).astype(np.int64))
-    # The mask is nearly as large as the pixels, so only its edges are uploaded.
-    with library.current():
-        return library.from_numpy(edges[0][:, :, None]) * library.from_numpy(edges[1][:, None])
+    axes = [p.rows for p in pictures], [p.columns for p in pictures]
+    height, width = (max((axis.size for axis in along), default=0) for along in axes)
+    heights, widths = (
+        np.array([a.size if is_cropped else a.resized for a in along], np.int64)[:, None, None]
+        for along in axes
+    )
+    columns = (np.arange(width) < widths).astype(np.int64)
+    if library.device is not None:
+        rows = (np.arange(height)[:, None] < heights).astype(np.int64)
+        with library.current():  # The mask is nearly as large as the pixels. Only its edges go up.
+            return library.from_numpy(rows) * library.from_numpy(columns)
+    mask = library.empty((len(pictures), height, width), columns.dtype)
+    for one, row, end in zip(library.to_numpy(mask), columns, heights.flat, strict=True):
+        one[:end], one[end:] = row, 0
+    return mask

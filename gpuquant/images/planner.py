@@ -47,6 +47,10 @@ def preprocess(images: Spec, *, fields: tuple[Any, ...]) -> Plan:
     count, height, width, channels = form.shape
     must_gather = resize or settings.source or settings.is_bgr
     gathers = must_gather or _needs_gathering(images, form, settings)
+    if resize and not resize._fixed_size and any(hasattr(n, "node") for n in (height, width)):
+        raise ValueError(
+            "images has a dynamic size, which the result's would follow; expected a fixed one"
+        )
     picture = picture_of(images, form, settings) if gathers else None
     size = (picture.rows.size, picture.columns.size) if picture else (height, width)
     unknown = [length for length in (height, width) if isinstance(length, OpenLength)]

@@ -36,6 +36,12 @@ _NO_ARRAYS: Any = (list, tuple, Planes, *ENCODED)
 _OPEN_TO_CONFIGS = {"source", "source_layout", "yuv", "full_range", "rounding"}
 
 
+@frameworks.eager_only
+def _run_untraced(*arguments: Any) -> Array:
+    """A graph with symbolic sizes cannot follow the branches of a size rule."""
+    return preprocess.run(*arguments)
+
+
 class Preprocessor:
     """Resize images, compute (pixel / divisor - mean) / std in float32, and quantize it.
 
@@ -85,6 +91,8 @@ class Preprocessor:
     """The backend of transformers to follow, if arrays that have alpha go onto white as well."""
     _extras: tuple[str, ...] = ()
     """What `inputs` gives beside the pixels."""
+    _follows_the_image = False
+    """Whether the size of a result depends on that of its image."""
     _is_for_clips = False
     """Whether a batch of images is one clip."""
 
@@ -136,6 +144,7 @@ class Preprocessor:
             is_bgr=is_bgr,
             yuv=yuv_matrix(yuv, full_range, is_bgr) if is_video else None,
         )
+        self._follows_the_image = bool(resize and not resize._fixed_size)
         if is_bgr or source not in (None, "GRAY"):
             self._set_channels(3, f"{'BGR' if is_bgr else source} gives")
 
@@ -405,7 +414,8 @@ class Preprocessor:
             images = pixels_of(images, self._settings, self._background)
         elif self._blend_like and has_alpha(images, self._settings.source_layout):
             return self._convert_blended(images, out)
-        return preprocess.run((images,), (self._settings,), out)
+        run = _run_untraced if self._follows_the_image else preprocess.run
+        return run((images,), (self._settings,), out)
 
     def _convert_as_a_clip(self, images: Any, out: Array) -> Array:
         """A model of video takes a batch of images for the frames of one clip."""

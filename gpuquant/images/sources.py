@@ -1,18 +1,20 @@
 """Reads the shape and the strides of images as decoders give them."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import NamedTuple
 
 from gpuquant.core.dtypes import quint8
 from gpuquant.core.pictures import Axis, Picture, Plane
 from gpuquant.core.spec import Spec, dense_strides
-from gpuquant.images.resize import LONGEST_SOURCE, Placement, placer
+from gpuquant.images.resize import LONGEST_SOURCE, Placement, Resize, placer
 from gpuquant.images.settings import Settings
 from gpuquant.images.video import YUV_SOURCES, chroma_below
 
 SOURCES = {"RGB": 3, "BGR": 3, "RGBA": 4, "BGRA": 4, "GRAY": 1, "NV12": 1, "I420": 1}
 """With the number of channels that each stores."""
 DECODE_FIRST = "decode files first, as with PIL.Image.open or torchvision.io.decode_image"
+_UNCHANGED = Resize(None, like="opencv")
 _LARGEST_CELL = 1 << 23
 """Of the pixels that "area" adds up in 32 bits."""
 MOST_PACKED_CHANNELS = 4
@@ -82,7 +84,7 @@ def _is_grey_stack(images: Spec, settings: Settings) -> bool:
 def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
     check_pixels(images, form, settings)
     _, height, width, _ = form.shape
-    rows, columns, is_vertical_first = place(images.name, height, width, settings)
+    rows, columns, is_vertical_first = place_for(settings)(images.name, height, width)
     _, row_stride, pixel_stride, channel_stride = form.strides
     axes = Axis(row_stride, height, *rows), Axis(pixel_stride, width, *columns)
     return Picture(form.offset, *axes, channel_stride, is_vertical_first, form.chroma)
@@ -106,26 +108,31 @@ def check_pixels(images: Spec, form: Form, settings: Settings) -> None:
         raise ValueError(f"{images.name} has {channels} channels; expected 1 or 3. Pass {hint}")
 
 
-def place(
-    name: str, height: int, width: int, settings: Settings
-) -> tuple[Placement, Placement, bool]:
-    """The rows and the columns, and whether the rows are resized first."""
-    if not (0 < height <= LONGEST_SOURCE and 0 < width <= LONGEST_SOURCE):
-        raise ValueError(
-            f"{name} is {height} x {width} pixels; expected sides of 1 to {LONGEST_SOURCE}"
-        )
-    if not (resize := settings.resize):
-        return (height, 0, height), (width, 0, width), False
-    rows, columns = placer(resize)(height, width)
-    if resize.filter == "area" and height * width > _LARGEST_CELL * rows[0] * columns[0]:
-        raise ValueError(
-            f"{name} shrinks by more than {_LARGEST_CELL:,} to 1; expected less for 'area'"
-        )
-    if patches := settings.patches:
-        unit = patches.side * patches.merge
-        if rows[2] % unit or columns[2] % unit:
-            raise ValueError(f"{name} is {height} x {width} pixels; expected multiples of {unit}")
-    return rows, columns, resize._resizer.is_vertical_first(height, width, rows[0], columns[0])
+Place = Callable[[str, int, int], tuple[Placement, Placement, bool]]
+"""From an image's name and size to its rows and columns, and whether the rows are resized first."""
+
+
+def place_for(settings: Settings) -> Place:
+    resize, patches = settings.resize or _UNCHANGED, settings.patches
+    place_axes, is_vertical_first = placer(resize), resize._resizer.is_vertical_first
+    unit, averages = patches.side * patches.merge if patches else 1, resize.filter == "area"
+
+    def place(name: str, height: int, width: int) -> tuple[Placement, Placement, bool]:
+        if not (0 < height <= LONGEST_SOURCE and 0 < width <= LONGEST_SOURCE):
+            expected = f"sides of 1 to {LONGEST_SOURCE}"
+        elif resize is _UNCHANGED:
+            return (height, 0, height), (width, 0, width), False
+        else:
+            rows, columns = place_axes(height, width)
+            if averages and height * width > _LARGEST_CELL * rows[0] * columns[0]:
+                expected = f"at most {_LARGEST_CELL:,} for each that 'area' gives"
+            elif patches and (rows[2] % unit or columns[2] % unit):
+                expected = f"multiples of {unit}"
+            else:
+                return rows, columns, is_vertical_first(height, width, rows[0], columns[0])
+        raise ValueError(f"{name} is {height} x {width} pixels; expected {expected}")
+
+    return place
 
 
 def _wrong_shape(images: Spec, settings: Settings) -> ValueError:

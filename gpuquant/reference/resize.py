@@ -18,12 +18,6 @@ _FILTERS: dict[str, Callable[[Values], Values]] = {
     "lanczos": lambda t: np.sinc(t) * np.sinc(t / 3),
 }
 """By the distance, within the radius."""
-_NEAREST: dict[str, Callable[[int, int, Values], Values]] = {
-    "pillow": lambda n, m, at: np.cumsum(np.append(n / m / 2, np.full(at[-1], n / m)))[at],
-    "torchvision": lambda n, m, at: ((at + 0.5) * (np.float32(n) / np.float32(m))).astype("f4"),
-    "opencv": lambda n, m, at: at * (1 / (m / n)),
-}
-"""The source positions, from the length, the resized length and the indices."""
 
 
 def gather(planes: Sequence[Values], picture: Picture, batch: Pictures) -> tuple[Values, Any]:
@@ -38,9 +32,6 @@ def gather(planes: Sequence[Values], picture: Picture, batch: Pictures) -> tuple
     if batch.sampler.radius:
         for axis in (0, 1) if picture.is_vertical_first else (1, 0):
             pixels = _antialiased(pixels.swapaxes(0, axis), axes[axis], batch).swapaxes(0, axis)
-    elif batch.filter == "nearest":
-        nearest = [_NEAREST[batch.like](*axis).astype(int).clip(max=axis[0] - 1) for axis in axes]
-        pixels = pixels[np.ix_(*nearest)]
     else:
         pixels = _INTERPOLATIONS[batch.like, batch.filter](pixels, *axes)
     return pixels, np.ix_(*shown)
@@ -178,7 +169,31 @@ def _like_tensorflow(pixels: Values, rows: _Axis, columns: _Axis) -> Values:
     return pixels
 
 
+def _pick(pixels: Values, positions: Sequence[Values]) -> Values:
+    rows, columns = (
+        p.astype(int).clip(max=n - 1) for p, n in zip(positions, pixels.shape, strict=False)
+    )
+    return pixels.take(rows, 0).take(columns, 1)  # type: ignore[no-any-return]
+
+
+def _nearest_like_pillow(pixels: Values, *axes: _Axis) -> Values:
+    return _pick(pixels, [np.cumsum([n / m / 2, *[n / m] * at[-1]])[at] for n, m, at in axes])
+
+
+def _nearest_like_opencv(pixels: Values, *axes: _Axis) -> Values:
+    return _pick(pixels, [at * (1 / (m / n)) for n, m, at in axes])
+
+
+def _nearest_like_torch(pixels: Values, *axes: _Axis) -> Values:
+    centres = [(at + 0.5) * (np.float32(n) / np.float32(m)) for n, m, at in axes]
+    shift = 0 if sum(resized for _, resized, _ in axes) <= 128 else 0.5
+    return _pick(pixels, [(centre - shift).astype(np.float32) + shift for centre in centres])
+
+
 _INTERPOLATIONS: dict[tuple[str, str], Callable[..., Values]] = {
+    ("pillow", "nearest"): _nearest_like_pillow,
+    ("torchvision", "nearest"): _nearest_like_torch,
+    ("opencv", "nearest"): _nearest_like_opencv,
     ("opencv", "bilinear"): _like_opencv,
     ("opencv", "area"): _area_like_opencv,
     ("tensorflow", "bilinear"): _like_tensorflow,

@@ -155,7 +155,7 @@ bool interpolate_stripe(const Picture& picture, const Stripe stripe, const Write
     Values weights[2];
     i32 lefts[kLanes];
   };
-  const Sampler down(picture.rows, false), across(picture.columns, true);
+  const Sampler down(picture, picture.rows, false), across(picture, picture.columns, true);
   const i32 first = picture.columns.first + stripe.left, last = first + stripe.width - 1;
   const Reader reader(picture, across.neighbours(first).low, across.neighbours(last).high + 1);
   const i64 vectors = vectors_for(stripe.width);
@@ -221,7 +221,7 @@ bool interpolate_stripe(const Picture& picture, const Stripe stripe, const Write
 // each, and transposing those gives the first pixels of all cells, then the second, and so on.
 template <class Sampler, int kChannels, class Reader, class Write>
 bool average_stripe(const Picture& picture, const Stripe stripe, const Write& write) {
-  const Sampler down(picture.rows, false), across(picture.columns, true);
+  const Sampler down(picture, picture.rows, false), across(picture, picture.columns, true);
   const i32 area = down.whole_step() * across.whole_step();
   const i32 first = picture.columns.first + stripe.left, last = first + stripe.width - 1;
   const Reader reader(picture, across.cell(first, area).first, across.cell(last, area).end);

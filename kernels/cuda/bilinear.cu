@@ -38,7 +38,8 @@ struct ResizeBilinear {
     if (is_horizontal || nth < grid.block_height) {
       const Axis& axis = is_horizontal ? picture.columns : picture.rows;
       const Side& side = is_horizontal ? squares.columns : squares.rows;
-      around[threadIdx.x] = Sampler(axis, is_horizontal).neighbours(axis.first + side.index(nth));
+      around[threadIdx.x] =
+          Sampler(picture, axis, is_horizontal).neighbours(axis.first + side.index(nth));
     }
     __shared__ Uninitialized<Output, kChannels> padding;
     channels.pad(grid.batch, &padding[0], kChannels);
@@ -70,7 +71,7 @@ struct ResizeBilinear {
 
   template <class Store>
   static GQ_FN void average_column(const Picture& picture, const Squares& squares, Store store) {
-    const Sampler down(picture.rows, false), across(picture.columns, true);
+    const Sampler down(picture, picture.rows, false), across(picture, picture.columns, true);
     const i32 area = down.whole_step() * across.whole_step();
     const Cell x =
         across.cell(picture.columns.first + squares.columns.index(threadIdx.x % kSide), area);

@@ -1,10 +1,8 @@
 """Tests that need torchvision, timm or Ultralytics, which `.ci/run` adds for them alone.
 
-The usual torchvision is built for CUDA. Beside the CPU torch its operators do not load, and it
-imports only once two of them are declared. transformers would trip over it in every other test.
+Beside the CPU torch a plain import of torchvision fails, and would break transformers elsewhere.
 """
 
-from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -12,8 +10,6 @@ import pytest
 if not find_spec("torchvision"):
     pytest.skip("needs torchvision", allow_module_level=True)
 
-import torch
+from bench.torchvision_on_cpu import import_torchvision
 
-if not torch.version.cuda and "cpu" not in version("torchvision"):
-    for name in ("nms", "qnms"):
-        torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+import_torchvision()

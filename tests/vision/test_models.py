@@ -31,7 +31,6 @@ def test_every_distinct_transform_of_timm(rng):
         theirs = timm.data.create_transform(**timm.data.resolve_data_config(config))
         given = [x.convert("L") for x in images] if config["input_size"][0] == 1 else images
         assert_same_bits(prepare(given), torch.stack([*map(theirs, given)]))
-    print(refused, len(every), len(distinct))
     assert refused < len(every) / 100
 
 
@@ -92,3 +91,16 @@ def test_a_detector(photos):
     assert_same_bits((*map(inputs.get, theirs),), (*theirs.values(),))
     best = model(**inputs).logits.softmax(-1)[..., :-1].amax(1).argmax(1).tolist()
     assert [model.config.id2label[n] for n in best] == ["cat", "person"]
+
+
+@torch.inference_mode()
+def test_siglip(photos):
+    folder = download("google/siglip-base-patch16-224", "*.json", "model.safetensors")
+    model = transformers.AutoModel.from_pretrained(folder)
+    captions = ["a photo of a cat.", "a photo of a cup of coffee.", "a photo of an astronaut."]
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    text = tokenizer(captions, padding="max_length", max_length=64, return_tensors="pt").input_ids
+    inputs = as_tensors(gq.Preprocessor.from_config(folder).inputs(photos))
+    theirs = transformers.AutoImageProcessor.from_pretrained(folder)(photos, return_tensors="pt")
+    assert_same_bits(inputs["pixel_values"], theirs.pixel_values)
+    assert model(text, **inputs).logits_per_image.argmax(1).tolist() == [0, 1, 2]
