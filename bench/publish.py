@@ -214,6 +214,11 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
             pipeline="its resize, then quantize",
         )
     },
+    "processors": {
+        "processors": _columns(
+            "rows", name="like, from", ours="gpuquant", library="the library", ratio="speed over it"
+        )
+    },
     "formats": {
         "formats": _columns(
             "rows",

@@ -1,7 +1,11 @@
 """Which workloads the published figures come from."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
+import gpuquant as gq
 from gpuquant.benchmark.shapes import Size, elements
 from gpuquant.benchmark.workloads import OPERATIONS, Workload, workloads_for
 
@@ -102,6 +106,35 @@ def model_workloads() -> Iterator[Workload]:
     for dtype, operations in (("bfloat16", bfloat16), ("float32", others)):
         for operation, forms in operations.items():
             yield from (Workload(operation, form, shape, dtype) for form, shape in forms)
+    yield from _further_resizes()
+
+
+def _further_resizes() -> Iterator[Workload]:
+    """Filters, sources and results that the suite has no peer for."""
+
+    def to_224(like: str, filter: str = "bilinear", **options: Any) -> gq.Preprocessor:
+        resize = gq.Resize((224, 224), like=like, filter=filter)
+        return gq.Preprocessor(1, -128, "int8", layout="NCHW", resize=resize, **options)
+
+    def of_class(name: str, **options: Any) -> gq.Preprocessor:
+        config = options | {"image_processor_type": f"{name}ImageProcessor"}
+        return gq.Preprocessor.from_config(config, dtype="bfloat16")
+
+    photographs = (64, 400, 500, 3)
+    for name, prepare, shape in (
+        ("lanczos", to_224("torchvision", "lanczos"), photographs),
+        ("area", to_224("opencv", "area"), photographs),
+        ("nearest", to_224("opencv", "nearest"), photographs),
+        ("NV12", to_224("torchvision", source="NV12"), (64, 600, 500)),
+        ("to patches", of_class("Qwen2VL"), (16, *photographs[1:])),
+        ("and pad", of_class("Sam"), (4, *photographs[1:])),
+    ):
+        recipe = replace(OPERATIONS["resize opencv"], call=partial(_given, prepare))
+        yield Workload(f"resize {name}", "photographs", shape, own_recipe=recipe)
+
+
+def _given(prepare: gq.Preprocessor, workload: Workload) -> gq.Preprocessor:
+    return prepare
 
 
 def views() -> Iterator[Workload]:

@@ -21,16 +21,16 @@ struct Bicubic {
 // out: it then vectorises, and every backend gives the same bits.
 struct Lanczos {
   static GQ_FN f64 at(f64 t) {
-    const f64 angle = t * (3.141592653589793 / 3), square = angle * angle;
-    const f64 sinc = series<1>(square);
-    return t < 3 ? sinc * sinc * (1 - 4.0 / 3 * square * sinc * sinc) : 0;
-  }
-
- private:
-  template <int kTerm> static GQ_FN f64 series(f64 square) {
-    constexpr f64 kRatio = 1.0 / (2 * kTerm * (2 * kTerm + 1));
-    if constexpr (kTerm > 14) return 1;  // Up to an angle of pi, the rest is below 2^-60.
-    else return 1 - square * kRatio * series<kTerm + 1>(square);
+    constexpr f64 kThirdOfPi = 1.0471975511965976, kFourThirds = 1.3333333333333333;
+    const f64 angle = t * kThirdOfPi, square = angle * angle;
+    // Horner's rule, in whole coefficients that are scaled at the end. The rest is below 2^-60.
+    f64 sum = 1, scale = 1;
+    for (int term = 14; term > 0; --term) {
+      scale *= 2 * term * (2 * term + 1);
+      sum = scale - square * sum;
+    }
+    const f64 sinc = divide(sum, scale);
+    return t < 3 ? sinc * sinc * (1 - kFourThirds * square * sinc * sinc) : 0;
   }
 };
 
@@ -143,6 +143,12 @@ struct Cell {
   GQ_FN f32 weight(i32 at) const { return at == first ? head : at == end - 1 ? tail : body; }
 };
 
+// If both axes shrink by whole numbers, OpenCV adds integers and scales only their sum.
+struct WholeCells {
+  f32 share = 0;  // Of one pixel in a cell, or 0 if the cells are not whole.
+  bool are_2_by_2 = false;
+};
+
 // INTER_AREA. It averages only a picture that grows along neither axis. For any other, it
 // interpolates where a pixel of the result straddles two of the source.
 class OpenCvArea : public OpenCvBilinear {
@@ -164,14 +170,14 @@ class OpenCvArea : public OpenCvBilinear {
     return after(low, past <= 0 ? 0 : past - GQ_MATH(floorf)(past));
   }
 
-  // The source indices in each cell if that is a whole number, and else 0.
-  GQ_FN i32 whole_step() const {
-    return absolute(step_ - round_even(step_)) < 0x1p-52 ? i32(round_even(step_)) : 0;
+  static GQ_FN WholeCells whole_cells(const Picture& picture) {
+    const i32 down = OpenCvArea(picture, picture.rows, false).whole_step();
+    const i32 across = OpenCvArea(picture, picture.columns, true).whole_step();
+    return {down && across ? divide(1.f, f32(down) * across) : 0, down == 2 && across == 2};
   }
 
-  // If both axes have whole steps, OpenCV adds integers and scales only their sum.
-  GQ_FN Cell cell(i32 index, bool are_whole) const {
-    if (are_whole) return {index * whole_step(), (index + 1) * whole_step(), 1, 1, 1};
+  GQ_FN Cell cell(i32 index, WholeCells whole) const {
+    if (whole.share) return {index * whole_step(), (index + 1) * whole_step(), 1, 1, 1};
     const f64 from = index * step_, to = from + step_, width = minimum(step_, last_ + 1 - from);
     const i32 end = minimum(i32(to), last_), first = minimum(i32(from) + (i32(from) < from), end);
     const bool has_head = first - from > 1e-3, has_tail = to - end > 1e-3;
@@ -182,6 +188,11 @@ class OpenCvArea : public OpenCvBilinear {
   }
 
  private:
+  // The source indices in each cell if that is a whole number, and else 0.
+  GQ_FN i32 whole_step() const {
+    return absolute(step_ - round_even(step_)) < 0x1p-52 ? i32(round_even(step_)) : 0;
+  }
+
   f64 growth_;
 };
 
@@ -202,10 +213,9 @@ template <class Float, class Word> struct CellSum {
     weighted += row * weight, whole += convert_lanes<Word>(row);
   }
 
-  // `area` is the product of the whole steps.
-  GQ_FN Word mean(i32 area, bool is_halved) const {
-    if (is_halved) return (whole + 2) >> 2;
-    const Float mean = area ? convert_lanes<Float>(whole) * divide(1.f, f32(area)) : weighted;
+  GQ_FN Word mean(WholeCells cells) const {
+    if (cells.are_2_by_2) return (whole + 2) >> 2;
+    const Float mean = cells.share ? convert_lanes<Float>(whole) * cells.share : weighted;
     return to_byte(convert_lanes<Word>(mean + 0x1p23f - 0x1p23f));  // The sum rounds to even.
   }
 };

@@ -28,6 +28,8 @@ class Setting(NamedTuple):
 
 def peers_for(setting: Setting, inputs: Inputs, packages: Iterable[str] = ()) -> Iterator[Peer]:
     """Each peer gets its own kind of array ahead of the timing. No `packages` means all."""
+    if inputs.workload.own_recipe:
+        return
     for module in (_MODULES[package] for package in packages or _MODULES if find_spec(package)):
         try:
             yield from import_module(f"bench.peers.{module}").peers(inputs, setting)

@@ -127,6 +127,8 @@ class ImageList(ArrayList):
         results: list[Any] = [*dict.fromkeys(self._results)]
         resize = settings.resize
         fixed = resize and resize._fixed_size
+        self.channels: int
+        self.size: list[int]
         self.library, self.channels, *self.size = (
             results[0] if results else (NUMPY, settings.channels or 3, *(fixed or (0, 0)))
         )

@@ -173,7 +173,7 @@ def _pick(pixels: Values, positions: Sequence[Values]) -> Values:
     rows, columns = (
         p.astype(int).clip(max=n - 1) for p, n in zip(positions, pixels.shape, strict=False)
     )
-    return pixels.take(rows, 0).take(columns, 1)  # type: ignore[no-any-return]
+    return pixels.take(rows, 0).take(columns, 1)
 
 
 def _nearest_like_pillow(pixels: Values, *axes: _Axis) -> Values:

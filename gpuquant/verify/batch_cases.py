@@ -66,7 +66,7 @@ def resize(rng: Rng, sampler: str) -> Iterator[Trial]:
     yield partial(make(resize=_resizing(sampler)), noise(rng, (3, 50, 64, 3), gq.quint8))
 
 
-@cases(sampler=("pillow bilinear", "opencv bilinear"))
+@cases(sampler=("pillow bilinear", "opencv bilinear", "opencv area"))
 def resize_sources(rng: Rng, sampler: str) -> Iterator[Trial]:
     def images(*shape: int) -> list[Any]:
         """Dense, cropped, upside down, and with every other column."""
@@ -89,7 +89,7 @@ def resize_sources(rng: Rng, sampler: str) -> Iterator[Trial]:
     ):
         make = partial(gq.Preprocessor, 1, 0, gq.quint8, **options)
         yield partial(make(resize=_resizing(sampler, shortest_edge=47)), given)
-        if sampler.startswith("opencv"):
+        if sampler == "opencv bilinear":
             yield partial(make(), given[1])
 
 

@@ -222,9 +222,9 @@ bool interpolate_stripe(const Picture& picture, const Stripe stripe, const Write
 template <class Sampler, int kChannels, class Reader, class Write>
 bool average_stripe(const Picture& picture, const Stripe stripe, const Write& write) {
   const Sampler down(picture, picture.rows, false), across(picture, picture.columns, true);
-  const i32 area = down.whole_step() * across.whole_step();
+  const WholeCells whole = Sampler::whole_cells(picture);
   const i32 first = picture.columns.first + stripe.left, last = first + stripe.width - 1;
-  const Reader reader(picture, across.cell(first, area).first, across.cell(last, area).end);
+  const Reader reader(picture, across.cell(first, whole).first, across.cell(last, whole).end);
   const i64 vectors = vectors_for(stripe.width);
   const i32 taps = (picture.columns.length - 1) / picture.columns.resized + 2;
   const Scratch table(vectors * (1 + taps)), source(reader.vectors + vectors_for(taps) + 1),
@@ -234,7 +234,7 @@ bool average_stripe(const Picture& picture, const Stripe stripe, const Write& wr
   Words* const starts = table.get();
   Floats* const weights = reinterpret_cast<Floats*>(starts + vectors);
   for (i32 x = 0; x < vectors * kLanes; ++x) {
-    const Cell cell = across.cell(minimum(first + x, last), area);
+    const Cell cell = across.cell(minimum(first + x, last), whole);
     starts[x / kLanes][x % kLanes] = cell.first - reader.first;
     for (i32 tap = 0, at = cell.first; tap < taps; ++tap, ++at) {
       weights[x / kLanes * taps + tap][x % kLanes] = at < cell.end ? cell.weight(at) : 0;
@@ -266,17 +266,15 @@ bool average_stripe(const Picture& picture, const Stripe stripe, const Write& wr
 
   auto* const sums = reinterpret_cast<CellSum<Floats, Words>*>(totals.get());
   for (i32 y = stripe.top, narrowed_is = -1; y < stripe.top + stripe.height; ++y) {
-    const Cell cell = down.cell(picture.rows.first + y, area);
+    const Cell cell = down.cell(picture.rows.first + y, whole);
     for (i64 n = 0; n < vectors * kChannels; ++n) sums[n] = {};
     for (i32 at = cell.first; at < cell.end; ++at) {
       if (at != narrowed_is) narrow_row(narrowed_is = at);
       for (i64 n = 0; n < vectors * kChannels; ++n) sums[n].add(in_row[n], cell.weight(at));
     }
-    const bool is_halved = area == 4 && down.whole_step() == 2;
     for (i64 n = 0; n < vectors; ++n) {
       Words packed{};
-      for (int c = 0; c < kChannels; ++c)
-        packed |= sums[n * kChannels + c].mean(area, is_halved) << 8 * c;
+      for (int c = 0; c < kChannels; ++c) packed |= sums[n * kChannels + c].mean(whole) << 8 * c;
       row.get()[n] = packed;
     }
     write(y, row.get());

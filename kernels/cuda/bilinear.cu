@@ -19,27 +19,36 @@ struct ResizeBilinear {
   Channels<Job, Tile, kChannels> channels;
   SquareGrid grid;
 
+  static constexpr bool kMayAverage = Sampler::kMethod == Method::kArea;
+
   struct Work {
     Picture picture;
-    Squares squares;
     UsualForm form;
+    Squares squares;
+    WholeCells cells;
   };
 
   GQ_FN void run() const {
     const Work& work = made_once([&] {
       const Picture own = grid.batch.picture(channels.jobs[0].inputs[0], grid.image());
-      return Work{own, grid.squares(own), UsualForm::of<kChannels>(own)};
+      return Work{own, UsualForm::of<kChannels>(own), grid.squares(own),
+                  kMayAverage ? OpenCvArea::whole_cells(own) : WholeCells{}};
     });
-    const auto& [picture, squares, form] = work;
+    const Picture& picture = work.picture;
+    const Squares& squares = work.squares;
     if (squares.rows.start >= squares.bottom) return;
-    __shared__ Uninitialized<Neighbours<Value>, kSide + kTallest> around;  // Columns, then rows.
+    const bool averages = kMayAverage && OpenCvArea::averages(picture);
+    // Each has those of the columns, and then those of the rows.
+    __shared__ Uninitialized<Neighbours<Value>, kSide + kTallest> around;
+    __shared__ Uninitialized<Cell, kMayAverage ? kSide + kTallest : 1> cells;
     const bool is_horizontal = threadIdx.x < kSide;
     const int nth = threadIdx.x - (is_horizontal ? 0 : kSide);
     if (is_horizontal || nth < grid.block_height) {
       const Axis& axis = is_horizontal ? picture.columns : picture.rows;
-      const Side& side = is_horizontal ? squares.columns : squares.rows;
-      around[threadIdx.x] =
-          Sampler(picture, axis, is_horizontal).neighbours(axis.first + side.index(nth));
+      const i32 index = axis.first + (is_horizontal ? squares.columns : squares.rows).index(nth);
+      const Sampler sampler(picture, axis, is_horizontal);
+      if (!averages) around[threadIdx.x] = sampler.neighbours(index);
+      else if constexpr (kMayAverage) cells[threadIdx.x] = sampler.cell(index, work.cells);
     }
     __shared__ Uninitialized<Output, kChannels> padding;
     channels.pad(grid.batch, &padding[0], kChannels);
@@ -50,46 +59,78 @@ struct ResizeBilinear {
     const Places<kChannels, kArrangement> places{squares.target, grid.batch.patches};
     const Side rows = squares.rows, columns = squares.columns;
     if (columns.start + column >= places.target.width) return;
+    Output paddings[kChannels];
+#pragma unroll
+    for (int n = 0; n < kChannels; ++n) paddings[n] = padding[n];
+    const i32 x = columns.start + column, pitch = places.target.width * places.column_stride();
+    Output* const top = channels.jobs[0].output_at(places.index(rows.start, x));
     const auto store = [&](int row, auto value_of) {
+      Output* const pixel = kArrangement == Arrangement::kPatches
+                                ? channels.jobs[0].output_at(places.index(rows.start + row, x))
+                                : top + row * pitch;
       const bool shows = rows.shows(row) && columns.shows(column);
-      Output* const pixel =
-          channels.jobs[0].output_at(places.index(rows.start + row, columns.start + column));
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) {
-        const Output result = converters[channel](value_of(channel));
+        const Output converted = converters[channel](value_of(channel));
+        const Output result = shows ? converted : paddings[channel];
         places.in_each_frame(pixel + channel * places.channel_stride(),
-                             [&](Output* place) { *place = shows ? result : padding[channel]; });
+                             [&](Output* place) { *place = result; });
       }
     };
-    if constexpr (Sampler::kMethod == Method::kArea) {
-      if (Sampler::averages(picture)) return average_column(picture, squares, store);
+    const int height = squares.bottom - rows.start;
+    if constexpr (kMayAverage) {
+      if (averages) return average_column(work, height, &cells[0], store);
     }
-    interpolate_column(picture, squares.bottom - rows.start, form, &around[0], store);
+    interpolate_column(picture, height, work.form, &around[0], store);
   }
 
   // Both call store(row, value_of) for each of this thread's rows, where value_of takes a channel.
 
   template <class Store>
-  static GQ_FN void average_column(const Picture& picture, const Squares& squares, Store store) {
-    const Sampler down(picture, picture.rows, false), across(picture, picture.columns, true);
-    const i32 area = down.whole_step() * across.whole_step();
-    const Cell x =
-        across.cell(picture.columns.first + squares.columns.index(threadIdx.x % kSide), area);
-    for (int row = threadIdx.x / kSide; row < squares.bottom - squares.rows.start; row += kWarps) {
-      const Cell y = down.cell(picture.rows.first + squares.rows.index(row), area);
+  static GQ_FN void average_column(const Work& work, int height, const Cell* cells, Store store) {
+    const UsualForm form = work.form;
+    const Cell x = cells[threadIdx.x % kSide];
+#pragma unroll 1
+    for (int row = threadIdx.x / kSide; row < height; row += kWarps) {
+      const Cell y = cells[kSide + row];
       CellSum<f32, i32> sums[kChannels];
-      for (i32 source_row = y.first; source_row < y.end; ++source_row) {
-        f32 in_row[kChannels] = {};
-        for (i32 at = x.first; at < x.end; ++at) {
-          const i32 pixel = picture.pixel<kChannels, Colours>(source_row, at);
+      const auto add_up = [&](auto pixel_at) {
+#pragma unroll 1
+        for (i32 line = y.first; line < y.end; ++line) {
+          f32 in_row[kChannels] = {};
+#pragma unroll 1
+          for (i32 at = x.first; at < x.end; ++at) {
+            const u32 pixel = pixel_at(line, at);
 #pragma unroll
-          for (int n = 0; n < kChannels; ++n) in_row[n] += channel_of(pixel, n) * x.weight(at);
+            for (int n = 0; n < kChannels; ++n) {
+              // A byte in the low end of 2^23 is a float without a conversion.
+              const f32 value = bit_cast<f32>(__byte_perm(pixel, 0x4b000000, 0x7440 + n));
+              in_row[n] += (value - 0x1p23f) * x.weight(at);
+            }
+          }
+#pragma unroll
+          for (int n = 0; n < kChannels; ++n) sums[n].add(in_row[n], y.weight(line));
         }
-#pragma unroll
-        for (int n = 0; n < kChannels; ++n) sums[n].add(in_row[n], y.weight(source_row));
+      };
+      if (!Colours::kIsYuv && form.step > 1 &&
+          form.holds(form.start_of(y.first, x.first), form.start_of(y.end - 1, x.end - 1), 1)) {
+        add_up([&](i32 line, i32 at) {
+          u32 word[1];
+          read_words(form.words, form.start_of(line, at), word);
+          return __byte_perm(word[0], 0, order_of(form));
+        });
+      } else {
+        add_up([&](i32 line, i32 at) {
+          return work.picture.template pixel<kChannels, Colours>(line, at);
+        });
       }
-      store(row, [&](int n) { return sums[n].mean(area, area == 4 && down.whole_step() == 2); });
+      store(row, [&](int channel) { return sums[channel].mean(work.cells); });
     }
+  }
+
+  // The selector that puts the channels of a packed pixel in the result's order.
+  static GQ_FN u32 order_of(const UsualForm& form) {
+    return form.is_reversed ? 0x0123 >> 4 * (4 - kChannels) : 0x3210;
   }
 
   template <class Store>
@@ -99,7 +140,7 @@ struct ResizeBilinear {
 
     // Two packed pixels lie in two words, which take half the loads that their bytes do. These
     // selectors pick each pixel's channels from them.
-    const u32 left = form.is_reversed ? 0x0123 >> 4 * (4 - kChannels) : 0x3210;
+    const u32 left = order_of(form);
     const u32 orders[] = {left, left + 0x1111 * (x.high - x.low) * form.step};
 
 #pragma unroll 1
