@@ -19,6 +19,7 @@ from bench.markdown import markdown, rows_table, steps_table
 from gpuquant import machine
 from gpuquant.benchmark import report
 from gpuquant.benchmark.report import Row, share_of_copy, speedup
+from gpuquant.images.processors import PROCESSORS
 
 ROOT = Path(__file__).resolve().parents[1]
 _SECTION = re.compile(r"(<!-- begin (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -262,12 +263,22 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
 """For each marker, the results that it shows and how."""
 
 
+def _classes() -> str:
+    """Not a measurement, but generated like one."""
+    marks: dict[tuple[str, ...], str] = {("torchvision",): "†", ("pillow",): "‡"}
+    names = ", ".join(name + marks.get(row.backends, "") for name, row in PROCESSORS.items())
+    return (
+        f"These {len(PROCESSORS)}, each followed by `ImageProcessor`, and `TimmWrapperImageProcessor`: "
+        f"{names}.\n\n† has only the torchvision backend, and ‡ only the PIL one."
+    )
+
+
 def pages() -> dict[Path, str]:
     """What each page should hold."""
 
     def fill(section: re.Match[str]) -> str:
-        parts = []
-        for source, render in _SECTIONS[section[2]].items():
+        parts = [_classes()] * (section[2] == "classes")
+        for source, render in ({} if parts else _SECTIONS[section[2]]).items():
             if run := _load(source):
                 parts.append(render(run))
             elif not source.startswith("gpu"):

@@ -95,7 +95,10 @@ def test_a_detector(photos):
 
 @torch.inference_mode()
 def test_siglip(photos):
-    folder = download("google/siglip-base-patch16-224", "*.json", "model.safetensors")
+    try:
+        folder = download("google/siglip-base-patch16-224", "*.json", "model.safetensors")
+    except pytest.skip.Exception:  # Unlike the others, not every mirror of the Hub has it.
+        pytest.skip("SigLIP is out of reach")
     model = transformers.AutoModel.from_pretrained(folder)
     captions = ["a photo of a cat.", "a photo of a cup of coffee.", "a photo of an astronaut."]
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
