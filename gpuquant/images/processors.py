@@ -33,7 +33,12 @@ class Processor(NamedTuple):
     unread_by_pil: tuple[str, ...] = ()
     """Options that its PIL backend leaves at their defaults."""
     ignored: tuple[str, ...] = ()
-    """Options that concern only labels, masks or text. A * stands for any characters."""
+    """Options for labels, masks or text, and those of older files that it no longer reads. A *
+    stands for any characters."""
+    renamed: dict[str, str] = {}  # noqa: RUF012
+    """The older names of options that it still reads, and their present ones."""
+    nullable: tuple[str, ...] = ()
+    """Options for which a null stands for the default."""
     backends: tuple[str, ...] = ("torchvision", "pillow")
     is_for_clips: bool = False
 
@@ -117,12 +122,12 @@ _DETECTOR = _UNCROPPED.but(
     extras=("pixel_mask",),
     ignored=("format", "do_convert_annotations", "return_segmentation_masks", "masks_path"),
 )
-_DETR = _DETECTOR.but({"max_size": 1333})
+_DETR = _DETECTOR.but({"max_size": 1333}, renamed={"pad_and_return_pixel_mask": "do_pad"})
 _MASKFORMER = _DETR.but(
     {"size_divisor": 32},
     multiples=("up", "size_divisor"),
     always=_PAD,
-    ignored=(*_LABELS, "_max_size"),
+    ignored=(*_LABELS, "_max_size", "size_divisibility"),
 )
 _VILT = _UNCROPPED.but(
     *(_edge(384), _PAD, {"size_divisor": 32}),
@@ -131,6 +136,7 @@ _VILT = _UNCROPPED.but(
     padding="batch",
     extras=("pixel_mask",),
     always={"pad_size": None},
+    ignored=(*_LABELS, "pad_and_return_pixel_mask", "max_text_len"),
 )
 _VIDEO = _UNPADDED.but(_edge(224), _crop(224), _BILINEAR, is_for_clips=True)
 
@@ -139,6 +145,7 @@ _PATCHED = _UNCROPPED.but(
     rules={"capped": ("area", "size", "unit")},
     patches=("CTHW", True, True),
     extras=("image_grid_thw",),
+    nullable=("size",),
 )
 _QWEN = _PATCHED.but({"min_pixels": None, "max_pixels": None})
 _GLM = _PATCHED.but(
@@ -153,7 +160,7 @@ _HUNYUAN = _QWEN.but(
 PROCESSORS = {
     "Beit": _UNPADDED.but({"crop_size": 224}),
     "Bit": _CLIP,
-    "Blip": _PLAIN.but(_size(384), _RGB, _OPENAI),
+    "Blip": _PLAIN.but(_size(384), _RGB, _OPENAI, ignored=("size_divisor",)),
     "BridgeTower": _VILT.but(_edge(288), _crop(288), _OPENAI, off=()),
     "CHMv2": _DPT.but(
         {
@@ -166,7 +173,7 @@ PROCESSORS = {
         _PAD,
         backends=_NO_PIL,
     ),
-    "CLIP": _CLIP.but(off=("use_square_size",)),
+    "CLIP": _CLIP.but({"use_square_size": False}),
     "Chameleon": _CLIP.but(
         *(_edge(512), _crop(512)),
         {"resample": 1, "rescale_factor": 0.0078, "image_mean": 1.0, "image_std": 1.0},
@@ -178,6 +185,7 @@ PROCESSORS = {
         *(_edge(384), {"crop_pct": 0.875}),
         rules={"shortest": ("to crop if small", "size", "crop_pct")},
         always={"crops_to_size": True},
+        nullable=("crop_pct",),
     ),
     "Cosmos3Edge": _GLM.but(_area(65536, 16777216, 16, 1), _HALVES, patches=("HWCT", True, True)),
     "DPT": _DPT,
@@ -236,7 +244,9 @@ PROCESSORS = {
     "MobileNetV1": _MOBILENET,
     "MobileNetV2": _MOBILENET.but(padding=None, ignored=_LABELS),
     "MobileViT": _UNPADDED.but(
-        _edge(224), _crop(256), {"do_flip_channel_order": True}, always=_RAW
+        *(_edge(224), _crop(256), {"do_flip_channel_order": True}),
+        always=_RAW,
+        ignored=(*_LABELS, "do_flip_channels"),
     ),
     "MuseGlimmer": _PATCHED.but(
         *(_HALVES, {"resample": 1, "max_image_tokens": 4096}),
@@ -248,14 +258,16 @@ PROCESSORS = {
         _RGB,
         rules=_USUAL_RULES,
         always=_PAD | {"pad_size": None},
-        ignored=(*_LABELS, "*max_size", "repo_path", "class_info_file", "num_text", "metadata"),
+        ignored=(*_LABELS, "*max_size", "repo_path", "class_*", "num_text", "metadata"),
     ),
     "Ovis2": _UNTILED.but(extras=("grids",), off=("crop_to_patches",)),
     "Ovis2_5": _PATCHED.but(
         *(_area(200704, 2408448, 16, 1), _BILINEAR, _HALVES),
         rules={"capped": ("area, as Ovis", "size", "unit")},
     ),
-    "OwlViT": _PLAIN.but(_size(768), _RGB, _OPENAI, {"crop_size": 768}),
+    "OwlViT": _PLAIN.but(
+        _size(768), _RGB, _OPENAI, {"crop_size": 768}, renamed={"rescale": "do_rescale"}
+    ),
     "PI0": _PLAIN.but(
         *(_size(max_height=224, max_width=224), _OBLONG, _RGB, _PAD, {"pad_size": 224}),
         backends=_NO_PIL,
@@ -288,6 +300,7 @@ PROCESSORS = {
             "exact": ("to crop", "size", "crop_pct"),
             "shortest": ("shortest, over", "size", "crop_pct"),
         },
+        ignored=("do_resize_and_center_crop",),
     ),
     "PromptDepthAnything": _DPT.but(
         always={"do_convert_rgb": False}, ignored=("prompt_scale_to_meter",)
@@ -331,6 +344,7 @@ PROCESSORS = {
     "Vivit": _VIDEO.but(
         *(_edge(256), {"rescale_factor": 1 / 127.5, "offset": True}),
         rules={kind: _USUAL_RULES[kind] for kind in ("exact", "shortest")},
+        ignored=(*_LABELS, "do_zero_centering"),
         backends=("pillow",),
     ),
     "Yolos": _DETR.but(

@@ -19,6 +19,12 @@ Size = tuple[int, ...]
 _NO_OPTIONS = (
     *("image_processor_type", "feature_extractor_type", "processor_class", "_processor_class"),
     *("_valid_processor_keys", "image_seq_length", "disable_grouping", "return_tensors"),
+    "auto_map",
+    # A model that also takes sound keeps the options for that in the same file.
+    *("chunk_length", "dither", "feature_size", "fft_*", "frame_length", "hop_length", "n_fft"),
+    *("input_scale_factor", "*_frequency", "mel_floor", "n_samples", "nb_max_frames"),
+    *("padding_side", "padding_value", "per_bin_*", "preemphasis*", "return_attention_mask"),
+    "sampling_rate",
 )
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _SIZE_KINDS = {
@@ -50,17 +56,19 @@ def recipe_for(processor: Processor, given: Config, like: str) -> Recipe:
 
 def _with_defaults(processor: Processor, given: Config) -> Config:
     defaults, given = processor.defaults, dict(given)
-    if "max_size" in defaults and "pad_and_return_pixel_mask" in given:  # DETR's older name.
-        given.setdefault("do_pad", given.pop("pad_and_return_pixel_mask"))
-    if given.get("do_convert_rgb", False) is None:
-        given["do_convert_rgb"] = False
+    for old, new in processor.renamed.items():  # Where the two disagree, the old one is refused.
+        if old in given and given.setdefault(new, given[old]) == given[old]:
+            del given[old]
+    for key, default in defaults.items():  # transformers takes a null for a flag that is off.
+        if given.get(key, default) is None and (default is True or key in processor.nullable):
+            given[key] = False if default is True else default
     off = (*processor.off, *["do_pad"] * (processor.padding is None))
     for key, value in given.items():
         is_known = not value if key in off else key in defaults
         is_known |= (key, value) == ("data_format", "channels_first") or value is None
         if not (is_known or any(fnmatchcase(key, p) for p in (*_NO_OPTIONS, *processor.ignored))):
             raise ValueError(f"{key} is {value!r}, an option that gpuquant does not reproduce")
-    # A null for an option that is on stays, and is refused: transformers does not read it one way.
+    # A null in place of a number stays, and is refused: transformers does not read it one way.
     chosen = {k: v for k, v in given.items() if k in defaults and (v is not None or defaults[k])}
     if "size" not in chosen and chosen.get("max_size", 1333) != 1333:
         raise ValueError("max_size is given without a size; expected both or neither")
@@ -168,6 +176,8 @@ def _own_size(config: Config) -> tuple[str, Size]:
     size = config["size"]
     if side := config.get("image_size"):
         size = side, side
+    elif _is_on(config, "use_square_size"):
+        size = 224, 224  # CLIP squares its default, whatever size the file gives.
     elif isinstance(size, int) and config.get("max_size"):
         size = {"shortest_edge": size, "longest_edge": config["max_size"]}
     for key, part in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):

@@ -147,6 +147,35 @@ def test_random_options(name, like):
     assert compared >= 4
 
 
+OLDER_FILES = [
+    ("Blip", {"do_pad": True, "size_divisor": 32}),
+    ("BridgeTower", {"max_text_len": 50}),
+    ("CLIP", {"use_square_size": True, "size": 336}),
+    ("CLIP", {"auto_map": {"AutoProcessor": "processing_florence2.Florence2Processor"}}),
+    ("ConvNext", {"size": 384, "crop_pct": None}),
+    ("Detr", {"size": 80, "max_size": 120, "pad_and_return_pixel_mask": False}),
+    ("MaskFormer", {"size": 80, "max_size": 120, "size_divisibility": 7}),
+    ("MobileViT", {"size": 288, "do_flip_channels": True}),
+    ("OwlViT", {"size": [70, 70], "rescale": False}),
+    ("Pixtral", {"do_pad": None, "do_center_crop": None, "pad_size": None}),
+    ("PoolFormer", {"do_resize_and_center_crop": True}),
+    ("Qwen2VL", {"chunk_length": 300, "n_fft": 400, "padding_side": "right"}),
+    ("Qwen2VL", {"size": None, "min_pixels": 3136, "max_pixels": 9000}),
+    ("Vilt", {"pad_and_return_pixel_mask": True}),
+    ("ViT", {"size": 50, "default_to_square": None, "do_normalize": None, "do_rescale": None}),
+    ("Vivit", {"do_zero_centering": True}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), OLDER_FILES)
+def test_older_keys_and_nulls(name, options, rng):
+    images = [noise(rng, *size, 3) for size in ((90, 131), (150, 83))]
+    for like in PROCESSORS[name].backends:
+        named = options | {"image_processor_type": f"{name}ImageProcessor"}
+        prepare = gq.Preprocessor.from_config(named, like=like)
+        assert compare(prepare, processor_of(name, like, **options), images) == 2
+
+
 def test_the_refused_classes_exist():
     assert all(hasattr(transformers, f"{name}ImageProcessor") for name in REFUSED)
     assert len(PROCESSORS) >= 75
