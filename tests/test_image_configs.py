@@ -284,13 +284,21 @@ def test_sizes_that_follow_the_image_stay_open_in_a_graph(tf, torch, rng):
         ("ViT", {"crop_pct": 0.9}, "crop_pct"),
         ("ViT", {"size": 0}, "size is 0"),
         ("ViT", {"image_mean": "0.5"}, "mean"),
-        ("CLIP", {"use_square_size": True}, "use_square_size"),
-        ("CLIP", {"do_normalize": None}, "do_normalize"),
+        ("OwlViT", {"rescale": False, "do_rescale": True}, "rescale is False"),
+        ("PoolFormer", {"crop_pct": None}, "crop_pct"),
     ],
 )
 def test_what_would_change_the_result_is_refused(family, config, message, tmp_path):
     with pytest.raises((ValueError, TypeError), match=message):
         gq.Preprocessor.from_config(save(tmp_path, family, config))
+
+
+def test_images_that_do_not_suit_say_why():
+    prepare, image = gq.Preprocessor.from_config(named("Detr", **SMALL)), every_colour_and_alpha()
+    with pytest.raises(ValueError, match="Pass source='RGBA'"):
+        prepare(image)
+    with pytest.raises(ValueError, match="images are clips"):
+        prepare.inputs([[image[..., :3]] * 2] * 2)
 
 
 @pytest.mark.peer

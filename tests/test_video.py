@@ -107,3 +107,6 @@ def test_clips_keep_their_two_leading_axes(options, shape, dtype, layout, backen
     assert_same_bits((prepare(given), prepare(as_lists)), (expected, expected))
     assert_same_bits(prepare(given[:, ::2]), expected[:, ::2])
     assert_same_bits(next(prepare.stream([clips])), expected)
+    ((streamed, label),) = prepare.stream([([[*clip] for clip in clips], "label")])
+    assert label == "label"
+    assert_same_bits(streamed, expected)

@@ -34,6 +34,7 @@ _OUTPUTS = (qint8, quint8, qint16, quint16, *_FLOAT8, *FLOATS)
 _LAYOUTS = ("NHWC", "NCHW")
 _NO_ARRAYS: Any = (list, tuple, Planes, *ENCODED)
 _OPEN_TO_CONFIGS = {"source", "source_layout", "yuv", "full_range", "rounding"}
+_NO_INPUTS = "images are clips, for which this processor has no inputs"
 
 
 @frameworks.eager_only
@@ -343,6 +344,8 @@ class Preprocessor:
         """
         if not self._extras:
             return {"pixel_values": self(images)}
+        if lists.is_list_of_clips(images):
+            raise ValueError(_NO_INPUTS)
         if is_pil(images) or isinstance(images, Planes) or lists.is_list_of_images(images):
             listed = images if isinstance(images, list | tuple) else [images]
             values, pictures = self._convert_list(listed, None)
@@ -447,7 +450,7 @@ class Preprocessor:
             settings = settings._replace(source="RGBA")
         form = form_of(spec, settings)
         if len(spec.shape) > form.rank + 1:
-            raise ValueError("images are clips, for which this processor has no inputs")
+            raise ValueError(_NO_INPUTS)
         return [picture_of(spec, form, settings)] * form.shape[0]
 
     @frameworks.eager_only

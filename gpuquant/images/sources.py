@@ -145,4 +145,6 @@ def _wrong_shape(images: Spec, settings: Settings) -> ValueError:
         expected += f"; {DECODE_FIRST}"
     elif len(images.shape) > 2 and images.shape[-3 if one[0] == "H" else -1] == channels:
         expected += f". Pass source_layout={'NCHW' if one[0] == 'H' else 'NHWC'!r} for this order"
+    elif len(images.shape) > 2 and (channels, images.shape[one.index("C") // 3 - 3]) == (3, 4):
+        expected += ". Pass source='RGBA' or 'BGRA' for images with alpha"
     return ValueError(f"{images.name} has shape {images.shape}; expected {expected}")

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 from gpuquant import arrays, backends
@@ -14,7 +14,7 @@ from gpuquant.core.dtypes import DType
 from gpuquant.core.operands import value_type
 from gpuquant.core.plan import Buffer
 from gpuquant.core.spec import Array
-from gpuquant.images.lists import Borrowed, is_list_of_images
+from gpuquant.images.lists import Borrowed, is_list_of_clips, is_list_of_images
 from gpuquant.images.pil import is_pil
 from gpuquant.images.video import Planes
 
@@ -59,8 +59,10 @@ class _Ring:
 
     def process(self, images: Any) -> Array:
         process, borrow, accepted, _ = self._pipeline
-        is_list, is_planes = is_list_of_images(images), isinstance(images, Planes)
-        borrowed = borrow(images if is_list else [images])
+        clips = [*map(len, images)] if is_list_of_clips(images) else []
+        listed = [frame for clip in images for frame in clip] if clips else images
+        is_list, is_planes = is_list_of_images(listed), isinstance(images, Planes)
+        borrowed = borrow(listed if is_list else [images])
         kinds = {signature[:2]: signature for signature in borrowed.signatures}
         specs = [arrays.to_spec(signature, "batch") for signature in kinds.values()]
         types = {(spec.library, value_type(spec, accepted)) for spec in specs}
@@ -75,9 +77,12 @@ class _Ring:
 
         def process_all(arrays: list[Array], **out: Array) -> Array:
             images = borrowed.regrouped(arrays)
+            if clips:
+                frames = iter(images)
+                images = [[*islice(frames, length)] for length in clips]
             return process(images if is_list else images[0], **out)
 
-        if result := self._made_on_host(borrowed, is_list or is_planes, on_host):
+        if not clips and (result := self._made_on_host(borrowed, is_list or is_planes, on_host)):
             return slot.fill_and_feed(
                 lambda targets: process_all(on_host, out=targets[0]),
                 lambda uploaded: _copy_of(uploaded[0], result, library),
@@ -136,8 +141,8 @@ def _find_images(batch: Any) -> Any:
         3 if is_pil(item) or isinstance(item, Planes) else len(getattr(item, "shape", ()))
         for item in batch
     ]
-    if not ranks[0]:  # A list of images, or else nested lists of numbers.
-        return 0 if is_list_of_images(batch[0]) else None
+    if not ranks[0]:  # A list of images or clips, or else nested lists of numbers.
+        return 0 if is_list_of_images(batch[0]) or is_list_of_clips(batch[0]) else None
     if ranks[0] >= 4 or min(ranks) < 2:
         return 0
     if len({*ranks}) > 1 or (isinstance(batch, tuple) and is_pil(batch[0])):
