@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download
 
 from bench import tables
 from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS, Layout
-from gpuquant.checkpoints.convert_folder import quantize_folder
+from gpuquant.checkpoints.convert_folder import Recipe, quantize_folder
 from gpuquant.checkpoints.model_folder import ModelFolder
 from tests.test_real_models import SMOLLM, TEXT
 
@@ -54,7 +54,9 @@ def measure(folder: Path) -> Iterator[dict[str, Any]]:
         return round(float((original.exp() * (original - logs)).sum(-1).mean()), 4)
 
     for format in FOLDER_FORMATS:
-        layout, *_ = quantize_folder(ModelFolder(source), folder / format, format, None, (), "cpu")
+        layout = Layout.chosen(format, None, None)
+        recipe = Recipe(layout, layout.preset.rule_for_files())
+        quantize_folder(ModelFolder(source), folder / format, recipe, "cpu")
         exact = _load(source, dtype=torch.float32)
         exact.load_state_dict(_load(folder / format).state_dict())
         yield {

@@ -269,7 +269,8 @@ def _classes() -> str:
     names = ", ".join(name + marks.get(row.backends, "") for name, row in PROCESSORS.items())
     return (
         f"These {len(PROCESSORS)}, each followed by `ImageProcessor`, and "
-        f"`TimmWrapperImageProcessor`: {names}.\n\n† has only the torchvision backend, and ‡ only the PIL one."
+        f"`TimmWrapperImageProcessor`: {names}.\n\n"
+        "† has only the torchvision backend, and ‡ only the PIL one."
     )
 
 

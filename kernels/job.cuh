@@ -45,6 +45,20 @@ GQ_FN i64 swizzled(i64 row, i64 block, i64 blocks_in_row) {
   return tile * 512 + (row & 31) * 16 + (row >> 5 & 3) * 4 + (block & 3);
 }
 
+// How the scales of blocks lie: row after row, in those tiles, or with strides of their own.
+enum class ScaleOrder { kRows, kSwizzled, kStrided };
+
+struct ScaleStrides {
+  i64 row, block;
+};
+
+template <ScaleOrder kOrder>
+GQ_FN i64 scale_index(i64 slice, i64 row, i64 blocks_in_row, ScaleStrides strides) {
+  const i64 block = slice - row * blocks_in_row;
+  if constexpr (kOrder == ScaleOrder::kSwizzled) return swizzled(row, block, blocks_in_row);
+  return kOrder == ScaleOrder::kStrided ? row * strides.row + block * strides.block : slice;
+}
+
 template <class Scheme, class = void> constexpr bool kFindsRange = false;
 template <class Scheme>
 constexpr bool kFindsRange<Scheme, decltype(void(sizeof(typename Scheme::BlockStats)))> = true;

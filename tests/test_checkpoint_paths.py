@@ -13,6 +13,7 @@ import pytest
 import safetensors.numpy
 from safetensors.numpy import load_file, save_file
 
+from gpuquant.checkpoints import shards
 from tests.test_command_line import MATRIX, start
 from tests.test_model_folders import LAYER, run
 
@@ -59,8 +60,13 @@ def mode(path):
 
 
 def while_writing(monkeypatch, action):
-    original = safetensors.numpy.save_file
-    monkeypatch.setattr("safetensors.numpy.save_file", lambda *given: (action(), original(*given)))
+    def after_the_action(write):
+        return lambda *given: (action(), write(*given))[1]
+
+    monkeypatch.setattr(
+        safetensors.numpy, "save_file", after_the_action(safetensors.numpy.save_file)
+    )
+    monkeypatch.setattr(shards, "create", after_the_action(shards.create))
 
 
 @pytest.mark.parametrize("command", ["quantize", "dequantize"])
@@ -310,12 +316,15 @@ def test_more_shards_than_file_handles():
 CTRL_C_AT_EACH_REMOVAL = """
 import os, signal, safetensors.numpy
 signal.signal(signal.SIGINT, signal.default_int_handler)
-save_file, unlink = safetensors.numpy.save_file, os.unlink
-def fail(*given):
-    save_file(*given)
+from functools import partial
+from gpuquant.checkpoints import shards
+unlink = os.unlink
+def fail(write, *given):
+    write(*given)
     os.unlink = lambda *a, **k: (signal.raise_signal(signal.SIGINT), unlink(*a, **k))
     {failure}
-safetensors.numpy.save_file = fail
+safetensors.numpy.save_file = partial(fail, safetensors.numpy.save_file)
+shards.create = partial(fail, shards.create)
 """
 
 

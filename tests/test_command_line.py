@@ -17,6 +17,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save, save_file
 
+from gpuquant.checkpoints import workers
 from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
 from tests.hub import download
@@ -512,9 +513,14 @@ def test_peak_memory_is_the_output_and_a_few_tensors():
     assert peak("in.safetensors") - peak("tiny.npy") < (48 / 4 + 6) * tensor.nbytes
 
 
-def test_the_gpu_is_the_default_and_info_shows_it(emulator, capsys):
+def test_the_gpu_takes_the_jobs_that_repay_its_start(emulator, capsys, monkeypatch):
+    monkeypatch.setattr(workers, "_SEARCHED_BYTES_PER_SECOND", 1)
     np.save("in.npy", MATRIX)
-    assert main(["quantize", "in.npy", "out.safetensors"]) == main(["info"]) == 0
+    assert main(["quantize", "in.npy", "plain.safetensors"]) == 0
+    assert "backend: cpu" in capsys.readouterr().out and not emulator.launches
+    assert (
+        main(["quantize", "in.npy", "out.safetensors", "--format", "int4"]) == main(["info"]) == 0
+    )
     printed = capsys.readouterr().out
     assert "backend: cuda (GPU 0: Emulator" in printed and "cuda       available: GPU 0" in printed
     assert emulator.launches
@@ -542,8 +548,7 @@ def test_each_tensor_is_uploaded_once(emulator, monkeypatch):
     save_file(tensors, "in")
     assert main(["quantize", "in", "small", "--backend", "cuda"]) == 0
     assert tensors_among(uploads) == ["float16", "float32"]
-    # The codes, and their restored values for the error that is reported.
-    assert tensors_among(downloads) == ["float16", "float32", "int8", "int8"]
+    assert tensors_among(downloads) == ["int8", "int8"]
     assert main(["dequantize", "small", "out", "--backend", "cuda"]) == 0
     assert tensors_among(uploads) == ["int8", "int8"]
     assert tensors_among(downloads) == ["float16", "float32"]

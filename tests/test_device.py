@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -302,3 +303,19 @@ def test_cupys_own_switches_do_not_change_the_current_device(emulator):
     with devices.load().on(1), emulator.cuda.Device(1):  # As ndarray.get does.
         pass
     assert emulator.cuda.runtime.getDevice() == 0
+
+
+def test_threads_whose_first_calls_meet_build_one_kernel(emulator, monkeypatch):
+    """A second module would be unloaded while its thread's launcher still used it."""
+    built, build = [], driver.compile_kernel
+
+    def slowly(*arguments):
+        built.append(arguments)
+        time.sleep(0.05)
+        return build(*arguments)
+
+    monkeypatch.setattr(driver, "compile_kernel", slowly)
+    x = emulator.asarray(FLOATS)
+    with ThreadPoolExecutor(2) as threads:
+        results = [*threads.map(lambda x: gq.affine.quantize(x, 0.25, 0, "int8"), (x, x))]
+    assert len(built) == 1 and [r.get().tolist() for r in results] == [[[-4, 2], [-4, 2]]] * 2

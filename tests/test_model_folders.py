@@ -1,6 +1,7 @@
 """A quantized folder loads in transformers, and computes what our restored weights do."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +13,12 @@ from gpuquant.checkpoints.architectures import ARCHITECTURES
 from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS
 from gpuquant.cli import main
 from gpuquant.testing import assert_same_bits
+from tests import tiny_models
 from tests.hub import download
 from tests.test_real_models import SMOLLM, TEXT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 LAYER = "model.layers.0.mlp.up_proj.weight"
-SMALL = {
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-}
-SMALL |= {"num_hidden_layers": 2, "head_dim": 32, "vocab_size": 99, "pad_token_id": 0}
-SMALL |= {"d_ff": 128, "d_kv": 32, "ffn_dim": 128, "hidden_dim": 128, "word_embed_proj_dim": 64}
-SMALL |= {"decoder_layers": 1, "num_decoder_layers": 1, "decoder_attention_heads": 2}
-SMALL |= {
-    "encoder_ffn_dim": 128,
-    "decoder_ffn_dim": 128,
-    "max_source_positions": 8,
-    "image_size": 32,
-}
 
 
 def run(*arguments):
@@ -76,14 +63,9 @@ def check_round_trip(torch, source, folder, *options, kind="AutoModel", ids=((5,
     return result
 
 
-def tiny_model(torch, folder, model_type="llama", dtype="float32", **saving):
-    transformers = pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    model = transformers.AutoModel.from_config(
-        transformers.AutoConfig.for_model(model_type, **SMALL)
-    )
-    model.to(getattr(torch, dtype)).eval().save_pretrained(folder / "float", **saving)
-    return model
+def tiny_model(torch, folder, *options, **named):
+    pytest.importorskip("transformers")
+    return tiny_models.tiny_model(folder / "float", *options, **named)
 
 
 @pytest.mark.peer
@@ -92,10 +74,13 @@ def test_every_architecture(model_type, torch, tmp_path):
     model = tiny_model(torch, tmp_path, model_type)
     result = check_round_trip(torch, tmp_path / "float", tmp_path)
     assert 0 < (result - outputs(torch, model)).norm() < 0.03 * result.norm()
-    linear = [n for n, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
     stored = safetensors.numpy.load_file(tmp_path / "small" / "model.safetensors")
-    expected = [name for name in linear if not name.endswith(("pooler.dense", ".wo"))]
-    assert sum(name.endswith("weight_scale") for name in stored) == len(expected)
+    stays = re.compile(r"pooler|\.wo$|vision_tower|visual|projector")
+    linear = [n for n, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+    # transformers stacks the three matrices of each expert in two parameters.
+    experts = [p for name, p in model.named_parameters() if name.endswith("experts.down_proj")]
+    count = sum(not stays.search(name) for name in linear) + 3 * sum(map(len, experts))
+    assert sum(name.endswith("weight_scale") for name in stored) == count
 
 
 @pytest.mark.peer
@@ -238,7 +223,7 @@ def test_every_backend_writes_the_same_bytes(format, folder, tmp_path, emulator)
     ("change", "options", "message"),
     [
         ({"config.json": '{"model_type": "gpt2"}'}, "", "transposed"),
-        ({"config.json": '{"model_type": "mixtral"}'}, "", "does not know"),
+        ({"config.json": '{"model_type": "mamba"}'}, "", "does not know"),
         ({"config.json": '{"model_type": "bert"}'}, "", "none was found"),
         ({"config.json": '{"quantization_config": {"a": 1}}'}, "", "already quantized"),
         ({"config.json": "{"}, "", "not valid JSON"),

@@ -37,11 +37,11 @@ def _in_pairs(geometry: Layout | Blocks | Tiles) -> tuple[Layout | Blocks | Tile
             else None
         )
     if isinstance(geometry, Blocks):
-        outer, length, inner, block_size, is_swizzled = geometry
+        outer, length, inner, block_size, order = geometry
         if inner % 2 == 0:
             return Blocks(outer, length, inner // 2, block_size), True
         if inner == 1 and length % 2 == block_size % 2 == 0:
-            return Blocks(outer, length // 2, 1, block_size // 2, is_swizzled), False
+            return Blocks(outer, length // 2, 1, block_size // 2, order), False
         return None
     outer, channels, inner = geometry
     if inner % 2 == 0:

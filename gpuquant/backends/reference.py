@@ -62,20 +62,19 @@ def _run(
             case Pitched(rows, length, pitch, start):
                 targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
                 values = _apply(scheme, Layout(rows, 1, length), flat, parameters)
-            case Blocks(rows, _, _, _, True):
-                places = swizzled_places(rows, geometry.count_along)
-                ordered = [
-                    p.ravel()[places] if isinstance(p, np.ndarray) and p.size > 1 else p
-                    for p in parameters
-                ]
-                output, *reports = _apply_to_blocks(scheme, geometry, flat, ordered)
-                for target, report in zip(targets[1:], reports, strict=True):
-                    target[places] = report.ravel()
-                targets, values = targets[:1], [output]
-            case Blocks():
-                values = _apply_to_blocks(scheme, geometry, flat, parameters)
-            case Tiles():
-                values = _apply_to_tiles(scheme, geometry, flat, parameters)
+            case Blocks() | Tiles():
+                apply: Any = _apply_to_blocks if isinstance(geometry, Blocks) else _apply_to_tiles
+                if (places := _places_of_scales(geometry)) is None:
+                    values = apply(scheme, geometry, flat, parameters)
+                else:
+                    ordered = [
+                        p[places] if isinstance(p, np.ndarray) and p.size > 1 else p
+                        for p in parameters
+                    ]
+                    output, *reports = apply(scheme, geometry, flat, ordered)
+                    for target, report in zip(targets[1:], reports, strict=True):
+                        target[places] = report.ravel()
+                    targets, values = targets[:1], [output]
             case Histogram(size):
                 (bins,) = _apply(scheme, Layout(1, 1, size), flat, parameters)
                 values = [targets[0] + np.bincount(bins[bins >= 0], minlength=targets[0].size)]
@@ -88,6 +87,18 @@ def _run(
             written = target[: value.size] if target.ndim == 1 else target
             written[...] = value.reshape(written.shape)
     return None
+
+
+def _places_of_scales(geometry: Blocks | Tiles) -> Values | None:
+    """None if they lie one after another."""
+    if isinstance(geometry, Tiles):
+        (down, across), spare = geometry.counts, geometry.spare_scales
+        counts, strides = (geometry.outer * down, across), (across + spare, 1) if spare else (0, 0)
+    else:
+        counts, strides = (geometry.outer, geometry.count_along), geometry.order.strides
+        if geometry.order.kind == "Swizzled":
+            return swizzled_places(*counts)
+    return np.tensordot(strides, np.indices(counts), 1).ravel() if any(strides) else None
 
 
 def _run_on_each(
@@ -161,7 +172,7 @@ def _filled(flat: Values, shape: tuple[int, ...], missing: Any) -> Values:
 def _apply_to_tiles(
     scheme: Scheme, tiles: Tiles, inputs: Sequence[Values], parameters: Sequence[Operand]
 ) -> Sequence[Values]:
-    (outer, rows, columns, height, width), (down, across) = tiles, tiles.counts
+    (outer, rows, columns, height, width), (down, across) = tiles[:5], tiles.counts
     missing = ((0, 0), (0, down * height - rows), (0, across * width - columns), (0, 0))
     filled = [
         _filled(flat, tiles[:3] + scheme.input.shape, missing)

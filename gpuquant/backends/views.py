@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from gpuquant.core.dtypes import DType
-from gpuquant.core.geometry import Blocks, Geometry, Layout, Tiles
+from gpuquant.core.geometry import BY_ROWS, Blocks, Geometry, Layout, ScaleOrder, Tiles
 from gpuquant.core.plan import Dense
 from gpuquant.core.scheme import Scheme
 
@@ -71,7 +71,7 @@ class Sharing(NamedTuple):
     slices: int = 1
     """With "Slice", how many there are before they repeat."""
     blocks_in_row: int = 1
-    is_swizzled: bool = False
+    order: ScaleOrder = BY_ROWS
 
 
 def sharing_of(scheme: Scheme, geometry: Geometry, view: Transposed) -> Sharing | None:
@@ -85,13 +85,11 @@ def sharing_of(scheme: Scheme, geometry: Geometry, view: Transposed) -> Sharing 
             return Sharing("Slice", view.matrices * view.rows * view.columns)
         case Layout(_, channels, inner):
             return Sharing("Slice", inner * in_input, channels)
-        case Blocks(_, length, 1, size, is_swizzled) if length % size == 0:
+        case Blocks(_, length, 1, size, order) if length % size == 0:
             is_even = (
                 LONGEST_TRANSPOSED_RUN % (size * in_input) == view.columns % (size * in_input) == 0
             )
-            return (
-                Sharing("Run", size * in_input, 1, length // size, is_swizzled) if is_even else None
-            )
-        case Tiles(_, view.rows, view.columns, 128, 128) if in_input == 1:
+            return Sharing("Run", size * in_input, 1, length // size, order) if is_even else None
+        case Tiles(_, view.rows, view.columns, 128, 128, 0) if in_input == 1:
             return Sharing("Tile", 128)
     return None

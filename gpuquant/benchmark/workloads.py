@@ -18,7 +18,7 @@ from gpuquant.benchmark.shapes import (
     suits,
 )
 from gpuquant.core.codes import resolve_code
-from gpuquant.formats.presets import FORMATS, cut
+from gpuquant.formats.presets import FORMATS, SWIZZLED, cut
 from gpuquant.formats.quantized import Quantized, as_bytes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -264,7 +264,7 @@ def format_dequantize(
     block = preset.default_block if block is None else block
 
     def arguments(w: Workload) -> tuple[Any, ...]:
-        blocks = cut(name, w.shape, block, is_swizzled)
+        blocks = cut(name, w.shape, block, SWIZZLED if is_swizzled else None)
         return (
             Tensor(blocks.codes_shape, "uint8" if preset.is_packed else preset.code),
             Tensor(blocks.scales_shape, preset.scale_type(scale_dtype).name, (0.5, 2)),

@@ -1,31 +1,70 @@
 """Which weights of a transformers model belong to linear layers. A file itself does not say."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 
 class Architecture(NamedTuple):
     layers: str
     """A pattern for the names of its linear layers, after the prefix that a model's class adds."""
-    renames: tuple[tuple[str, str], ...] = ()
-    """What transformers 5 changes in those names as it loads a file, in order."""
+    renames: tuple[tuple[tuple[str, str], ...], ...] = ()
+    """For each loader that changes those names, what it replaces, in order."""
+    prefix: str = r"(?:\w+\.)?"
+    towers: tuple[str, ...] = ()
+    """Parts that have blocks of their own, and stay as they are."""
 
     def layer_of(self, tensor: str) -> str | None:
-        match = re.fullmatch(rf"(?:\w+\.)?({self.layers})\.weight", tensor)
+        match = re.fullmatch(rf"{self.prefix}({self.layers})\.weight", tensor)
         return match[1] if match else None
 
-    def target(self, layer: str) -> str:
-        """A pattern for the layer's module, under any prefix and any release's name."""
-        renamed = layer
-        for old, new in self.renames:
-            renamed = renamed.replace(old, new)
-        return rf"re:(.*\.)?({'|'.join(map(re.escape, dict.fromkeys((layer, renamed))))})$"
+    def ignore(self, quantized: Iterable[str], others: Iterable[str]) -> list[str]:
+        """Patterns for every linear layer that stays, from the names of a folder's matrices."""
+        kinds = {_NUMBER.sub("0", str(self.layer_of(name))) for name in quantized}
+        # A head may be in no file, if it is tied or new, so no list of names would do.
+        patterns = ["lm_head", rf"re:(?!(.*\.)?{_BLOCK})"]
+        patterns += [rf"re:(.*\.)?{tower}\." for tower in self.towers]
+        for name in others:
+            found = re.search(rf"((en|de)coder\.)?\b{_BLOCK}.*(?=\.weight$)", name)
+            if found and not any(f"{tower}." in name for tower in self.towers):
+                layer = self.layer_of(name) or found[0]
+                pattern = "|".join(map(re.escape, self._spellings(layer)))
+                if _NUMBER.sub("0", layer) not in kinds:  # It stays in every block.
+                    pattern = _NUMBER.sub(r"\\d+", pattern)
+                patterns.append(rf"re:(.*\.)?({pattern})$")
+        return [*dict.fromkeys(patterns)]
+
+    def _spellings(self, layer: str) -> list[str]:
+        spellings = [layer]
+        for replacements in self.renames:
+            spellings.append(layer)
+            for old, new in replacements:
+                spellings[-1] = spellings[-1].replace(old, new)
+        return [*dict.fromkeys(spellings)]
 
 
-_DECODER = Architecture(
-    r"layers\.\d+\.(self_attn\.([qkvo]_proj|qkv_proj|dense)|mlp\.((gate|up|down|gate_up|c)_proj|fc[12]|c_fc))"
+_BLOCK, _NUMBER = r"(layers?|block)\.\d+\.", re.compile(r"(?<=\.)\d+(?=\\?\.)")
+_ATTENTION = r"self_attn\.([qkvo]_proj|qkv_proj|dense|q_[ab]_proj|kv_a_proj_with_mqa|kv_b_proj)"
+_MLP = r"mlp\.((shared_experts\.|experts\.\d+\.)?(gate|up|down)_proj|(gate_up|c)_proj|fc[12]|c_fc)"
+_DECODER = Architecture(rf"layers\.\d+\.({_ATTENTION}|{_MLP})")
+_MIXTRAL = Architecture(
+    rf"layers\.\d+\.({_ATTENTION}|block_sparse_moe\.experts\.\d+\.w[123])",
+    (
+        (
+            ("block_sparse_moe", "mlp"),
+            (".w1", ".gate_proj"),
+            (".w3", ".up_proj"),
+            (".w2", ".down_proj"),
+        ),
+    ),
 )
-_BART = Architecture(r"(en|de)coder\.layers\.\d+\.((self|encoder)_attn\.([qkv]|out)_proj|fc[12])")
+_MULTIMODAL = _DECODER._replace(
+    prefix=r"(?:(?:model|language_model)\.){0,2}", towers=("vision_tower", "visual")
+)
+_BART = Architecture(
+    r"(en|de)coder\.layers\.\d+\.((self|encoder)_attn\.([qkv]|out)_proj|fc[12])",
+    (((".fc", ".mlp.fc"),),),
+)
 _BERT = Architecture(
     r"encoder\.layer\.\d+\.(attention\.self\.(query|key|value)|(attention\.output|intermediate|output)\.dense)"
 )
@@ -37,18 +76,22 @@ _VIT = Architecture(
     r"(encoder\.layer|layers)\.\d+\.(attention\.(attention\.(query|key|value)|[qkvo]_proj)"
     r"|(attention\.output|intermediate|output)\.dense|mlp\.fc[12])",
     (
-        ("encoder.layer.", "layers."),
-        *((f"attention.{name}", f"{name[0]}_proj") for name in ("query", "key", "value")),
-        ("attention.output.dense", "attention.o_proj"),
-        ("intermediate.dense", "mlp.fc1"),
-        ("output.dense", "mlp.fc2"),
+        (
+            ("encoder.layer.", "layers."),
+            *((f"attention.{name}", f"{name[0]}_proj") for name in ("query", "key", "value")),
+            ("attention.output.dense", "attention.o_proj"),
+            ("intermediate.dense", "mlp.fc1"),
+            ("output.dense", "mlp.fc2"),
+        ),
     ),
 )
 _DECODERS = (
-    "gemma gemma2 gemma3_text granite llama mistral olmo2 phi phi3 qwen2 qwen3 smollm3 starcoder2"
+    "deepseek_v3 gemma gemma2 gemma3_text granite llama mistral olmo2 phi phi3 qwen2 qwen3 "
+    "qwen3_moe smollm3 starcoder2"
 )
 ARCHITECTURES = {
     **dict.fromkeys(_DECODERS.split(), _DECODER),
+    **dict.fromkeys(("gemma3", "llava", "qwen2_vl"), _MULTIMODAL),
     **dict.fromkeys(("bart", "opt", "whisper"), _BART),
     **dict.fromkeys(("bert", "roberta", "xlm-roberta"), _BERT),
     **dict.fromkeys(("mt5", "t5"), _T5),
@@ -58,9 +101,26 @@ ARCHITECTURES = {
     "gpt_neox": Architecture(
         r"layers\.\d+\.(attention\.(query_key_value|dense)|mlp\.dense_(h_to_4h|4h_to_h))"
     ),
+    "mixtral": _MIXTRAL,
+    "modernbert": Architecture(r"layers\.\d+\.(attn\.W(qkv|o)|mlp\.W[io])"),
+    "mpnet": Architecture(
+        r"encoder\.layer\.\d+\.(attention\.attn\.[qkvo]|(intermediate|output)\.dense)"
+    ),
     "vit": _VIT,
 }
-_FUSED = re.compile(r"(?:[qkv]_proj|(gate|up)_proj)\.weight$")
+_FUSED = (
+    ("q_proj", "k_proj", "v_proj"),
+    ("query", "key", "value"),
+    ("q_lin", "k_lin", "v_lin"),
+    ("q", "k", "v"),
+    ("gate_proj", "up_proj"),
+    ("w1", "w3"),
+    ("wi_0", "wi_1"),
+    ("q_a_proj", "kv_a_proj_with_mqa"),
+)
+"""Engines multiply each of these as one matrix, with the rows in this order."""
+_EXPERTS = ".experts."
+_GROUP_OF = {member: group for group in _FUSED for member in group}
 
 
 def architecture_of(config: dict[str, Any]) -> Architecture:
@@ -75,9 +135,28 @@ def architecture_of(config: dict[str, Any]) -> Architecture:
             f"the model_type is {kind!r}, whose linear layers gpuquant does not know; "
             f"expected one of {', '.join(sorted(ARCHITECTURES))}"
         )
-    return ARCHITECTURES[kind]
+    architecture, text = ARCHITECTURES[kind], config.get("text_config")
+    if architecture.towers and isinstance(text, dict) and kind == "llava":
+        architecture_of({"model_type": "llama"} | text)  # Any language model may be inside.
+    return architecture
 
 
 def fused_group(tensor: str) -> str:
-    """The same for weights that inference engines multiply as one matrix."""
-    return _FUSED.sub(lambda match: "gate_up" if match[1] else "qkv", tensor)
+    """The same for weights that engines multiply as one matrix, which has one global scale."""
+    module, _, last = tensor.removesuffix(".weight").rpartition(".")
+    return f"{module}.{_GROUP_OF.get(last, (last,))[0]}"
+
+
+def shared_scheme(tensor: str) -> str:
+    """The same for weights that must all be quantized, or none: a group, or a layer's experts."""
+    return tensor.partition(_EXPERTS)[0] if is_expert(tensor) else fused_group(tensor)
+
+
+def is_expert(tensor: str) -> bool:
+    return _EXPERTS in tensor
+
+
+def may_end_short(tensor: str) -> bool:
+    """Whether no other rows follow its own, so that its last tiles need not be whole."""
+    last = tensor.removesuffix(".weight").rpartition(".")[2]
+    return last not in _GROUP_OF.get(last, (last,))[:-1] and not is_expert(tensor)

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from gpuquant.checkpoints import blocks, round_trip_error, selection
+from gpuquant.checkpoints import round_trip_error, selection
 from gpuquant.checkpoints.header import BlockEntry, Entry
 from gpuquant.checkpoints.settings import Settings
 from gpuquant.checkpoints.transfers import transfers
 from gpuquant.formats.presets import FORMATS
+from gpuquant.formats.quantized import ARRAYS
 from gpuquant.tf.quantize import least_width
 
 
@@ -58,12 +59,19 @@ def encode(tensor: NDArray[Any], settings: Settings, backend: str, *, force: boo
         "axis": axis,
     }
     parts = gq.quantize(x, low, high, settings.type, ensure_minimum_range=width, **options)
-    values = download(gq.dequantize(*parts, dtype=_kernel_dtype(tensor.dtype), **options))
-    restored = saturate(values, tensor.dtype)
-    if not force and (reason := selection.reason_from_result(tensor, restored, least)):
+    restored = gq.dequantize(*parts, dtype=_kernel_dtype(tensor.dtype), **options)
+    if not force and (reason := _reason_from(tensor, restored, least, download)):
         return reason
-    entry = Entry(tensor.dtype.name, axis)
-    return Encoded(tuple(map(download, parts)), entry, round_trip_error.largest(tensor, restored))
+    error = round_trip_error.measure(x, restored).largest
+    if not np.isfinite(error):  # The outermost code overflows the tensor's type.
+        error = round_trip_error.measure(x, upload(saturate(download(restored), x.dtype))).largest
+    return Encoded(tuple(map(download, parts)), Entry(tensor.dtype.name, axis), error)
+
+
+def _reason_from(tensor: NDArray[Any], restored: Any, least: float, download: Any) -> str | None:
+    """Ordinary weights are judged without bringing their restored values to the host."""
+    fetch = cache(lambda: saturate(download(restored), tensor.dtype).reshape(tensor.shape))
+    return selection.reason_from_result(tensor, fetch, least)
 
 
 def encode_blocks(
@@ -88,21 +96,20 @@ def encode_blocks(
         return "odd rows"
     if not force and (reason := selection.reason_from_rows(rows)):
         return reason
-    q = blocks.quantize(x, settings.format, settings.block, backend)
+    rule = preset.rule_for_files(settings.scale_rule)
+    q = gq.formats.quantize(x, settings.format, block=settings.block, scale_rule=rule)
+    restored = gq.formats.dequantize(q, x.dtype)
+    if not force and (reason := _reason_from(tensor, restored, least, download)):
+        return reason
     # FP8 is stored as its bytes, which every reader of safetensors can load.
-    arrays = (array for part in blocks.PARTS if (array := getattr(q, part)) is not None)
+    arrays = (download(array) for part in ARRAYS if (array := getattr(q, part)) is not None)
     parts = tuple(a.view(np.uint8) if "float8" in a.dtype.name else a for a in arrays)
     entry = BlockEntry(tensor.dtype.name, tensor.shape, q.format, q.block)
-    restored = decode_blocks(parts, entry)
-    if not force and (reason := selection.reason_from_result(tensor, restored, least)):
-        return reason
-    return Encoded(parts, entry, round_trip_error.largest(tensor, restored))
+    return Encoded(parts, entry, round_trip_error.measure(x, restored).largest)
 
 
 def decode_blocks(parts: tuple[NDArray[Any], ...], entry: BlockEntry) -> NDArray[Any]:
-    arrays: Any = dict.fromkeys(blocks.PARTS) | dict(
-        zip(("codes", *entry.parts), parts, strict=True)
-    )
+    arrays: Any = dict.fromkeys(ARRAYS) | dict(zip(("codes", *entry.parts), parts, strict=True))
     q = gq.formats.Quantized(**arrays, format=entry.format, shape=entry.shape, block=entry.block)
     return saturate(gq.formats.dequantize(q), np.dtype(entry.dtype)).reshape(entry.shape)
 

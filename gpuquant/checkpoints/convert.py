@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 import gpuquant as gq
-from gpuquant.checkpoints import blocks, selection
+from gpuquant.checkpoints import selection
 from gpuquant.checkpoints.codec import Encoded, decode, decode_blocks, encode, encode_blocks
 from gpuquant.checkpoints.drafts import new_file
 from gpuquant.checkpoints.file_types import output_type
@@ -24,6 +24,7 @@ from gpuquant.checkpoints.header import (
 )
 from gpuquant.checkpoints.settings import Settings
 from gpuquant.checkpoints.tensor_files import Tensors, open_tensors, write_tensors
+from gpuquant.formats.quantized import ARRAYS
 
 Progress: TypeAlias = Callable[[list[str]], Iterable[str]]
 """Wraps the names of the tensors as they are worked through, as tqdm does."""
@@ -54,7 +55,7 @@ def quantize_file(
     entries: dict[str, Entry | BlockEntry] = {}
     reports = []
     with gq.use_backend(backend), open_tensors(source) as file, new_file(target, source) as draft:
-        check_storable(file, blocks.PARTS if settings.format else ("min", "max"))
+        check_storable(file, ARRAYS if settings.format else ("min", "max"))
         refuse_foreign(file)
         kept = selection.matching("--keep", settings.keep, file.names)
         forced = selection.matching("--force", settings.force, file.names)

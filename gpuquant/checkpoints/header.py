@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpuquant.checkpoints.tensor_files import Metadata, TensorFile
+from gpuquant.formats.presets import format_of
 
 _VERSIONS = (1, 2)
 """2 adds block formats. A file without them is written as 1, which every release reads."""
@@ -36,7 +37,9 @@ class BlockEntry:
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return "scales", *{"nvfp4": ["global_scale"], "uint4": ["zero_points"]}.get(self.format, ())
+        preset = format_of(self.format)
+        more = ["global_scale"] * preset.has_global_scale + ["zero_points"] * preset.has_zero_points
+        return "scales", *more
 
 
 @dataclass(frozen=True)

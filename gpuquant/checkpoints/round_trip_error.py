@@ -1,28 +1,40 @@
-"""How far a restored tensor is from its original."""
+"""How far a restored tensor is from its original, measured where both lie."""
 
-from typing import Any
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-_VALUES_AT_ONCE = 1 << 13
-"""So few stay in the cache, and BLAS starts no threads for them."""
-
-
-def largest(tensor: NDArray[Any], restored: NDArray[Any]) -> float:
-    pieces = _pieces(tensor, restored, np.promote_types(tensor.dtype, np.float32))
-    return float(max(np.abs(y - x).max() for x, y in pieces))
+from gpuquant.core.geometry import Slicing
+from gpuquant.core.plan import Plan, plan_of, sweep
+from gpuquant.core.spec import Array, Spec
+from gpuquant.dispatch import operation
+from gpuquant.schemes.difference import difference
 
 
-def relative(tensor: NDArray[Any], restored: NDArray[Any]) -> float:
-    """The norm of the error over that of the tensor."""
-    error = signal = 0.0
-    for x, y in _pieces(tensor, restored, np.float64):
-        difference = y - x
-        error, signal = error + difference @ difference, signal + x @ x
-    return float(np.sqrt(error / signal)) if signal else 0.0
+class Error(NamedTuple):
+    squared: float
+    signal: float
+    """The sum of the original's squares. It is finite exactly if all its values are."""
+    largest: float
 
 
-def _pieces(tensor: NDArray[Any], restored: NDArray[Any], dtype: Any) -> Any:
-    flags: Any = ["buffered", "external_loop", "zerosize_ok"]
-    return np.nditer([tensor, restored], flags, op_dtypes=[dtype] * 2, buffersize=_VALUES_AT_ONCE)
+def sums(original: Array, restored: Array) -> tuple[Array, Array, Array]:
+    """Of the squared errors and the squared values, and the largest squared error."""
+    return _difference.run((original, restored), ())
+
+
+def measure(original: Array, restored: Array) -> Error:
+    squared, signal, largest = (sum.item() for sum in sums(original, restored))
+    return Error(squared, signal, math.sqrt(largest))
+
+
+def relative(parts: Iterable[Error]) -> float:
+    """The norm of a tensor's error over its own, from those of its parts."""
+    squared, signal, _ = map(sum, zip(*parts, strict=True))
+    return math.sqrt(squared / signal) if signal else 0.0
+
+
+@operation(tuple, is_traceable=False)
+def _difference(original: Spec, restored: Spec) -> Plan:
+    whole = Slicing(original.shape)
+    return plan_of(sweep(difference(original.dtype), whole, (original, restored)), whole)

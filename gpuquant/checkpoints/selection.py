@@ -104,13 +104,15 @@ def is_mask(tensor: NDArray[Any], abs_max: float) -> bool:
     return not ((magnitudes > abs_max / 100) & (magnitudes < abs_max / 4)).any()
 
 
-def reason_from_result(tensor: NDArray[Any], restored: NDArray[Any], least: float) -> str | None:
+def reason_from_result(
+    tensor: NDArray[Any], restored: Callable[[], NDArray[Any]], least: float
+) -> str | None:
     """For tensors whose round trip shows damage that weights would not suffer."""
     # A look at the first values spares ordinary weights a whole pass.
-    if _is_whole(tensor.flat[:64]) and _is_whole(tensor) and (restored != tensor).any():
+    if _is_whole(tensor.flat[:64]) and _is_whole(tensor) and (restored() != tensor).any():
         return "whole numbers"
     # Evenly spread values lose 0.4% to zero. Far more means that they span orders of magnitude.
-    if least >= 0 and np.count_nonzero(restored) < 0.95 * np.count_nonzero(tensor):
+    if least >= 0 and np.count_nonzero(restored()) < 0.95 * np.count_nonzero(tensor):
         return "scales or variances"
     return None
 

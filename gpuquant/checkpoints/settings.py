@@ -18,6 +18,8 @@ class Settings:
     format: str | None = None
     """One of `gq.formats`, in place of `type`, `mode` and `axis`."""
     block: int | None = None
+    scale_rule: str | None = None
+    """By default the format's finest."""
 
     @property
     def narrow_range(self) -> bool:

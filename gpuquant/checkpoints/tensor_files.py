@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -37,13 +36,13 @@ class _UnsupportedError(Exception):
 
 
 @contextmanager
-def open_tensors(path: Path, *, has_float8: bool = False) -> Iterator[TensorFile]:
+def open_tensors(path: Path) -> Iterator[TensorFile]:
     if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError(f"{path} is not a regular file; give one file of weights, or a folder")
     opener = {
         "npy": _open_npy,
         "npz": _open_npz,
-        "safetensors": _load_with_float8 if has_float8 else _open_safetensors,
+        "safetensors": _open_safetensors,
     }
     open_file = opener[input_type(path)]
     with ExitStack() as stack:
@@ -83,27 +82,6 @@ def _open_safetensors(path: Path, stack: ExitStack) -> tuple[list[str], Metadata
         return tensors.get_tensor(name)  # type: ignore[no-any-return]
 
     return tensors.offset_keys(), tensors.metadata(), load
-
-
-def _load_with_float8(path: Path, stack: ExitStack) -> tuple[list[str], Metadata, _Loader]:
-    """safetensors gives FP8 only as bytes, and only for a whole file. Each is read once."""
-    names, metadata, load = _open_safetensors(path, stack)
-
-    @cache
-    def float8s() -> Tensors:
-        return {
-            name: np.frombuffer(fields["data"], ml_dtypes.float8_e4m3fn).reshape(fields["shape"])
-            for name, fields in safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
-            if fields["dtype"] == "F8_E4M3"
-        }
-
-    def load_any(name: str) -> NDArray[Any]:
-        try:
-            return load(name)
-        except _UnsupportedError:
-            return float8s().pop(name)
-
-    return names, metadata, load_any
 
 
 @contextmanager

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import gpuquant as gq
 from gpuquant.checkpoints import Settings
+from gpuquant.checkpoints.compressed_tensors import Layout
+from gpuquant.checkpoints.convert_folder import Recipe
 from gpuquant.checkpoints.model_folder import names_a_model
+from gpuquant.checkpoints.workers import fastest_backend
 from gpuquant.cli import folders, weights
 from gpuquant.cli.inspect import inspect
 from gpuquant.cli.process import surviving_a_closed_pipe, unwinding_on_signals
@@ -53,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         converter.add_argument("source", metavar="IN", type=Path)
         converter.add_argument("target", metavar="OUT", type=Path)
         converter.add_argument(
-            "--backend", choices=FASTEST_FIRST, help="default: the first that runs"
+            "--backend", choices=FASTEST_FIRST, help="default: the fastest for the job"
         )
     types = ("qint8", "quint8", "qint16", "quint16", "qint32")
     quantize.add_argument("--type", choices=types, help="default: qint8")
@@ -65,6 +68,23 @@ def _parser() -> argparse.ArgumentParser:
     quantize.add_argument(
         "--block", type=int, metavar="N", help="values for each scale of --format"
     )
+    rules = dict.fromkeys(rule for format in FORMATS.values() for rule in format.rules)
+    quantize.add_argument(
+        "--scale-rule",
+        choices=rules,
+        help="default: search for 4 bits, rceil for MXFP8, else absmax",
+    )
+    quantize.add_argument(
+        "--activations",
+        action=argparse.BooleanOptionalAction,
+        help="whether engines quantize each layer's input too (default: for fp8 and mxfp8)",
+    )
+    quantize.add_argument(
+        "--engines-only",
+        action="store_true",
+        default=None,
+        help="allow NVFP4 experts, which transformers loads wrongly",
+    )
     ranges = quantize.add_mutually_exclusive_group()
     ranges.add_argument(
         "--axis",
@@ -73,7 +93,9 @@ def _parser() -> argparse.ArgumentParser:
         help="one range for each index of this axis (default: the first, or the last where "
         "the values show that the channels lie along it)",
     )
-    ranges.add_argument("--per-tensor", action="store_true", help="one range for each tensor")
+    ranges.add_argument(
+        "--per-tensor", action="store_true", default=None, help="one range for each tensor"
+    )
     for option, effect in (
         ("--keep", "leave these tensors as they are, as '*embed*'"),
         ("--force", "quantize these tensors although the defaults would keep them"),
@@ -161,29 +183,35 @@ def _add_function_options(parser: argparse.ArgumentParser, is_check: bool) -> No
 def _quantize(arguments: argparse.Namespace) -> int:
     source, target, folder = arguments.source, arguments.target, names_a_model(arguments.source)
     format = arguments.format or ("int8" if folder else None)
-    others = ["type", "mode", "axis", "per_tensor", *["force"] * folder] if format else ["block"]
-    for name in others:
-        if (value := getattr(arguments, name)) or type(value) is int:
-            suits = "a folder" if folder else "--format" if format else "a file without --format"
-            raise ValueError(f"--{name.replace('_', '-')} does not go with {suits}")
+    others = ["type", "mode", "axis", "per_tensor"] if format else ["block", "scale_rule"]
+    suits = "a folder" if folder else "--format" if format else "a file without --format"
+    unsuited = dict.fromkeys([*others, *["force"] * folder], suits)
+    unsuited |= dict.fromkeys(() if folder else ("activations", "engines_only"), "a file")
+    for name, what in unsuited.items():
+        if getattr(arguments, name) not in (None, []):
+            raise ValueError(f"--{name.replace('_', '-')} does not go with {what}")
+    rule = format and FORMATS[format].rule_for_files(arguments.scale_rule)
     if folder:
-        backend = announce_backend(arguments.backend)
-        folders.quantize(source, target, str(format), arguments.block, arguments.keep, backend)
+        layout = Layout.chosen(str(format), arguments.block, arguments.activations)
+        recipe = Recipe(layout, str(rule), arguments.keep, bool(arguments.engines_only))
+        folders.quantize(source, target, recipe, arguments.backend)
         return 0
     given = {
         name: getattr(arguments, name)
-        for name in ("type", "mode", "keep", "force", "format", "block")
+        for name in ("type", "mode", "keep", "force", "format", "block", "scale_rule")
     }
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     if arguments.per_tensor or arguments.axis is not None:
         settings = replace(settings, axis=arguments.axis)
-    weights.quantize(source, target, settings, announce_backend(arguments.backend))
+    backend = arguments.backend or fastest_backend(source.stat().st_size, rule == "search")
+    weights.quantize(source, target, settings, announce_backend(backend))
     return 0
 
 
 def _dequantize(arguments: argparse.Namespace) -> int:
     command = folders if names_a_model(arguments.source) else weights
-    command.dequantize(arguments.source, arguments.target, announce_backend(arguments.backend))
+    backend = announce_backend(arguments.backend or fastest_backend(0, searches=False))
+    command.dequantize(arguments.source, arguments.target, backend)
     return 0
 
 

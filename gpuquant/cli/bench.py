@@ -104,7 +104,7 @@ def _in_format(trial: Trial, size: Any, dtype: str, is_swizzled: bool) -> Worklo
     workload = Workload(name, "blocks", size, dtype, own_recipe=recipe)
     if len(workload.shape) != 2 or not min(workload.shape):
         raise ValueError(f"the shape is {size_name(size)}; expected a matrix, as 8192x4096")
-    cut(format, workload.shape, block, is_swizzled)  # It refuses what ours cannot do.
+    cut(format, workload.shape, block)  # It refuses what ours cannot do.
     return workload
 
 

@@ -23,6 +23,22 @@ class Pitched(NamedTuple):
     start: int
 
 
+class ScaleOrder(NamedTuple):
+    """How the parameters and reports of blocks lie: see kernels/job.cuh."""
+
+    kind: str = "Rows"
+    """Or "Swizzled", or "Strided"."""
+    strides: tuple[int, int] = (0, 0)
+    """For the last, those of a row and of a block."""
+
+    @property
+    def spelled(self) -> str:
+        return f"ScaleOrder::k{self.kind}"
+
+
+BY_ROWS = ScaleOrder()
+
+
 class Blocks(NamedTuple):
     """Quantization blocks, as in kernels/job.cuh. The tensor is not empty."""
 
@@ -30,8 +46,8 @@ class Blocks(NamedTuple):
     length: int
     inner: int
     block_size: int
-    is_swizzled: bool = False
-    """Whether the parameters and reports lie as tensor cores expect. `inner` is then 1."""
+    order: ScaleOrder = BY_ROWS
+    """With any other, `inner` is 1."""
 
     @property
     def count_along(self) -> int:
@@ -46,6 +62,8 @@ class Tiles(NamedTuple):
     columns: int
     tile_rows: int
     tile_columns: int
+    spare_scales: int = 0
+    """So many parameters or reports follow those of each row of tiles, and belong to none."""
 
     @property
     def counts(self) -> tuple[int, int]:

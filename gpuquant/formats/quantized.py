@@ -1,11 +1,14 @@
 """A tensor in a block format."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from gpuquant.arrays.moving import move
+from gpuquant.core.geometry import ceil_div
 from gpuquant.core.spec import Array
+from gpuquant.formats.presets import format_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,13 @@ class Quantized:
     block : int, str or (int, int)
     is_swizzled : bool
         Whether the scales lie as tensor cores read them.
+    has_column_major_scales : bool
+        Whether they lie as torch's `scaled_mm` takes those of FP8.
+
+    Notes
+    -----
+    `q[start:stop]` gives some rows, as views. Where rows share scales, as in tiles or when they are
+    swizzled, the slice must start with such a group.
     """
 
     codes: Array
@@ -38,6 +48,61 @@ class Quantized:
     shape: tuple[int, ...]
     block: Any
     is_swizzled: bool = False
+    has_column_major_scales: bool = False
+
+    def to(self, device: Any) -> "Quantized":
+        """Move all its arrays to a device.
+
+        Parameters
+        ----------
+        device
+            For torch and JAX, whatever their own arrays take. For NumPy and CuPy, "cpu", "cuda" or
+            one like "cuda:1".
+
+        Examples
+        --------
+        >>> gq.formats.quantize([[1, 2], [3, 4]], "int8")[1:].to("cpu").shape
+        (1, 2)
+        """
+        arrays = {name: array for name in ARRAYS if (array := getattr(self, name)) is not None}
+        return replace(self, **{name: move(array, device) for name, array in arrays.items()})
+
+    def __getitem__(self, index: Any) -> "Quantized":
+        parts = index if isinstance(index, tuple) else (index,)
+        if len(parts) >= len(self.shape) or any(part is None or part is ... for part in parts):
+            raise IndexError(f"the index is {index!r}; expected one of the axes before the last")
+        codes, scales = as_bytes(self.codes)[parts], self.scales
+        group = self.block[0] if isinstance(self.block, tuple) else 128 if self.is_swizzled else 1
+        if self.is_swizzled or (group > 1 and len(parts) == len(self.shape) - 1):
+            scales = self._scales_of_groups(parts, group)
+        elif self.block != "tensor":
+            scales = scales[parts]
+        return replace(
+            self,
+            codes=in_own_type(codes, format_of(self.format).code == "e2m1"),
+            scales=scales,
+            zero_points=None if self.zero_points is None else self.zero_points[parts],
+            shape=(*codes.shape[:-1], self.shape[-1]),
+            has_column_major_scales=self.has_column_major_scales and codes.ndim > 1,
+        )
+
+    def _scales_of_groups(self, parts: tuple[Any, ...], group: int) -> Array:
+        rows = parts[-1]
+        if isinstance(rows, slice) and not (self.is_swizzled and len(self.shape) > 2):
+            start, stop, step = rows.indices(self.shape[-2])
+            if step == 1 and start % group == 0:
+                first, end = start // group, ceil_div(stop, group) * (stop > start)
+                if self.is_swizzled:
+                    return self.scales[first * group : end * group]
+                skipped = (slice(None),) * self.has_column_major_scales
+                return self.scales[(*parts[:-1], *skipped, slice(first, end))]
+        raise IndexError(
+            f"the rows are {rows!r}; since {group} rows share their scales, expected a slice of a "
+            f"matrix that starts at a multiple of {group}"
+        )
+
+
+ARRAYS = ("codes", "scales", "global_scale", "zero_points")
 
 
 def quantized(**fields: Any) -> Quantized:
@@ -77,3 +142,12 @@ def _register_with_jax() -> None:
     """So that a Quantized can enter and leave jit."""
     fields = [*Quantized.__dataclass_fields__]
     sys.modules["jax"].tree_util.register_dataclass(Quantized, fields[:4], fields[4:])
+
+
+def allow_in_torch_load() -> None:
+    """torch.load opens only the classes that it has been told are safe."""
+    sys.modules["torch"].serialization.add_safe_globals([Quantized])
+
+
+if "torch.serialization" in sys.modules:
+    allow_in_torch_load()

@@ -133,6 +133,10 @@ def _choose(
             exact = divide(peak, 15)
         else:
             exact = divide(multiply(peak, share), _STEPS[code])
+        if rule == "rceil":
+            fraction, exponent = np.frexp(exact)
+            exact = np.ldexp(np.sign(exact), exponent - (fraction == 0.5))
+            exact = exact.clip(max=2.0**15) if scale_type == float16 else exact
         limits = (2.0**-24, 65504) if scale_type == float16 else (2.0**-126, _LARGEST)
         rounded = np.where(peak == 0, float(ml_dtypes.finfo(scale_type).eps), exact.clip(*limits))
         stored = rounded.astype(scale_type).view(f"u{scale_type.itemsize}")

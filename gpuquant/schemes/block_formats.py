@@ -73,7 +73,9 @@ def _rule(code: str, rule: str, scale_type: DType) -> str:
         return f"ByPowerOfTwo<Exponent::k{'Floor' if rule == 'search' else rule.title()}>"
     if scale_type.name == "float8_e4m3fn":
         return "ByTwoLevels"
-    return f"{'ByRange' if code == 'uint4' else 'ByAbsMax'}<{_SCALE_NAMES[scale_type.name]}>"
+    if code == "uint4":
+        return f"ByRange<{_SCALE_NAMES[scale_type.name]}>"
+    return f"ByAbsMax<{_SCALE_NAMES[scale_type.name]}, {str(rule == 'rceil').lower()}>"
 
 
 def _spelled(code: str) -> DType | str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.core.geometry import ceil_div
+from gpuquant.formats import presets
 from gpuquant.formats.presets import cut, format_of
 from gpuquant.reference.block_formats import swizzled_places, swizzled_shape
 from gpuquant.testing.codebook import Codebook
@@ -17,7 +18,7 @@ from gpuquant.testing.engine import Check, Draw, Fields, NotTried, Part
 from gpuquant.testing.subject import NoResult, Results, Subject, type_and_shape
 from gpuquant.testing.views import Shape
 
-BY_ROWS, TRANSPOSED, SWIZZLED = "by rows", "transposed", "swizzled"
+BY_ROWS, TRANSPOSED, SWIZZLED = "by rows", "transposed", presets.SWIZZLED
 _WHOLE = 2**40
 """The side of a block that spans its axis."""
 _LARGEST_BLOCK = 2**20
@@ -202,7 +203,7 @@ class BlockCheck(Check):
 def _grid(format: str, block: Any) -> Grid:
     # Others give integers a scale for each tile or tensor too, which gq.formats does only for FP8.
     is_loose = format_of(format).has_any_block and (block == "tensor" or isinstance(block, tuple))
-    slicing = cut("fp8" if is_loose else format, (2, 2), block, False).slicing
+    slicing = cut("fp8" if is_loose else format, (2, 2), block).slicing
     if slicing.axis is None:
         return Grid(_WHOLE, _WHOLE)
     if format_of(format).is_packed and (slicing.block_size or 0) % 2:

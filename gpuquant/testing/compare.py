@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant.formats.quantized import Quantized, as_bytes
+from gpuquant.formats.quantized import ARRAYS, Quantized, as_bytes
 from gpuquant.frameworks import locate
 
-_ARRAYS = ("codes", "scales", "global_scale", "zero_points")
-_SETTINGS = ("format", "shape", "block", "is_swizzled")
+_SETTINGS = ("format", "shape", "block", "is_swizzled", "has_column_major_scales")
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def as_arrays(result: Any) -> list[NDArray[Any]]:
 
 def _named_parts(result: Any, name: str = "") -> list[tuple[str, Any]]:
     if isinstance(result, Quantized):
-        return [(n, array) for n in _ARRAYS if (array := getattr(result, n)) is not None]
+        return [(n, array) for n in ARRAYS if (array := getattr(result, n)) is not None]
     if not isinstance(result, tuple):
         return [(name, result)]
     names = getattr(result, "_fields", [""] * len(result))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant import affine, formats, testing
+from gpuquant.checkpoints import round_trip_error
 from gpuquant.core.dtypes import DType, bfloat16, float32
 from gpuquant.formats.presets import FORMATS
 from gpuquant.verify.case import Defined, Rng, Trial, cases, noise
@@ -45,6 +46,7 @@ def _hard_blocks(rng: Rng, dtype: DType) -> NDArray[Any]:
 
 @cases(format=tuple(FORMATS), rule=(None,), dtype=(float32,))
 @cases(format=("mxfp8", "mxfp4"), rule=("rceil", "even"), dtype=(bfloat16,))
+@cases(format=("fp8",), rule=("rceil",), dtype=(float32,))
 @cases(format=("mxfp4", "nvfp4", "int4", "uint4", "nf4"), rule=("search",), dtype=(bfloat16,))
 def block_format(rng: Rng, format: str, rule: str | None, dtype: DType) -> Iterator[Trial]:
     preset = FORMATS[format]
@@ -70,6 +72,28 @@ def block_format_layouts(rng: Rng) -> Iterator[Trial]:
     yield partial(both_ways, rows, "fp8", block="tensor")
     for shape, tile in _TILES:
         yield partial(both_ways, noise(rng, shape, bfloat16), "fp8", block=tile)
+
+
+@cases()
+def scales_for_products(rng: Rng) -> Iterator[Trial]:
+    by_columns = partial(both_ways, format="fp8", column_major_scales=True, scale_rule="rceil")
+    for shape, block in (((200, 384), 128), ((3, 5, 70), 16), ((130, 300), (128, 128))):
+        yield partial(by_columns, noise(rng, shape, bfloat16), block=block)
+    x = noise(rng, (50, 64), bfloat16)
+    for scale in (2.0**-12, np.array(0.003, float32)):
+        yield partial(_with_global_scale, x, scale)
+
+
+def _with_global_scale(x: Any, scale: Any) -> tuple[Any, ...]:
+    codes, scales, _, values = both_ways(x, "nvfp4", global_scale=scale)
+    return codes, scales, values
+
+
+@cases(dtype=(float32, bfloat16))
+def error_of_a_round_trip(rng: Rng, dtype: DType) -> Iterator[Trial]:
+    """Small whole numbers, whose sums are exact in any order."""
+    for shape in ((7,), (300, 257)):
+        yield partial(round_trip_error.sums, *rng.integers(-4, 5, (2, *shape)).astype(dtype))
 
 
 def _codes_and_scale(*arguments: Any, **options: Any) -> tuple[Any, ...]:

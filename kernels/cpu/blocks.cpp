@@ -19,7 +19,7 @@ GQ_FN auto down_columns(i64 first, i64 rows, i64 pitch, i64 width) {
 // another length, too short for a vector.
 enum class Cut { kRuns, kEvenRuns, kShortRuns, kBands };
 
-template <class Job, Cut kCut, int kRun, bool kSwizzles> struct MapBlocks {
+template <class Job, Cut kCut, int kRun, ScaleOrder kOrder> struct MapBlocks {
   static constexpr int kStrip = 1024, kTable = kStrip + kChunk + 16;
   static constexpr int kGroupElements = 4096;  // They stay in the L1 cache.
   Job job;
@@ -27,6 +27,7 @@ template <class Job, Cut kCut, int kRun, bool kSwizzles> struct MapBlocks {
   Workers<Job> workers;
   Blocks shape;
   i64 units, units_per_task;  // A unit is a run, or a strip of a band.
+  ScaleStrides scale_strides;
 
   void run() const {
     workers.for_each((units + units_per_task - 1) / units_per_task, [this](i64 task) {
@@ -48,8 +49,8 @@ template <class Job, Cut kCut, int kRun, bool kSwizzles> struct MapBlocks {
   }
 
   GQ_FN auto indices_from(i64 slice) const {
-    return [slice, blocks = blocks_along()](i64 n) {
-      return kSwizzles ? swizzled((slice + n) / blocks, (slice + n) % blocks, blocks) : slice + n;
+    return [slice, blocks = blocks_along(), strides = scale_strides](i64 n) {
+      return scale_index<kOrder>(slice + n, (slice + n) / blocks, blocks, strides);
     };
   }
 
@@ -127,7 +128,7 @@ template <class Job> struct MapTiles {
   void* no_scratch;
   Workers<Job> workers;
   Tiles shape;
-  i64 down, across, tiles_per_task;
+  i64 down, across, scale_pitch, tiles_per_task;
 
   void run() const {
     const i64 tiles = shape.outer * down * across;
@@ -148,7 +149,7 @@ template <class Job> struct MapTiles {
       accumulators.set(
           0, convert_row(job, first, width, scheme_at(0), next_tile, rows, shape.columns));
     };
-    map_slices<1>(job, 1, sweep, [=](i64) { return tile; });
+    map_slices<1>(job, 1, sweep, [&](i64) { return tile / across * scale_pitch + tile % across; });
   }
 };
 

@@ -8,7 +8,7 @@ namespace gq {
 
 // Counts and strides are in `Element`s, of which a job's input may be a pair. A slice is a run of
 // kRun inputs, a whole panel, or a longer stretch whose parameters are known: see Sharing.
-template <class Job, int kRows, int kColumns, Sharing kSharing, int kRun, bool kSwizzles>
+template <class Job, int kRows, int kColumns, Sharing kSharing, int kRun, ScaleOrder kOrder>
 struct MapPanels {
   using Input = typename Job::Input;
   using Element = typename HalfOf<Input>::Type;
@@ -21,6 +21,7 @@ struct MapPanels {
   Workers<Job> workers;
   i64 matrices, rows, columns, column_stride, matrix_stride;
   i64 slice_size, slices, blocks_in_row, panels_per_task;
+  ScaleStrides scale_strides;
 
   void run() const {
     const i64 down = (rows + kRows - 1) / kRows, across = (columns + kColumns - 1) / kColumns;
@@ -64,9 +65,8 @@ struct MapPanels {
         };
         const i64 first = start_of(row) / kInInput / kRun;
         map_slices<kMost + 16>(job, length / kRun, sweep, [=](i64 n) {
-          return kSwizzles ? swizzled((first + n) / blocks_in_row, (first + n) % blocks_in_row,
-                                      blocks_in_row)
-                           : first + n;
+          return scale_index<kOrder>(first + n, (first + n) / blocks_in_row, blocks_in_row,
+                                     scale_strides);
         });
       } else if constexpr (kSharing == Sharing::kSlice) {
         const i64 nth = start_of(row) / slice_size;

@@ -7,19 +7,21 @@
 namespace gq {
 
 // Each run gets a team, which holds it in registers if it fits (kFits).
-template <class Job, class TileType, int kTeam, bool kFits, bool kRagged, bool kSwizzles>
+template <class Job, class TileType, int kTeam, bool kFits, bool kRagged, ScaleOrder kOrder>
 struct MapRuns {
   using Tile = TileType;
   Job job;
   BlockGrid grid;
   i64 slices;
+  ScaleStrides scale_strides;
 
   GQ_FN void run() const {
     const i64 slice = i64(blockIdx.x) * (Tile::kThreads / kTeam) + threadIdx.x / kTeam;
     const bool has_slice = kTeam == Tile::kThreads || slice < slices;
     const auto [begin, length] = grid.place_of(slice);
     const auto map = [&](const auto& run) {
-      map_slice<Tile, kTeam>(job, run, has_slice, index_of<kSwizzles>(slice, grid.blocks));
+      map_slice<Tile, kTeam>(job, run, has_slice,
+                             index_of<kOrder>(slice, grid.blocks, scale_strides));
     };
     if constexpr (kFits) map(Run<Job, Tile, kTeam, kRagged>(job, begin, has_slice ? length : 0));
     else map(LongRun<Job, Tile, kTeam, kRagged>(job, begin, length));
@@ -28,13 +30,14 @@ struct MapRuns {
 
 // Short runs that all fill a team's batches exactly, so that there is no edge to mind. Each team
 // takes kRounds of them, to have enough loads in flight.
-template <class Job, class TileType, int kTeam, int kRounds, bool kSwizzles> struct MapEvenRuns {
+template <class Job, class TileType, int kTeam, int kRounds, ScaleOrder kOrder> struct MapEvenRuns {
   using Tile = TileType;
   static constexpr int kTeams = Tile::kThreads / kTeam, kStride = kTeam * Tile::kLanes;
   static constexpr int kLength = kStride * Tile::kPacks, kRuns = kTeams * kRounds;
   Job job;
   i64 slices;
   Divisor blocks_in_row;
+  ScaleStrides scale_strides;
 
   GQ_FN void run() const {
     const i64 first = i64(blockIdx.x) * kRuns;
@@ -47,7 +50,7 @@ template <class Job, class TileType, int kTeam, int kRounds, bool kSwizzles> str
     const auto run_in = [](int round) { return round * kTeams + int(threadIdx.x / kTeam); };
     const auto exists = [&](int round) { return kIsFull || first + run_in(round) < slices; };
     const auto index = [&](int round) {
-      return index_of<kSwizzles>(first + run_in(round), blocks_in_row);
+      return index_of<kOrder>(first + run_in(round), blocks_in_row, scale_strides);
     };
     Batch<Job, Tile> runs[kRounds];
     typename Job::Scheme schemes[kRounds];
@@ -69,7 +72,7 @@ template <class Job, class TileType, int kTeam, int kRounds, bool kSwizzles> str
 
 // Short runs of kTeam * kChunk elements that are no whole packs, such as rows of 3. They pass
 // through shared memory, where each thread takes a chunk of its own, in each of kRounds rounds.
-template <class Job, class TileType, int kTeam, int kChunk, int kRounds, bool kSwizzles>
+template <class Job, class TileType, int kTeam, int kChunk, int kRounds, ScaleOrder kOrder>
 struct MapShortRuns {
   using Tile = TileType;
   using Input = typename Job::Input;
@@ -82,6 +85,7 @@ struct MapShortRuns {
   Job job;
   i64 size;
   Divisor blocks_in_row;
+  ScaleStrides scale_strides;
 
   GQ_FN void run() const {
     __shared__ Uninitialized<Input, kElements> inputs;
@@ -103,7 +107,7 @@ struct MapShortRuns {
       staged.inputs[0] = &inputs[has_slice ? chunk * kChunk : 0];
       if constexpr (Job::kHasOutput) staged.results[0] = &outputs[chunk * kChunk];
       map_slice<ChunkTile, kTeam>(job, Chunk(staged, 0, kLanes, kChunk, true), has_slice,
-                                  index_of<kSwizzles>(slice, blocks_in_row));
+                                  index_of<kOrder>(slice, blocks_in_row, scale_strides));
     }
 
     if constexpr (Job::kHasOutput) {
@@ -155,17 +159,18 @@ template <class Job, class TileType, int kWidth, bool kFits> struct MapTiles {
   using Tile = TileType;
   Job job;
   BlockGrid down, across;
+  i64 scale_pitch;  // From one row of tiles to the next.
 
   GQ_FN void run() const {
     const i64 band = across.blocks.quotient(blockIdx.x);
     const auto [top, height] = down.place_of(band);
-    const i64 left = (blockIdx.x - band * across.blocks.value) * across.block_size;
+    const i64 nth = blockIdx.x - band * across.blocks.value, left = nth * across.block_size;
     const int column = threadIdx.x % kWidth * Tile::kLanes;
     const bool is_inside = column < minimum(across.block_size, across.length - left);
     const Column<Job, Tile, kFits> packs(
         job.from(top * across.length + left), threadIdx.x / kWidth * across.length + column,
         Tile::kThreads / kWidth * across.length, is_inside ? height * across.length : 0);
-    map_slice<Tile, Tile::kThreads>(job, packs, true, blockIdx.x);
+    map_slice<Tile, Tile::kThreads>(job, packs, true, band * scale_pitch + nth);
   }
 };
 

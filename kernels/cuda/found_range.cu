@@ -11,7 +11,7 @@ namespace gq {
 
 // The Finder's reports become the job's parameters from kFirstFound on. With kPacksAreBlocks, each
 // pack is a quantization block that also has a scale of its own.
-template <class Job, class TileType, int kFirstFound, bool kPacksAreBlocks, bool kSwizzles,
+template <class Job, class TileType, int kFirstFound, bool kPacksAreBlocks, ScaleOrder kOrder,
           class Finder>
 struct MapFoundRange {
   using Tile = TileType;
@@ -127,7 +127,7 @@ struct MapFoundRange {
       const Batch<Job, OnePack, i64> block(job, index, 0, 0, true,
                                            [&](int, Packs& own) { own = packs; });
       const i64 slice = u64(index) / Tile::kLanes;
-      map_slice<OnePack, 1>(informed, block, true, index_of<kSwizzles>(slice, blocks_in_row));
+      map_slice<OnePack, 1>(informed, block, true, index_of<kOrder>(slice, blocks_in_row, {}));
     });
   }
 };

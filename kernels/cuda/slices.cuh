@@ -19,10 +19,9 @@ struct BlockGrid {
 };
 
 // The index of a slice's parameters and reports. `blocks` is how many a row has.
-template <bool kSwizzles> GQ_FN i64 index_of(i64 slice, const Divisor& blocks) {
-  if constexpr (!kSwizzles) return slice;
-  const i64 row = blocks.quotient(slice);
-  return swizzled(row, slice - row * blocks.value, blocks.value);
+template <ScaleOrder kOrder>
+GQ_FN i64 index_of(i64 slice, const Divisor& blocks, ScaleStrides strides) {
+  return scale_index<kOrder>(slice, blocks.quotient(slice), blocks.value, strides);
 }
 
 template <class Tile, int kTeam, class Job, class Elements>

@@ -8,7 +8,7 @@
 namespace gq {
 
 // Counts and strides are in `Element`s, of which a job's input may be a pair.
-template <class Job, class TileType, int kTeam, int kRows, Sharing kSharing, bool kSwizzles>
+template <class Job, class TileType, int kTeam, int kRows, Sharing kSharing, ScaleOrder kOrder>
 struct MapTransposed {
   using Tile = TileType;
   using Input = typename Job::Input;
@@ -25,6 +25,7 @@ struct MapTransposed {
   Divisor down, across;  // How many tiles a matrix has.
   Divisor slice_size, slices;
   Divisor blocks_in_row;
+  ScaleStrides scale_strides;
 
   // The rows of a square lie apart, so that neighbouring threads write to neighbouring places.
   static GQ_FN int row_at(int place) { return place % kSquaresDown * kSide + place / kSquaresDown; }
@@ -90,7 +91,7 @@ struct MapTransposed {
   GQ_FN void map_run(const Batch<Job, Tile>& elements, bool exists, i64 start) const {
     if constexpr (kSharing == Sharing::kRun) {
       map_slice<Tile, kTeam>(job, elements, exists,
-                             index_of<kSwizzles>(u64(start) / kRun, blocks_in_row));
+                             index_of<kOrder>(u64(start) / kRun, blocks_in_row, scale_strides));
     } else if constexpr (kSharing == Sharing::kTile) {
       map_slice<Tile, Tile::kThreads>(job, elements, true, blockIdx.x);
     } else if (exists) {

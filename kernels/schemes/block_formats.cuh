@@ -49,8 +49,9 @@ GQ_FN f32 share_of_range(i32 candidate) {
   return candidate == 0 ? 1 : candidate == 1 ? 1.035f : 1.03f - 0.03f * candidate;
 }
 
-// FP8 as in torchao, integers as in compressed-tensors, and NF4 as in bitsandbytes.
-template <class Float> struct ByAbsMax {
+// FP8 as in torchao, integers as in compressed-tensors, and NF4 as in bitsandbytes. With kRoundsUp
+// the scale becomes a power of two, as DeepGEMM wants it.
+template <class Float, bool kRoundsUp> struct ByAbsMax {
   using Stats = AbsMax;
   using Stored = StoredScale<Float>;
   static constexpr int kCandidates = 8;
@@ -58,8 +59,12 @@ template <class Float> struct ByAbsMax {
   template <class Code> static GQ_FN auto choose(AbsMax stats, f32, i32 candidate) {
     const f32 reach = bounded(stats.high) * share_of_range(candidate);
     const f32 steps = Codes<Code>::kHighest + (kIsFloatCode<Code> ? 0.0f : 0.5f);
-    const i32 stored =
-        Stored::encode(kSame<Code, nf4> ? reach : divide(reach, steps), stats.high == 0);
+    f32 exact = kSame<Code, nf4> ? reach : divide(reach, steps);
+    if constexpr (kRoundsUp) {
+      exact = bit_cast<f32>((bit_cast<i32>(exact) + 0x7fffff) & 0x7f800000);
+      if constexpr (Stored::kIsHalf) exact = minimum(exact, 0x1p15f);
+    }
+    const i32 stored = Stored::encode(exact, stats.high == 0);
     const f32 scale = Stored::decode(stored);
     if constexpr (kSame<Code, nf4>)
       return Scaling<TimesReciprocal>{stored, scale, TimesReciprocal(scale), 0};

@@ -89,9 +89,9 @@ def _in_panels(scheme: Scheme, geometry: Geometry, view: Transposed) -> Work:
     panels = view.matrices * ceil_div(view.rows, rows) * ceil_div(view.columns, columns)
     tasks, share = _share(panels, view.matrices * view.rows * view.columns)
     run = sharing.slice_size // math.prod(scheme.input.shape) if sharing.kind == "Run" else 1
-    arguments = rows, columns, f"Sharing::k{sharing.kind}", run, sharing.is_swizzled
+    arguments = rows, columns, f"Sharing::k{sharing.kind}", run, sharing.order.spelled
     variant = _variant("cpu/panels.cpp", "MapPanels", scheme, arguments)
-    return Work(variant, tasks, (*view, *sharing[1:4], share))
+    return Work(variant, tasks, (*view, *sharing[1:4], share, *sharing.order.strides))
 
 
 def _elements(geometry: Geometry) -> int:
@@ -111,17 +111,25 @@ def _divide(scheme: Scheme, geometry: Geometry) -> Work:
         case Pitched(rows, length, pitch, start):
             sweep = _sweep(scheme, Layout(rows, 1, length), "SweepPitched")
             return sweep._replace(job_extension=(max(length, 1), pitch - length, start))
-        case Blocks(outer, length, inner, _, is_swizzled):
+        case Blocks(outer, length, inner, _, order):
             units = outer * geometry.count_along * ceil_div(inner, _BAND_COLUMNS)
             cut = _cut(scheme, geometry)
-            arguments = f"Cut::{cut}", geometry.block_size if cut == "kEvenRuns" else 0, is_swizzled
+            arguments = (
+                f"Cut::{cut}",
+                geometry.block_size if cut == "kEvenRuns" else 0,
+                order.spelled,
+            )
             variant = _variant("cpu/blocks.cpp", "MapBlocks", scheme, arguments)
             tasks, share = _share(units, outer * length * inner)
-            return Work(variant, tasks, (*geometry[:4], units, share))
-        case Tiles(outer, rows, columns, _, _):
+            return Work(variant, tasks, (*geometry[:4], units, share, *order.strides))
+        case Tiles(outer, rows, columns, _, _, spare_scales):
             tasks, share = _share(outer * math.prod(geometry.counts), outer * rows * columns)
             variant = _variant("cpu/blocks.cpp", "MapTiles", scheme, ())
-            return Work(variant, tasks, (*geometry, *geometry.counts, share))
+            return Work(
+                variant,
+                tasks,
+                (*geometry[:5], *geometry.counts, geometry.counts[1] + spare_scales, share),
+            )
         case Histogram(size):
             # Larger tasks, since each has counters of its own to clear and to add up.
             tasks, share = _share(size, min(size // 4, max(size // 32, 2 * _TASK_ELEMENTS)))

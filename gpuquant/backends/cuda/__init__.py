@@ -1,5 +1,6 @@
 """Runs schemes on a GPU."""
 
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -26,7 +27,7 @@ class CudaBackend(Backend):
 
     def __init__(self, gpus: Devices, tuning: Tuning | None = None) -> None:
         self._gpus, self._tuning = gpus, tuning or Tuning()
-        self._kernel = cache(self._compile)
+        self._kernel, self._compiling = cache(self._compile), threading.Lock()
 
     def describe(self) -> str:
         return "; ".join(
@@ -71,7 +72,9 @@ class CudaBackend(Backend):
         variant, blocks, threads, fields, shared, has_phases = launch
         gpu = self._gpus.gpus[library.device]
         most_shared = gpu.dynamic_shared_bytes if shared else 0
-        kernel = self._kernel(variant, library.device, threads, most_shared)
+        # Only the cache keeps a module loaded, and of two built at once it would keep one.
+        with self._compiling:
+            kernel = self._kernel(variant, library.device, threads, most_shared)
         make = driver.phased_launcher if has_phases else driver.launcher
         return derived(make, library, kernel, blocks, threads, shared, *before, *fields)  # type: ignore[no-any-return]
 

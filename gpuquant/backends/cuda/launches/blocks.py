@@ -34,14 +34,16 @@ def for_runs(request: Request, blocks: Blocks) -> Launches:
         common_lanes(tile.lanes, run, blocks.length) < tile.lanes,
     )
     can_split = not (request.scheme.accumulator_bytes or request.scheme.searches)
-    if not fits and can_split and slices < 4 * request.sms:
+    is_plain = blocks.order.kind == "Rows"
+    if not fits and can_split and is_plain and slices < 4 * request.sms:
         return _long_runs(request, blocks)
     # Whole blocks need no division to find their place, unless it is that of their scales.
-    is_even = blocks.length % run == 0 and not blocks.is_swizzled
+    is_even = blocks.length % run == 0 and is_plain
     grid = block_grid(run if is_even else blocks.length, run)
-    options = team, fits, is_ragged, blocks.is_swizzled
+    options = team, fits, is_ragged, blocks.order.spelled
     count = ceil_div(slices * team, tile.threads)
-    return Launches((request.launch("blocks/MapRuns", tile, count, (*grid, slices), *options),))
+    fields = (*grid, slices, *blocks.order.strides)
+    return Launches((request.launch("blocks/MapRuns", tile, count, fields, *options),))
 
 
 def for_short_runs(request: Request, blocks: Blocks) -> Launch | None:
@@ -74,10 +76,10 @@ def _even_runs(request: Request, blocks: Blocks, run: int) -> Launch:
     tile = request.tile(lanes)._replace(threads=tuning.even_threads, packs=held // lanes)
     count, fields = (
         ceil_div(slices * team, tile.threads * rounds),
-        (slices, *divisor(blocks.count_along)),
+        (slices, *divisor(blocks.count_along), *blocks.order.strides),
     )
     return request.launch(
-        "blocks/MapEvenRuns", tile, count, fields, team, rounds, blocks.is_swizzled
+        "blocks/MapEvenRuns", tile, count, fields, team, rounds, blocks.order.spelled
     )
 
 
@@ -101,9 +103,9 @@ def _staged_runs(request: Request, blocks: Blocks, run: int) -> Launch | None:
     size = blocks.outer * blocks.length
     count, fields = (
         ceil_div(size, tile.threads * chunk * rounds),
-        (size, *divisor(blocks.count_along)),
+        (size, *divisor(blocks.count_along), *blocks.order.strides),
     )
-    options = team, chunk, rounds, blocks.is_swizzled
+    options = team, chunk, rounds, blocks.order.spelled
     return request.launch("blocks/MapShortRuns", tile, count, fields, *options)
 
 
@@ -124,13 +126,17 @@ def _long_runs(request: Request, blocks: Blocks) -> Launches:
 
 
 def for_tiles(request: Request, tiles: Tiles) -> Launches:
-    outer, rows, columns, tile_rows, tile_columns = tiles
+    outer, rows, columns, tile_rows, tile_columns, spare_scales = tiles
     tile = request.tile(common_lanes(request.lanes, columns, tile_columns))
     width = int(1 << ceil_log2(tile_columns // tile.lanes))
     tile = tile._replace(threads=max(tile.threads, width))
     needed = ceil_div(tile_rows * width, tile.threads)
     fits = needed <= min(request.most_packs(tile.lanes, ANY_SIZE), 16)
     tile = tile._replace(packs=needed if fits else min(tile.packs, 8))
-    fields = (*block_grid(rows, tile_rows), *block_grid(columns, tile_columns))
+    fields = (
+        *block_grid(rows, tile_rows),
+        *block_grid(columns, tile_columns),
+        tiles.counts[1] + spare_scales,
+    )
     count = outer * math.prod(tiles.counts)
     return Launches((request.launch("blocks/MapTiles", tile, count, fields, width, fits),))

@@ -10,7 +10,7 @@ from gpuquant.backends.cuda.launches.kernel import (
     Tile,
     divisor,
 )
-from gpuquant.core.geometry import Blocks, Geometry, Layout, ceil_div
+from gpuquant.core.geometry import BY_ROWS, Blocks, Geometry, Layout, ceil_div
 
 _PACK_BYTES = 16
 
@@ -25,14 +25,15 @@ def for_found_range(request: Request, geometry: Geometry) -> Launches | None:
         return None
     size, lanes, element = math.prod(geometry[:3]), request.lanes, scheme.input.itemsize
     if isinstance(geometry, Blocks):
-        _, length, inner, block_size, is_swizzled = geometry
+        _, length, inner, block_size, order = geometry
         lanes = request.lanes_for(block_size * element)
         is_even = inner == 1 and lanes == block_size and length % block_size == 0
+        is_even &= order.kind != "Strided"
         if not is_even or scheme.searches or size * element > tuning.most_found_bytes_in_blocks:
             return None
-        options, blocks_in_row = (True, is_swizzled), geometry.count_along
+        options, blocks_in_row = (True, order.spelled), geometry.count_along
     elif geometry.channels == 1:
-        options, blocks_in_row = (False, False), 1
+        options, blocks_in_row = (False, BY_ROWS.spelled), 1
     else:
         return None
 

@@ -29,7 +29,7 @@ def for_transposed(request: Request, geometry: Geometry, view: Transposed) -> La
         return None
 
     rows, threads = tuning.transposed_rows * 2 // element, tuning.transposed_threads
-    kind, slice_size, slices, blocks_in_row, is_swizzled = sharing
+    kind, slice_size, slices, blocks_in_row, order = sharing
     run = int(common_lanes(_COLUMNS, slice_size, view.columns))
     if kind == "Tile":  # Two threads hold each of its rows.
         if element != 2 or run < _COLUMNS // 2:
@@ -50,6 +50,6 @@ def for_transposed(request: Request, geometry: Geometry, view: Transposed) -> La
     divisors = [
         n for count in (down, across, slice_size, slices, blocks_in_row) for n in divisor(count)
     ]
-    options = run // held, rows, f"Sharing::k{kind}", is_swizzled
-    blocks, fields = view.matrices * down * across, (*view[1:], *divisors)
+    options = run // held, rows, f"Sharing::k{kind}", order.spelled
+    blocks, fields = view.matrices * down * across, (*view[1:], *divisors, *order.strides)
     return Launches((request.launch("transposed/MapTransposed", tile, blocks, fields, *options),))
