@@ -239,6 +239,16 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
             theirs="KL with compressed-tensors' rounding",
         )
     },
+    "folders": {
+        "folders": _columns(
+            "rows",
+            name="format, input",
+            seconds="seconds",
+            copy="a copy's",
+            copies="copies",
+            megabytes="peak MB",
+        )
+    },
     "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
     "host time": {
         "host-time": _columns(
