@@ -68,7 +68,10 @@ def measure() -> Iterator[dict[str, Any]]:
             _write_model((scratch := Path(name)) / "float", blocks)
             size = (scratch / "float" / "model.safetensors").stat().st_size
             for format in formats:
-                (copy, _), (seconds, peak) = _best(scratch, _copy), _best(scratch, _quantize, format)
+                (copy, _), (seconds, peak) = (
+                    _best(scratch, _copy),
+                    _best(scratch, _quantize, format),
+                )
                 yield {
                     "name": f"{format}, {size / 1e9:.1f} GB",
                     "seconds": round(seconds, 2),

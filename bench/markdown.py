@@ -3,11 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpuquant.benchmark.report import Row, bandwidth, fastest_peer, like, share_of_copy, speedup
+from gpuquant.benchmark.report import Row, fastest_peer, like, speedup
 
 
 def markdown_line(cells: Iterable[Any]) -> str:
     return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def share_of_copy(row: Row, peer: str | None) -> float:
+    """By whole calls, on that peer's kind of array."""
+    return float(row["copy"]["call"] / like(row, peer)["call"])
 
 
 def markdown(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
@@ -15,18 +20,19 @@ def markdown(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
 
 
 def rows_table(rows: Sequence[Row], peer: str | None = None) -> str:
-    """Beside a copy, and the named peer or else the fastest."""
+    """Whole calls, beside a copy, and the named peer or else the fastest."""
 
     def line(row: Row) -> list[str]:
         rival = (peer if peer in row["peers"] else None) if peer else fastest_peer(row)
+        microseconds = like(row, rival)["call"]
         theirs = (
             [f"{row['peers'][rival]['call']:,.0f}", f"{speedup(row, rival):.1f}x"] if rival else []
         )
         return [
             row["name"],
-            f"{bandwidth(row):,.0f}",
-            f"{share_of_copy(row):.0%}",
-            f"{like(row, rival)['call']:,.0f}",
+            f"{row['bytes'] / microseconds / 1e3:,.0f}",
+            f"{share_of_copy(row, rival):.0%}",
+            f"{microseconds:,.0f}",
             *[rival or ""] * (peer is None),
             *(theirs or ["unmeasured", ""]),
         ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import tensorflow as tf
 import torch
 from PIL import Image
 from skimage import data
@@ -58,6 +59,8 @@ def _resize_and_crop() -> Iterator[_Job]:
     make = partial(gq.Preprocessor, 0.0187, -14, "int8", divisor=255, mean=MEAN, std=STD)
     table = make()(np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3))[0].T.copy()
 
+    gain = np.float32(1 / 255 / 0.0187) / np.array(STD, np.float32)
+
     def finish(pixels: Any) -> Any:
         top, left = ((n - 224) // 2 for n in pixels.shape[:2])
         return [*map(cv2.LUT, cv2.split(pixels[top : top + 224, left : left + 224]), table)]
@@ -70,6 +73,17 @@ def _resize_and_crop() -> Iterator[_Job]:
         mode = functional.InterpolationMode(filter)
         return finish(functional.resize(x, [256], mode).permute(1, 2, 0).numpy())
 
+    def by_pillow(filter: str, x: Any) -> Any:
+        size = [256 * n // min(x.size) for n in x.size]
+        return finish(np.asarray(x.resize(size, Image.Resampling[filter.upper()])))
+
+    def by_tensorflow(x: Any) -> Any:
+        """Its pixels are floats, so a product and a sum take the table's place."""
+        size = [256 * n // min(x.shape[:2]) for n in x.shape[:2]]
+        top, left = ((n - 224) // 2 for n in size)
+        pixels = tf.image.resize(x, size)[top : top + 224, left : left + 224]
+        return tf.cast(tf.transpose(pixels * gain + table[:, 0], (2, 0, 1)), tf.int8)
+
     def ours(like: str, filter: str) -> gq.Preprocessor:
         resize = gq.Resize((224, 224), like=like, filter=filter, shortest_edge=256)
         return make(resize=resize, layout="NCHW")
@@ -77,6 +91,10 @@ def _resize_and_crop() -> Iterator[_Job]:
     for filter in ("bilinear", "bicubic", "lanczos"):
         name = f"torchvision {filter}"
         yield name, ours("torchvision", filter), _as_tensor, partial(by_torchvision, filter)
+    for filter in ("bilinear", "bicubic"):
+        name = f"pillow {filter}"
+        yield name, ours("pillow", filter), Image.fromarray, partial(by_pillow, filter)
+    yield "tensorflow bilinear", ours("tensorflow", "bilinear"), tf.constant, by_tensorflow
     for filter in ("bilinear", "area", "nearest"):
         flag = getattr(cv2, f"INTER_{filter.removeprefix('bi').upper()}")
         yield f"opencv {filter}", ours("opencv", filter), np.asarray, partial(by_opencv, flag)

@@ -15,14 +15,15 @@ from statistics import median
 from typing import Any
 
 from bench import summary
-from bench.markdown import markdown, rows_table, steps_table
+from bench.markdown import markdown, rows_table, share_of_copy, steps_table
 from gpuquant import machine
 from gpuquant.benchmark import report
-from gpuquant.benchmark.report import Row, share_of_copy, speedup
+from gpuquant.benchmark.report import Row, speedup
 from gpuquant.images.processors import PROCESSORS
 
 ROOT = Path(__file__).resolve().parents[1]
 _SECTION = re.compile(r"(<!-- begin (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BUSY_AIM = 0.6
 _NO_GPU_RUN = "Unmeasured: no GPU run is recorded."
 
 
@@ -92,11 +93,11 @@ def _headline(run: dict[str, Any]) -> str:
         line("... per axis, block or channel", lambda row: not summary.is_per_tensor(row)),
         *(line(peer, bool, peer) for peer in peers if summary.contested(rows, peer)),
     ]
-    shares = [*map(share_of_copy, large := _large(rows))]
+    shares = [share_of_copy(row, report.fastest_peer(row)) for row in _large(rows)]
     behind = {row["name"] for row, _ in summary.losses(rows)}
     return (
         f"{markdown(['speed over', *sizes], lines)}\n\n"
-        f"At {summary.size_of(large[0])} elements the median workload runs at "
+        f"At {summary.size_of(_large(rows)[0])} elements the median workload runs at "
         f"{median(shares):.0%} of the speed of a copy, and "
         f"{sum(share >= 0.8 for share in shares)} of {len(shares)} reach 80%. "
         f"Some peer is ahead in {len(behind)} of all {len(rows)} workloads."
@@ -143,27 +144,32 @@ def _columns(key: str, **columns: str) -> Callable[[dict[str, Any]], str]:
 
 
 def _kernel_counts(run: dict[str, Any]) -> str:
+    """Only the workloads that miss the aim."""
+    misses = [row for row in run["rows"] if max(row["busy"].values()) > _BUSY_AIM]
     lines = [
         (
             row["name"],
             row["instructions"],
-            *(f"**{n:.0%}**" if n > 0.6 else f"{n:.0%}" for n in row["busy"].values()),
+            *(f"**{n:.0%}**" if n > _BUSY_AIM else f"{n:.0%}" for n in row["busy"].values()),
             f"{row['load_sectors']}, {row['store_sectors']}",
             row["kb_in_flight"],
             row["registers"],
         )
-        for row in run["rows"]
+        for row in misses
     ]
     units = run["rows"][0]["busy"]
     header = ("workload", "instructions", *units, "sectors", "KB in flight", "registers")
-    return f"{markdown(header, lines)}\n\nKernels `{run['machine']['kernel_hash']}`."
+    return (
+        f"{markdown(header, lines)}\n\nThe other {len(run['rows']) - len(misses)} workloads meet "
+        f"the aim. Kernels `{run['machine']['kernel_hash']}`."
+    )
 
 
 def _kernels(run: dict[str, Any]) -> str:
     def line(row: Row) -> list[str]:
         ours, peer = row["ours"]["CuPy"]["kernel"], report.fastest_peer(row)
         theirs = [peer, row["peers"][peer]["kernel"]] if peer else ["", ""]
-        return [row["name"], ours, f"{share_of_copy(row):.0%}", *theirs]
+        return [row["name"], ours, f"{row['copy']['kernel'] / ours:.0%}", *theirs]
 
     table = markdown(("workload", "µs", "of copy", "peer", "its µs"), map(line, run["rows"]))
     return _with_failures(table, run)
@@ -204,30 +210,9 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
             speed="speed",
         )
     },
-    "resizing": {
-        "resizing": _columns(
-            "rows",
-            name="like, from",
-            list="a list",
-            each="one by one",
-            pil="PIL images",
-            resize="its resize",
-            pipeline="its resize, then quantize",
-        )
-    },
     "processors": {
         "processors": _columns(
             "rows", name="like, from", ours="gpuquant", library="the library", ratio="speed over it"
-        )
-    },
-    "formats": {
-        "formats": _columns(
-            "rows",
-            name="format, block",
-            ours="quantize",
-            peer="the peer's",
-            search="with a search",
-            dequantize="dequantize",
         )
     },
     "checkpoint error": {
@@ -250,11 +235,6 @@ _SECTIONS: dict[str, dict[str, Callable[[dict[str, Any]], str]]] = {
         )
     },
     "startup": {"startup": _columns("rows", name="step", milliseconds="ms")},
-    "host time": {
-        "host-time": _columns(
-            "rows", name="call on 1K elements", launches="launches", microseconds="µs"
-        ),
-    },
     "kernel counts": {"kernel-counts": _kernel_counts},
     "calibration": {
         "calibration": _columns("rows", name="calibrator", mean_db="mean dB", worst_db="worst dB"),
@@ -348,11 +328,19 @@ def main(argv: Sequence[str] | None = None) -> None:
             sys.exit(str(error))
     for path, text in pages().items():
         path.write_text(text)
-    if run := _load("cpu"):
-        from gpuquant.benchmark.plot import plot_rows
+    for name, picture in (("cpu", "throughput-cpu.png"), ("gpu-headline", "throughput-gpu.png")):
+        if run := _load(name):
+            _plot(run, ROOT / "docs" / picture)
 
-        title = _machine(run).partition(";")[0]
-        plot_rows(_usual(run["rows"]), title, ROOT / "docs" / "throughput-cpu.png")
+
+def _plot(run: dict[str, Any], path: Path) -> None:
+    from gpuquant.benchmark.plot import plot_rows
+
+    about = run["machine"]
+    title = _machine(run).partition(";")[0]
+    if "commit" in about:
+        title = f"{about['card'].get('name', 'GPU')}, commit {about['commit']}"
+    plot_rows(_usual(run["rows"]), title, path)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """TensorFlow's quantization operations, bit for bit, at the speed of memory."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from gpuquant.core import platforms as platforms  # First, to refuse before anything else fails.
 
 # isort: split
-from gpuquant import affine, calibrate, formats, litert, raw_ops, testing
+from gpuquant import affine, calibrate, formats, litert, raw_ops
 from gpuquant import pickles as pickles
 from gpuquant.backends import backend_status, use_backend
 from gpuquant.backends.cpu.threads import get_num_threads, set_num_threads
@@ -30,6 +34,9 @@ from gpuquant.tf.requantize import (
     requantize,
 )
 from gpuquant.tf.round_trip import quantize_and_dequantize, quantize_and_dequantize_v2
+
+if TYPE_CHECKING:
+    from gpuquant import testing
 
 __version__ = "0.1.0"
 
@@ -70,3 +77,10 @@ __all__ = [
     "testing",
     "use_backend",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`testing` is large, and only tests need it, so it is imported at its first use."""
+    if name != "testing":
+        raise AttributeError(f"module 'gpuquant' has no attribute {name!r}")
+    return importlib.import_module("gpuquant.testing")

@@ -31,7 +31,7 @@ struct Blocks {
 
 // A tensor seen as (outer, rows, columns), cut into tiles, of which those at the edges may be
 // short. Slices are numbered in the order (outer, down, across).
-struct Tiles {
+struct Blocks2D {
   i64 outer, rows, columns, tile_rows, tile_columns;
 };
 

@@ -123,7 +123,7 @@ struct Patches {
 enum class Arrangement { kInterleaved, kPlanar, kPatches };
 
 // The job's input is a table of Pictures, or else an array of images that are all like `stacked`.
-struct PictureBatch {
+struct ResizeBatch {
   i64 images, height, width;  // No picture's result is larger.
   i64 padding;  // A packed pixel. If it is negative, the padding is 0 after normalising.
   i64 is_list, image_stride, output_stride;

@@ -148,7 +148,7 @@ def test_publish_takes_the_gpu_checks_folder(checkout, gpu_clock, tmp_path, monk
     results = {path.name for path in checkout.glob("bench/results/gpu-*")}
     assert results == {"gpu-check.json", "gpu-headline.json", "gpu-bench.json"}
     readme, page = ((checkout / name).read_text() for name in ("README.md", "docs/performance.md"))
-    assert "| quantize MIN_COMBINED/tensor/float32/1K |" in readme and "(not a GPU)" in readme
+    assert "| quantize MIN_COMBINED/tensor/float32/1K |" in page and "(not a GPU)" in page
     assert all(
         text in page for text in ("| smoke | passed", "| memcheck | passed", "Failed: a: why")
     )

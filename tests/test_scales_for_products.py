@@ -1,6 +1,8 @@
 """Scales as matrix products take them, and what a quantized tensor can do besides."""
 
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -166,10 +168,15 @@ def test_to_a_gpu_and_back(format, options, x, device):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_torch_saves_loads_and_moves_it(format, x, torch):
-    import gpuquant.torch  # noqa: F401 (for a process that imported gpuquant before torch)
-
     q, file = formats.quantize(torch.tensor(x), format), io.BytesIO()
     torch.save({"keys": q}, file)
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)["keys"]
     assert_same_bits(*as_arrays((formats.dequantize(loaded), gq.formats.fake_quantize(x, format))))
     assert loaded.to("meta").codes.is_meta and loaded.to("meta").scales.is_meta
+
+
+@pytest.mark.parametrize("imports", ["gpuquant, torch", "torch, gpuquant"])
+def test_another_program_loads_it(imports, x, torch, tmp_path):
+    torch.save(formats.quantize(torch.tensor(x), "int8"), tmp_path / "keys.pt")
+    program = f"import {imports}; print(torch.load('keys.pt').shape)"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"(300, 640)\n"

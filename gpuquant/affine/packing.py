@@ -3,7 +3,7 @@
 import math
 
 from gpuquant.core.dtypes import quint8
-from gpuquant.core.geometry import Blocks, Layout, Pitched, Tiles
+from gpuquant.core.geometry import Blocks, Blocks2D, Layout, Pitched
 from gpuquant.core.plan import Buffer, Step
 from gpuquant.schemes import nibbles
 
@@ -11,7 +11,7 @@ from gpuquant.schemes import nibbles
 def in_packed_codes(step: Step) -> list[Step]:
     """The step's codes, be they its input or its output, are packed already or are to be."""
     scheme, geometry = step.scheme, step.geometry
-    assert isinstance(geometry, Layout | Blocks | Tiles)
+    assert isinstance(geometry, Layout | Blocks | Blocks2D)
     if paired := _in_pairs(geometry):
         return [step._replace(scheme=nibbles.paired(scheme, paired[1]), geometry=paired[0])]
     # Some pair would straddle two slices, so the codes pass through one byte each.
@@ -26,9 +26,11 @@ def in_packed_codes(step: Step) -> list[Step]:
     return [step._replace(results=(unpacked, *step.results[1:])), *pad, pack]
 
 
-def _in_pairs(geometry: Layout | Blocks | Tiles) -> tuple[Layout | Blocks | Tiles, bool] | None:
+def _in_pairs(
+    geometry: Layout | Blocks | Blocks2D,
+) -> tuple[Layout | Blocks | Blocks2D, bool] | None:
     """The geometry counted in pairs, and whether a pair spans two slices."""
-    if isinstance(geometry, Tiles):
+    if isinstance(geometry, Blocks2D):
         columns, width = geometry.columns, geometry.tile_columns
         is_even = columns % 2 == width % 2 == 0
         return (

@@ -11,15 +11,15 @@ from gpuquant.arrays import Library, TensorList
 from gpuquant.backends.protocol import Backend, Task
 from gpuquant.core.geometry import (
     Blocks,
+    Blocks2D,
+    DensePixels,
     Geometry,
     Histogram,
-    Images,
     Layout,
     Pieces,
     Pitched,
-    Tiles,
 )
-from gpuquant.core.pictures import Pictures
+from gpuquant.core.pictures import ResizeBatch
 from gpuquant.core.scheme import Scheme
 from gpuquant.reference.arithmetic import Operand, Values, widen
 from gpuquant.reference.block_formats import swizzled_places
@@ -52,7 +52,7 @@ def _run(
     ]
     if isinstance(geometry, Pieces):
         return _run_on_each(scheme, inputs[0], parameters, targets)
-    if isinstance(geometry, Pictures):
+    if isinstance(geometry, ResizeBatch):
         return _resize_each(scheme, geometry, inputs[0], parameters, targets[0])
     flat = [array.ravel("K").view(scheme.input.base) for array in inputs]
     with np.errstate(all="ignore"):
@@ -62,7 +62,7 @@ def _run(
             case Pitched(rows, length, pitch, start):
                 targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
                 values = _apply(scheme, Layout(rows, 1, length), flat, parameters)
-            case Blocks() | Tiles():
+            case Blocks() | Blocks2D():
                 apply: Any = _apply_to_blocks if isinstance(geometry, Blocks) else _apply_to_tiles
                 if (places := _places_of_scales(geometry)) is None:
                     values = apply(scheme, geometry, flat, parameters)
@@ -78,7 +78,7 @@ def _run(
             case Histogram(size):
                 (bins,) = _apply(scheme, Layout(1, 1, size), flat, parameters)
                 values = [targets[0] + np.bincount(bins[bins >= 0], minlength=targets[0].size)]
-            case Images(images, plane, channels, planar):
+            case DensePixels(images, plane, channels, planar):
                 by_channel = list(np.array(parameters, np.float64).reshape(channels, -1).T)
                 (pixels,) = _apply(scheme, Layout(images * plane, channels, 1), flat, by_channel)
                 pixels = pixels.reshape(images, plane, channels)
@@ -89,9 +89,9 @@ def _run(
     return None
 
 
-def _places_of_scales(geometry: Blocks | Tiles) -> Values | None:
+def _places_of_scales(geometry: Blocks | Blocks2D) -> Values | None:
     """None if they lie one after another."""
-    if isinstance(geometry, Tiles):
+    if isinstance(geometry, Blocks2D):
         (down, across), spare = geometry.counts, geometry.spare_scales
         counts, strides = (geometry.outer * down, across), (across + spare, 1) if spare else (0, 0)
     else:
@@ -113,7 +113,7 @@ def _run_on_each(
 
 
 def _resize_each(
-    scheme: Scheme, batch: Pictures, images: Any, parameters: Sequence[Operand], target: Values
+    scheme: Scheme, batch: ResizeBatch, images: Any, parameters: Sequence[Operand], target: Values
 ) -> None:
     if batch.stacked is None:
         pairs = images.on_host()
@@ -123,7 +123,7 @@ def _resize_each(
 
     def converted(pixels: Values) -> Values:
         result = np.empty(pixels.shape, target.dtype)
-        flat = Images(1, pixels.size // batch.channels, batch.channels, False)
+        flat = DensePixels(1, pixels.size // batch.channels, batch.channels, False)
         _run(scheme, flat, [np.ascontiguousarray(pixels, scheme.input)], parameters, [result])
         return result
 
@@ -170,7 +170,7 @@ def _filled(flat: Values, shape: tuple[int, ...], missing: Any) -> Values:
 
 
 def _apply_to_tiles(
-    scheme: Scheme, tiles: Tiles, inputs: Sequence[Values], parameters: Sequence[Operand]
+    scheme: Scheme, tiles: Blocks2D, inputs: Sequence[Values], parameters: Sequence[Operand]
 ) -> Sequence[Values]:
     (outer, rows, columns, height, width), (down, across) = tiles[:5], tiles.counts
     missing = ((0, 0), (0, down * height - rows), (0, across * width - columns), (0, 0))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuquant.core.dtypes import DType
-from gpuquant.core.pictures import Pictures
+from gpuquant.core.geometry import ScaleOrder
+from gpuquant.core.pictures import ResizeBatch
 from gpuquant.core.scheme import Scheme
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -74,7 +75,11 @@ def instance(template: str, *arguments: Scheme | DType | str | int) -> str:
     return f"{template}<{', '.join(map(spell, arguments))}>" if arguments else template
 
 
-def sampler_of(batch: Pictures) -> str:
+def spelled(order: ScaleOrder) -> str:
+    return f"ScaleOrder::k{order.kind}"
+
+
+def sampler_of(batch: ResizeBatch) -> str:
     """Its class in kernels/samplers.cuh."""
     kernel, radius, _ = batch.sampler
     return (
@@ -82,12 +87,12 @@ def sampler_of(batch: Pictures) -> str:
     )
 
 
-def colours_of(batch: Pictures) -> str:
+def colours_of(batch: ResizeBatch) -> str:
     """Their class in kernels/pictures.cuh."""
     return instance("YuvColours", *batch.yuv) if batch.yuv else "StoredColours"
 
 
-def arrangement_of(batch: Pictures) -> str:
+def arrangement_of(batch: ResizeBatch) -> str:
     name = "kPatches" if batch.patches else "kPlanar" if batch.planar else "kInterleaved"
     return f"Arrangement::{name}"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from gpuquant.core.dtypes import DType
-from gpuquant.core.geometry import BY_ROWS, Blocks, Geometry, Layout, ScaleOrder, Tiles
+from gpuquant.core.geometry import BY_ROWS, Blocks, Blocks2D, Geometry, Layout, ScaleOrder
 from gpuquant.core.plan import Dense
 from gpuquant.core.scheme import Scheme
 
@@ -90,6 +90,6 @@ def sharing_of(scheme: Scheme, geometry: Geometry, view: Transposed) -> Sharing 
                 LONGEST_TRANSPOSED_RUN % (size * in_input) == view.columns % (size * in_input) == 0
             )
             return Sharing("Run", size * in_input, 1, length // size, order) if is_even else None
-        case Tiles(_, view.rows, view.columns, 128, 128, 0) if in_input == 1:
+        case Blocks2D(_, view.rows, view.columns, 128, 128, 0) if in_input == 1:
             return Sharing("Tile", 128)
     return None

@@ -53,10 +53,6 @@ def bandwidth(row: Row, times: Times | None = None) -> float:
     return float(row["bytes"] / times.get("kernel", times["call"]) / 1e3)
 
 
-def share_of_copy(row: Row) -> float:
-    return bandwidth(row) / bandwidth(row, row["copy"])
-
-
 def fastest_peer(row: Row) -> str | None:
     return min(row["peers"], key=lambda name: row["peers"][name]["call"], default=None)
 

@@ -19,7 +19,8 @@ from gpuquant.benchmark.shapes import (
 )
 from gpuquant.core.codes import resolve_code
 from gpuquant.formats.presets import FORMATS, SWIZZLED, cut
-from gpuquant.formats.quantized import Quantized, as_bytes
+from gpuquant.formats.quantized import Quantized
+from gpuquant.frameworks.containers import as_bytes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SAMPLE_SIZE = 11 * 32 * 4096

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple, TypeAlias
 
-from gpuquant.core.pictures import Pictures
+from gpuquant.core import capacity
+from gpuquant.core.pictures import ResizeBatch
 
 
 class Layout(NamedTuple):
@@ -31,10 +32,6 @@ class ScaleOrder(NamedTuple):
     strides: tuple[int, int] = (0, 0)
     """For the last, those of a row and of a block."""
 
-    @property
-    def spelled(self) -> str:
-        return f"ScaleOrder::k{self.kind}"
-
 
 BY_ROWS = ScaleOrder()
 
@@ -54,8 +51,8 @@ class Blocks(NamedTuple):
         return ceil_div(self.length, self.block_size)
 
 
-class Tiles(NamedTuple):
-    """Blocks with two sides, as in kernels/job.cuh. The tensor is not empty."""
+class Blocks2D(NamedTuple):
+    """Blocks with two sides, which users call tiles: see kernels/job.cuh. It is never empty."""
 
     outer: int
     rows: int
@@ -77,8 +74,8 @@ class Histogram(NamedTuple):
     size: int
 
 
-class Images(NamedTuple):
-    """NHWC pixels, with a scheme for each channel."""
+class DensePixels(NamedTuple):
+    """NHWC images that keep their size, with a scheme for each channel. See also ResizeBatch."""
 
     images: int
     plane: int
@@ -98,14 +95,9 @@ class Pieces(NamedTuple):
     """Whether every tensor starts at a multiple of 16 bytes."""
 
 
-Geometry: TypeAlias = Layout | Pitched | Blocks | Tiles | Histogram | Images | Pieces | Pictures
-
-_SHORTEST_ROW = 32
-"""Shorter blocks have too little work to be treated as rows of their own."""
-_LONGEST_BAND = 128
-"""So many rows of a column fit a GPU's registers."""
-_LONGEST_HELD_ROW = 32768
-"""So many elements of a row fit the registers of a GPU's thread block."""
+Geometry: TypeAlias = (
+    Layout | Pitched | Blocks | Blocks2D | Histogram | DensePixels | Pieces | ResizeBatch
+)
 
 
 class Slicing(NamedTuple):
@@ -156,7 +148,7 @@ class Slicing(NamedTuple):
         )
 
     @property
-    def geometry(self) -> Layout | Blocks | Tiles:
+    def geometry(self) -> Layout | Blocks | Blocks2D:
         """The simplest geometry that has these slices, in this order."""
         shape, axis, block_size, _, block_rows = self
         if axis is None or (block_size is None and shape[axis] == 1):
@@ -168,21 +160,23 @@ class Slicing(NamedTuple):
             return Layout(1, 0, 0)
         size = min(block_size, length)
         if block_rows:
-            return Tiles(math.prod(shape[:-2]), shape[-2], length, min(block_rows, shape[-2]), size)
-        if inner == 1 and length % size == 0 and size >= _SHORTEST_ROW:
+            return Blocks2D(
+                math.prod(shape[:-2]), shape[-2], length, min(block_rows, shape[-2]), size
+            )
+        if inner == 1 and length % size == 0 and size >= capacity.SHORTEST_ROW:
             return Layout(1, outer * length // size, size)  # Whole blocks along the last axis.
-        if outer == 1 and size == length > _LONGEST_BAND:
+        if outer == 1 and size == length > capacity.LONGEST_BAND:
             return Layout(length, inner, 1)  # One block down each column.
         return Blocks(outer, length, inner, size)
 
     @property
-    def in_one_pass(self) -> Blocks | Tiles | None:
+    def in_one_pass(self) -> Blocks | Blocks2D | None:
         """The slices as blocks, if each is small enough to be read, measured and then converted."""
         geometry = self.geometry
-        if isinstance(geometry, Blocks | Tiles):
+        if isinstance(geometry, Blocks | Blocks2D):
             return geometry
         outer, channels, inner = geometry
-        is_held = outer == 1 and channels and 0 < inner <= _LONGEST_HELD_ROW
+        is_held = outer == 1 and channels and 0 < inner <= capacity.LONGEST_HELD_ROW
         return Blocks(channels, inner, 1, inner) if is_held else None
 
 

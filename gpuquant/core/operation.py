@@ -50,6 +50,23 @@ class Operation(ABC, Generic[Result]):
         index, kind = divmod(position, len(self.repeated_operands))
         return f"{self.repeated_operands[kind]}[{index}]"
 
+    # Three options describe the tensor, and mean the same in every planner that has them. Adapters
+    # use these methods, and so need no option's name.
+
+    def with_axis(self, options: Sequence[Any], axis: int | None) -> tuple[Any, ...]:
+        """The options for a tensor whose slices lie along another axis."""
+        pairs = zip(self.option_names, options, strict=True)
+        return tuple(axis if name == "axis" else value for name, value in pairs)
+
+    def with_shape(self, options: Sequence[Any], shape: Any) -> tuple[Any, ...]:
+        """The options for a tensor of another shape, where the caller has stated one."""
+        pairs = zip(self.option_names, options, strict=True)
+        return tuple(shape if name == "shape" and old is not None else old for name, old in pairs)
+
+    def code_type(self, options: Sequence[Any]) -> Any:
+        """The type that the caller named for the codes, or None. It is always the first option."""
+        return options[0] if self.option_names[:1] == ("dtype",) else None
+
     def pack(self, results: Sequence[Array]) -> Any:
         """The results as `run` returns them: one array, or a tuple."""
         if self.result_type is None:

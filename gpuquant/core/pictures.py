@@ -109,7 +109,7 @@ class Patches(NamedTuple):
         return *self[:3], math.prod(self.lengths(channels)), *strides, *inverses
 
 
-class Pictures(NamedTuple):
+class ResizeBatch(NamedTuple):
     """Images of any strides, resized into one result, with a scheme for each channel."""
 
     images: int
@@ -147,7 +147,7 @@ class Pictures(NamedTuple):
 
     @property
     def words(self) -> tuple[int, ...]:
-        """PictureBatch in kernels/pictures.cuh."""
+        """ResizeBatch in kernels/pictures.cuh."""
         stacked = self.stacked or Picture(0, _NO_AXIS, _NO_AXIS, 0, False)
         padding = -1 if self.padding is None else int.from_bytes(self.padding, "little")
         strides = self.image_stride, self.height * self.width * self.elements_per_pixel
@@ -167,7 +167,7 @@ class Ragged(NamedTuple):
     channels: int
     width_unit: int
     lengths: int
-    """As in Pictures."""
+    """As in ResizeBatch."""
     pixels: int | None
     """Of all results together, if their sizes differ."""
     clips: int = 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuquant.core import dtypes
+from gpuquant.core import capacity, dtypes
 from gpuquant.core.dtypes import FLOATS, DType, float32, quint8
 from gpuquant.core.geometry import Layout, Slicing
 from gpuquant.core.operands import check_same_shape, per_slice, value_type
@@ -15,15 +15,14 @@ from gpuquant.core.plan import Buffer, Dense, HostCall, Parameter, Plan, Step, s
 from gpuquant.core.spec import Array, Spec
 from gpuquant.dispatch import operation
 from gpuquant.formats.presets import Cut, cut, format_of, scale_layout
-from gpuquant.formats.quantized import Quantized, as_bytes, in_own_type, quantized
+from gpuquant.formats.quantized import Quantized, quantized
+from gpuquant.frameworks.containers import as_bytes, in_own_type
 from gpuquant.schemes import block_formats as schemes
 from gpuquant.schemes import min_max
 
 _ERROR_UNITS = 2**28
 """A search's sum for a block in which every value is off by the block's largest magnitude."""
 _LONGEST_SEARCH = 2**20
-_LONGEST_TURNED_ROW = 128
-"""Of a transposed matrix, kernels hold so much of a row at once."""
 
 
 def quantize(
@@ -234,7 +233,7 @@ def _ranges_found_first(x: Spec, blocks: Cut) -> Slicing | None:
     is_transposed = len(x.shape) == 2 and x.order == (1, 0) and not (rows or blocks.scale_layout)
     return (
         Slicing(x.shape, 0)
-        if is_transposed and size and size >= x.shape[1] > _LONGEST_TURNED_ROW
+        if is_transposed and size and size >= x.shape[1] > capacity.LONGEST_TURNED_ROW
         else None
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpuquant.affine.parameters import check_tile
 from gpuquant.core import dtypes
 from gpuquant.core.dtypes import FLOATS, DType, float32
-from gpuquant.core.geometry import BY_ROWS, Blocks, Layout, ScaleOrder, Slicing, Tiles
+from gpuquant.core.geometry import BY_ROWS, Blocks, Blocks2D, Layout, ScaleOrder, Slicing
 from gpuquant.core.options import check_choice, check_count, check_flag
 from gpuquant.core.spec import Order
 from gpuquant.reference.block_formats import swizzled_shape
@@ -115,11 +115,11 @@ class Cut(NamedTuple):
         *leading, last = range(len(self.slicing.shape))
         return (*leading[:-1], last, leading[-1]) if self.slicing.block_rows else (last, *leading)
 
-    def geometry(self, in_pairs: bool) -> Layout | Blocks | Tiles:
+    def geometry(self, in_pairs: bool) -> Layout | Blocks | Blocks2D:
         shape, axis, size, _, rows = self.slicing
         if axis is None or rows or size is None or 0 in shape:
             geometry = self.slicing.geometry
-            if self.scale_layout == BY_COLUMNS and isinstance(geometry, Tiles):
+            if self.scale_layout == BY_COLUMNS and isinstance(geometry, Blocks2D):
                 return geometry._replace(spare_scales=-geometry.counts[1] % 4)
             return geometry
         length, size = shape[-1] // (1 + in_pairs), min(size, shape[-1]) // (1 + in_pairs)

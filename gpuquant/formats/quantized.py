@@ -1,14 +1,14 @@
 """A tensor in a block format."""
 
-import sys
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from gpuquant.arrays.moving import move
 from gpuquant.core.geometry import ceil_div
 from gpuquant.core.spec import Array
 from gpuquant.formats.presets import format_of
+from gpuquant.frameworks import is_compiling
+from gpuquant.frameworks.containers import as_bytes, in_own_type, introduce
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,48 +106,12 @@ ARRAYS = ("codes", "scales", "global_scale", "zero_points")
 
 
 def quantized(**fields: Any) -> Quantized:
-    """Quantized(**fields). That sets each by a call, and so costs as much as a quantization."""
-    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+    """Builds Quantized(**fields) quickly: its own constructor costs as much as a small call."""
+    if is_compiling():
         return Quantized(**fields)
     result = object.__new__(Quantized)
     vars(result).update(fields)
     return result
 
 
-def in_own_type(codes: Array, is_float4: bool) -> Array:
-    """torch alone has a type for two FP4 codes in a byte."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(codes, torch.Tensor):
-        if not is_float4:
-            return codes
-        from gpuquant.arrays.torch_codes import as_float4
-
-        return as_float4(codes)
-    if "jax" in sys.modules:
-        _register_with_jax()
-    return codes
-
-
-def as_bytes(codes: Array) -> Array:
-    torch = sys.modules.get("torch")
-    if not (torch and isinstance(codes, torch.Tensor)):
-        return codes
-    from gpuquant.arrays.torch_codes import float4_as_bytes
-
-    return float4_as_bytes(codes)
-
-
-@cache
-def _register_with_jax() -> None:
-    """So that a Quantized can enter and leave jit."""
-    fields = [*Quantized.__dataclass_fields__]
-    sys.modules["jax"].tree_util.register_dataclass(Quantized, fields[:4], fields[4:])
-
-
-def allow_in_torch_load() -> None:
-    """torch.load opens only the classes that it has been told are safe."""
-    sys.modules["torch"].serialization.add_safe_globals([Quantized])
-
-
-if "torch.serialization" in sys.modules:
-    allow_in_torch_load()
+introduce(Quantized, ARRAYS)

@@ -93,6 +93,11 @@ def run_borrowed(
     return operation.pack([out, *results[1:]] if is_out else results)
 
 
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing the caller."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
 def eager_only(function: _Function) -> _Function:
     """For a function that is no single operation: torch.compile breaks its graph around it."""
 
@@ -100,7 +105,7 @@ def eager_only(function: _Function) -> _Function:
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        if is_compiling():
             from gpuquant.arrays.torch_internals import break_graph
 
             break_graph(reason)

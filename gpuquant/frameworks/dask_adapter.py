@@ -95,13 +95,11 @@ def run(
     graph: dict[Any, Any] = {}
     sample = _summarize(graph, name, plan, grid, *inputs[0]) if plan.summary and x.size else None
     for index in grid.indices():
-        named = dict(zip(operation.option_names, options, strict=True))
-        if named.get("shape") is not None:  # The one option that describes the tensor.
-            named["shape"] = tuple(sizes[n] for sizes, n in zip(grid.chunks, index, strict=True))
+        shape = tuple(sizes[n] for sizes, n in zip(grid.chunks, index, strict=True))
         keys = [
             value if cut is None else (value.name, *cut.chunk_at(index)) for value, cut in inputs
         ]
-        call = partial(_run_on_chunk, operation, tuple(named.values()))
+        call = partial(_run_on_chunk, operation, operation.with_shape(options, shape))
         graph[name, *index] = (call, *keys, *([sample(index)] if sample else []))
 
     lazy = [value for value, cut in inputs if cut is not None]

@@ -50,9 +50,9 @@ def call_operator(
         if (out.shape, out.dtype) != (results[0].shape, results[0].dtype):
             raise ValueError("out has another shape or dtype than the result")
         results[0] = out.copy_(results[0])
-    # Of all outputs, only packed codes are bytes that are named by a 4-bit `dtype` option.
-    if results[0].dtype == torch.uint8 and operation.option_names[:1] == ("dtype",):
-        label = name_of(options[0])
+    # The operator's result is plain bytes, so packed codes get their label here.
+    if results[0].dtype == torch.uint8 and (named := operation.code_type(options)) is not None:
+        label = name_of(named)
         results[0] = labelled(results[0], label) if label in _PACKED else results[0]
     if not is_tensor and not any(isinstance(x, torch.Tensor) for x in operands[1:]):
         results = [result.numpy() for result in results]

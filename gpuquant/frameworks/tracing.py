@@ -129,7 +129,5 @@ def options_for_batch(
         or {n for n, flag in enumerate(batched) if flag} != plan.elementwise_operands
     ):
         return None
-    named = dict(zip(operation.option_names, options, strict=True))
-    if "axis" in named:
-        named["axis"] = None if slicing.axis is None else slicing.axis + 1
-    return tuple((named | {"shape": None} if "shape" in named else named).values())
+    axis = None if slicing.axis is None else slicing.axis + 1
+    return operation.with_axis(operation.with_shape(options, None), axis)

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpuquant.core.codes import CODES
 from gpuquant.core.dtypes import FLOATS, DType, quint8, quint16
-from gpuquant.core.geometry import Images, Slicing
+from gpuquant.core.geometry import DensePixels, Slicing
 from gpuquant.core.operands import value_type
-from gpuquant.core.pictures import Picture, Pictures, Ragged
+from gpuquant.core.pictures import Picture, Ragged, ResizeBatch
 from gpuquant.core.plan import Buffer, Dense, Plan, Step, Strided
 from gpuquant.core.scheme import Scheme
 from gpuquant.core.spec import OpenLength, Spec
@@ -141,7 +141,7 @@ def _gather(
     # At an unchanged size every sampler copies, and OpenCV's has the least to do.
     like, filter = (resize._resizer.arithmetic, resize.filter) if resize else ("opencv", "bilinear")
     padding = resize._framing.padding if resize else (0,)
-    geometry = Pictures(
+    geometry = ResizeBatch(
         *batch[:5],
         planar=settings.layout == "NCHW",
         patches=settings.patches,
@@ -163,7 +163,9 @@ def _gather(
 
 def _in_one_sweep(input: Dense, result: Buffer, form: Form, settings: Settings) -> Step:
     count, height, width, channels = form.shape
-    geometry = Images(count, height * width, channels, settings.layout == "NCHW" and channels > 1)
+    geometry = DensePixels(
+        count, height * width, channels, settings.layout == "NCHW" and channels > 1
+    )
     first, *others = _by_channel(channels, settings)
     return Step(_scheme(input.dtype, settings), geometry, (input,), first, (result,), others)
 

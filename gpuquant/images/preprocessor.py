@@ -470,7 +470,7 @@ class Preprocessor:
 
     @frameworks.eager_only
     def _convert_list(self, images: Sequence[Any], out: Array, clips: int = 0) -> tuple[Any, Any]:
-        """The result, and the Pictures if the images were read in place."""
+        """The result, and the ResizeBatch if the images were read in place."""
         settings, borrowed = self._settings, self._borrow(images)
         operand = lists.as_operand(borrowed, settings, clips)
         is_listed = isinstance(operand, ImageList)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuquant.core.pictures import Picture, Pictures
+from gpuquant.core.pictures import Picture, ResizeBatch
 from gpuquant.reference.arithmetic import Values
 
 _Axis = tuple[int, int, Values]
@@ -20,7 +20,7 @@ _FILTERS: dict[str, Callable[[Values], Values]] = {
 """By the distance, within the radius."""
 
 
-def gather(planes: Sequence[Values], picture: Picture, batch: Pictures) -> tuple[Values, Any]:
+def gather(planes: Sequence[Values], picture: Picture, batch: ResizeBatch) -> tuple[Values, Any]:
     """The pixels that show in one image of the result, as (H, W, C), and their index in it."""
     axes: list[_Axis] = []
     shown = []
@@ -37,7 +37,7 @@ def gather(planes: Sequence[Values], picture: Picture, batch: Pictures) -> tuple
     return pixels, np.ix_(*shown)
 
 
-def arranged(result: Values, batch: Pictures) -> Values:
+def arranged(result: Values, batch: ResizeBatch) -> Values:
     """From (H, W, C) to the order of its values in memory."""
     if not (patches := batch.patches):
         return result.transpose(2, 0, 1) if batch.planar else result
@@ -47,7 +47,7 @@ def arranged(result: Values, batch: Pictures) -> Values:
     return cut.transpose(0, 3, 1, 4, *({"H": 2, "W": 5, "C": 6, "T": 7}[axis] for axis in order))
 
 
-def _in_order(planes: Sequence[Values], batch: Pictures) -> Values:
+def _in_order(planes: Sequence[Values], batch: ResizeBatch) -> Values:
     """As (H, W, C)."""
     (image,) = planes
     if image.ndim == 2:
@@ -58,7 +58,7 @@ def _in_order(planes: Sequence[Values], batch: Pictures) -> Values:
     return np.broadcast_to(image, (*image.shape[:2], batch.channels))
 
 
-def _from_yuv(planes: Sequence[Values], batch: Pictures) -> Values:
+def _from_yuv(planes: Sequence[Values], batch: ResizeBatch) -> Values:
     assert batch.yuv
     luma: Any = planes[0]
     chroma: Any = planes[1:]
@@ -74,7 +74,7 @@ def _from_yuv(planes: Sequence[Values], batch: Pictures) -> Values:
     return np.clip((y + u * factors[0::2] + v * factors[1::2]) >> 20, 0, 255)  # type: ignore[no-any-return]
 
 
-def _antialiased(pixels: Values, axis: _Axis, batch: Pictures) -> Values:
+def _antialiased(pixels: Values, axis: _Axis, batch: ResizeBatch) -> Values:
     """One pass, along the first axis."""
     length, resized, indices = axis
     precision = 22
@@ -91,7 +91,9 @@ def _antialiased(pixels: Values, axis: _Axis, batch: Pictures) -> Values:
     return np.clip(total >> precision, 0, 255)  # type: ignore[no-any-return]
 
 
-def _weights(length: int, resized: int, indices: Values, batch: Pictures) -> tuple[Values, Values]:
+def _weights(
+    length: int, resized: int, indices: Values, batch: ResizeBatch
+) -> tuple[Values, Values]:
     """Source indices and their weights, with a row for each tap."""
     step = length / resized
     reach, centres = batch.sampler.radius * max(step, 1), (indices + 0.5) * step

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuquant.formats.quantized import ARRAYS, Quantized, as_bytes
+from gpuquant.formats.quantized import ARRAYS, Quantized
 from gpuquant.frameworks import locate
+from gpuquant.frameworks.containers import as_bytes
 
 _SETTINGS = ("format", "shape", "block", "is_swizzled", "has_column_major_scales")
 

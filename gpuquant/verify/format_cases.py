@@ -11,6 +11,7 @@ from gpuquant import affine, formats, testing
 from gpuquant.checkpoints import round_trip_error
 from gpuquant.core.dtypes import DType, bfloat16, float32
 from gpuquant.formats.presets import FORMATS
+from gpuquant.frameworks.containers import as_bytes
 from gpuquant.verify.case import Defined, Rng, Trial, cases, noise
 
 _TILES = (
@@ -23,7 +24,7 @@ _TILES = (
 
 def both_ways(x: Any, format: str, **options: Any) -> tuple[Any, ...]:
     q = formats.quantize(x, format, **options)
-    parts = (formats.quantized.as_bytes(q.codes), q.scales, q.global_scale, q.zero_points)
+    parts = (as_bytes(q.codes), q.scales, q.global_scale, q.zero_points)
     return *(part for part in parts if part is not None), formats.dequantize(q)
 
 

@@ -123,11 +123,11 @@ template <class Job, Cut kCut, int kRun, ScaleOrder kOrder> struct MapBlocks {
   }
 };
 
-template <class Job> struct MapTiles {
+template <class Job> struct MapBlocks2D {
   Job job;
   void* no_scratch;
   Workers<Job> workers;
-  Tiles shape;
+  Blocks2D shape;
   i64 down, across, scale_pitch, tiles_per_task;
 
   void run() const {

@@ -16,7 +16,7 @@ struct Resize {
   Job jobs[kChannels];
   bool* lacks_memory;
   Workers<Job> workers;
-  PictureBatch batch;
+  ResizeBatch batch;
 
   struct Converter : ChannelSchemes<Job, kChannels> {
     using ChannelSchemes<Job, kChannels>::ChannelSchemes;

@@ -28,7 +28,7 @@ template <class Output, int kChannels, bool kIsShort> struct Tables {
   uint4* memory;
   TableRoom room;
 
-  GQ_FN Table of(const PictureBatch& batch, const Picture& picture, i64 image,
+  GQ_FN Table of(const ResizeBatch& batch, const Picture& picture, i64 image,
                  bool is_horizontal) const {
     const i64 fixed = room.of(0, batch.height) + room.of(0, batch.width);
     const i64 before = picture.lengths_before * room.per_source_index + image * fixed;
@@ -55,7 +55,7 @@ template <class Job, class TileType, class Sampler, int kChannels> struct MakeTa
   using Output = typename Job::Output;
   Channels<Job, Tile, kChannels> channels;
   Tables<Output, kChannels, Sampler::kHasShortWeights> tables;
-  PictureBatch batch;
+  ResizeBatch batch;
 
   GQ_FN void run() const {
     if (blockIdx.x == gridDim.x - 1) {

@@ -155,7 +155,7 @@ template <class Job, class TileType, bool kMeasures> struct MapLongRuns {
 
 // A thread block takes one tile, and deals its rows out to groups of kWidth threads. Rows begin and
 // end at multiples of kLanes.
-template <class Job, class TileType, int kWidth, bool kFits> struct MapTiles {
+template <class Job, class TileType, int kWidth, bool kFits> struct MapBlocks2D {
   using Tile = TileType;
   Job job;
   BlockGrid down, across;

@@ -27,7 +27,7 @@ struct Squares {
 };
 
 struct SquareGrid {
-  PictureBatch batch;
+  ResizeBatch batch;
   Divisor across, down;  // How many thread blocks a picture has.
   i64 block_height;
 

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuquant.backends.protocol import Task
-from gpuquant.backends.source import Variant, arrangement_of, colours_of, sampler_of, spell
+from gpuquant.backends.source import Variant, arrangement_of, colours_of, sampler_of, spell, spelled
 from gpuquant.backends.views import SpacedRows, Transposed, sharing_of
 from gpuquant.core.dtypes import quint8
 from gpuquant.core.geometry import (
     Blocks,
+    Blocks2D,
+    DensePixels,
     Geometry,
     Histogram,
-    Images,
     Layout,
     Pieces,
     Pitched,
-    Tiles,
     ceil_div,
 )
-from gpuquant.core.pictures import Pictures
+from gpuquant.core.pictures import ResizeBatch
 from gpuquant.core.scheme import Scheme
 
 _TASK_ELEMENTS = 1 << 17
@@ -61,7 +61,7 @@ def can_read(task: Task) -> bool:
         )
     if isinstance(task.geometry, Blocks):
         return _cut(task.scheme, task.geometry) != "kShortRuns"
-    return isinstance(task.geometry, Layout | Tiles) and not _maps_bytes(task.scheme)
+    return isinstance(task.geometry, Layout | Blocks2D) and not _maps_bytes(task.scheme)
 
 
 def divide_work(task: Task) -> Work:
@@ -89,14 +89,14 @@ def _in_panels(scheme: Scheme, geometry: Geometry, view: Transposed) -> Work:
     panels = view.matrices * ceil_div(view.rows, rows) * ceil_div(view.columns, columns)
     tasks, share = _share(panels, view.matrices * view.rows * view.columns)
     run = sharing.slice_size // math.prod(scheme.input.shape) if sharing.kind == "Run" else 1
-    arguments = rows, columns, f"Sharing::k{sharing.kind}", run, sharing.order.spelled
+    arguments = rows, columns, f"Sharing::k{sharing.kind}", run, spelled(sharing.order)
     variant = _variant("cpu/panels.cpp", "MapPanels", scheme, arguments)
     return Work(variant, tasks, (*view, *sharing[1:4], share, *sharing.order.strides))
 
 
 def _elements(geometry: Geometry) -> int:
     match geometry:
-        case Layout() | Blocks() | Tiles() | Images():
+        case Layout() | Blocks() | Blocks2D() | DensePixels():
             return math.prod(geometry[:3])
         case Pitched(rows, length, _, _):
             return rows * length
@@ -117,14 +117,14 @@ def _divide(scheme: Scheme, geometry: Geometry) -> Work:
             arguments = (
                 f"Cut::{cut}",
                 geometry.block_size if cut == "kEvenRuns" else 0,
-                order.spelled,
+                spelled(order),
             )
             variant = _variant("cpu/blocks.cpp", "MapBlocks", scheme, arguments)
             tasks, share = _share(units, outer * length * inner)
             return Work(variant, tasks, (*geometry[:4], units, share, *order.strides))
-        case Tiles(outer, rows, columns, _, _, spare_scales):
+        case Blocks2D(outer, rows, columns, _, _, spare_scales):
             tasks, share = _share(outer * math.prod(geometry.counts), outer * rows * columns)
-            variant = _variant("cpu/blocks.cpp", "MapTiles", scheme, ())
+            variant = _variant("cpu/blocks.cpp", "MapBlocks2D", scheme, ())
             return Work(
                 variant,
                 tasks,
@@ -136,14 +136,14 @@ def _divide(scheme: Scheme, geometry: Geometry) -> Work:
             return Work(
                 _variant("cpu/histogram.cpp", "Histogram", scheme, ()), tasks, (size, share)
             )
-        case Images(images, plane, channels, planar):
+        case DensePixels(images, plane, channels, planar):
             variant = _variant("cpu/image.cpp", "Image", scheme, (channels, planar))
             tasks, share = _share(images * plane, images * plane * channels)
             return Work(variant, tasks, (images * plane, share, plane))
         case Pieces(tensors, pieces, size, _):
             variant = _variant("cpu/many.cpp", "Many", scheme, ())
             return Work(variant, min(_tasks_for(size), tensors), (tensors, pieces))
-        case Pictures():
+        case ResizeBatch():
             return _resize(scheme, geometry)
         case _:
             return _sweep(scheme, geometry, "Sweep")
@@ -170,7 +170,7 @@ def _cut(scheme: Scheme, blocks: Blocks) -> str:
     )
 
 
-def _resize(scheme: Scheme, batch: Pictures) -> Work:
+def _resize(scheme: Scheme, batch: ResizeBatch) -> Work:
     forms = batch.channels, colours_of(batch), arrangement_of(batch)
     variant = _variant("cpu/resize.cpp", "Resize", scheme, (sampler_of(batch), *forms))
     side = batch.lengths // (2 if batch.stacked else 2 * batch.images)

@@ -7,7 +7,7 @@ import math
 
 from gpuquant.arrays.devices import Gpu
 from gpuquant.backends.cuda.launches.bands import for_bands
-from gpuquant.backends.cuda.launches.blocks import for_runs, for_tiles
+from gpuquant.backends.cuda.launches.blocks import for_blocks_2d, for_runs
 from gpuquant.backends.cuda.launches.found_range import for_found_range
 from gpuquant.backends.cuda.launches.histogram import for_histogram
 from gpuquant.backends.cuda.launches.image import for_images
@@ -23,14 +23,14 @@ from gpuquant.backends.source import instance
 from gpuquant.backends.views import Transposed
 from gpuquant.core.geometry import (
     Blocks,
+    Blocks2D,
+    DensePixels,
     Geometry,
     Histogram,
-    Images,
     Pieces,
     Pitched,
-    Tiles,
 )
-from gpuquant.core.pictures import Pictures
+from gpuquant.core.pictures import ResizeBatch
 
 __all__ = ["Launches", "choose_launches"]
 
@@ -43,7 +43,7 @@ def choose_launches(task: Task, gpu: Gpu, tuning: Tuning) -> Launches | None:
         return _for_geometry(request, geometry)
     if isinstance(view, Transposed):
         return None if finder else for_transposed(request, geometry, view)
-    if isinstance(geometry, Images):
+    if isinstance(geometry, DensePixels):
         return None
     size = math.prod(geometry[: 2 if isinstance(geometry, Pitched) else 3])  # type: ignore[arg-type]
     is_small = size < 2**31 and all(-(2**31) < gap < 2**31 for gap in view.gaps)
@@ -60,15 +60,15 @@ def _for_geometry(request: Request, geometry: Geometry) -> Launches | None:
             return for_pitched(request, geometry)
         case Blocks():
             return (for_runs if geometry.inner == 1 else for_bands)(request, geometry)
-        case Tiles():
-            return for_tiles(request, geometry)
+        case Blocks2D():
+            return for_blocks_2d(request, geometry)
         case Histogram():
             return for_histogram(request, geometry)
-        case Images():
+        case DensePixels():
             return for_images(request, geometry)
         case Pieces():
             return for_pieces(request, geometry)
-        case Pictures():
+        case ResizeBatch():
             return for_pictures(request, geometry)
         case _:
             return (for_reduction if request.scheme.accumulator_bytes else for_map)(

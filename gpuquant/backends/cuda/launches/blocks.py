@@ -16,7 +16,8 @@ from gpuquant.backends.cuda.launches.kernel import (
     common_lanes,
     divisor,
 )
-from gpuquant.core.geometry import Blocks, Tiles, ceil_div
+from gpuquant.backends.source import spelled
+from gpuquant.core.geometry import Blocks, Blocks2D, ceil_div
 
 _STATS_BYTES = 16
 """No scheme's BlockStats are larger."""
@@ -40,7 +41,7 @@ def for_runs(request: Request, blocks: Blocks) -> Launches:
     # Whole blocks need no division to find their place, unless it is that of their scales.
     is_even = blocks.length % run == 0 and is_plain
     grid = block_grid(run if is_even else blocks.length, run)
-    options = team, fits, is_ragged, blocks.order.spelled
+    options = team, fits, is_ragged, spelled(blocks.order)
     count = ceil_div(slices * team, tile.threads)
     fields = (*grid, slices, *blocks.order.strides)
     return Launches((request.launch("blocks/MapRuns", tile, count, fields, *options),))
@@ -79,7 +80,7 @@ def _even_runs(request: Request, blocks: Blocks, run: int) -> Launch:
         (slices, *divisor(blocks.count_along), *blocks.order.strides),
     )
     return request.launch(
-        "blocks/MapEvenRuns", tile, count, fields, team, rounds, blocks.order.spelled
+        "blocks/MapEvenRuns", tile, count, fields, team, rounds, spelled(blocks.order)
     )
 
 
@@ -105,7 +106,7 @@ def _staged_runs(request: Request, blocks: Blocks, run: int) -> Launch | None:
         ceil_div(size, tile.threads * chunk * rounds),
         (size, *divisor(blocks.count_along), *blocks.order.strides),
     )
-    options = team, chunk, rounds, blocks.order.spelled
+    options = team, chunk, rounds, spelled(blocks.order)
     return request.launch("blocks/MapShortRuns", tile, count, fields, *options)
 
 
@@ -125,7 +126,7 @@ def _long_runs(request: Request, blocks: Blocks) -> Launches:
     return Launches(tuple(passes), slices * parts * _STATS_BYTES)
 
 
-def for_tiles(request: Request, tiles: Tiles) -> Launches:
+def for_blocks_2d(request: Request, tiles: Blocks2D) -> Launches:
     outer, rows, columns, tile_rows, tile_columns, spare_scales = tiles
     tile = request.tile(common_lanes(request.lanes, columns, tile_columns))
     width = int(1 << ceil_log2(tile_columns // tile.lanes))
@@ -139,4 +140,4 @@ def for_tiles(request: Request, tiles: Tiles) -> Launches:
         tiles.counts[1] + spare_scales,
     )
     count = outer * math.prod(tiles.counts)
-    return Launches((request.launch("blocks/MapTiles", tile, count, fields, width, fits),))
+    return Launches((request.launch("blocks/MapBlocks2D", tile, count, fields, width, fits),))

@@ -10,6 +10,7 @@ from gpuquant.backends.cuda.launches.kernel import (
     Tile,
     divisor,
 )
+from gpuquant.backends.source import spelled
 from gpuquant.core.geometry import BY_ROWS, Blocks, Geometry, Layout, ceil_div
 
 _PACK_BYTES = 16
@@ -31,9 +32,9 @@ def for_found_range(request: Request, geometry: Geometry) -> Launches | None:
         is_even &= order.kind != "Strided"
         if not is_even or scheme.searches or size * element > tuning.most_found_bytes_in_blocks:
             return None
-        options, blocks_in_row = (True, order.spelled), geometry.count_along
+        options, blocks_in_row = (True, spelled(order)), geometry.count_along
     elif geometry.channels == 1:
-        options, blocks_in_row = (False, BY_ROWS.spelled), 1
+        options, blocks_in_row = (False, spelled(BY_ROWS)), 1
     else:
         return None
 

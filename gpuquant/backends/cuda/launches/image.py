@@ -12,12 +12,12 @@ from gpuquant.backends.cuda.launches.kernel import (
     rows,
     strides,
 )
-from gpuquant.core.geometry import Images, ceil_div
+from gpuquant.core.geometry import DensePixels, ceil_div
 
 _REALIGNED_LANES, _LARGEST_REALIGNED_PLANE = 4, 2**28
 
 
-def for_images(request: Request, geometry: Images) -> Launches:
+def for_images(request: Request, geometry: DensePixels) -> Launches:
     is_planar = geometry.planar and geometry.plane > 1
     return Launches(((_planar if is_planar else _interleaved)(request, geometry),))
 
@@ -27,7 +27,7 @@ def _tile(request: Request, lanes: int) -> Tile:
     return request.tile(lanes)._replace(threads=threads, resident=resident)
 
 
-def _interleaved(request: Request, geometry: Images) -> Launch:
+def _interleaved(request: Request, geometry: DensePixels) -> Launch:
     tile, channels, size = _tile(request, request.lanes), geometry.channels, math.prod(geometry[:3])
     full_device = request.sms * tile.resident * tile.span
     fields = strides(size, channels, tile, min(size // tile.packs, full_device))
@@ -35,7 +35,7 @@ def _interleaved(request: Request, geometry: Images) -> Launch:
     return request.launch("image/ImageInterleaved", tile, blocks, fields, channels)
 
 
-def _planar(request: Request, geometry: Images) -> Launch:
+def _planar(request: Request, geometry: DensePixels) -> Launch:
     (images, plane, channels, _), tuning = geometry, request.tuning
     lanes = common_lanes(min(request.lanes, tuning.image_lanes), plane)
     can_realign = request._replace(output_offset=0).lanes >= _REALIGNED_LANES

@@ -3,14 +3,14 @@
 from gpuquant.backends.cuda.launches.kernel import Launches, Request, Tile, common_lanes, divisor
 from gpuquant.backends.source import arrangement_of, colours_of, sampler_of
 from gpuquant.core.geometry import ceil_div
-from gpuquant.core.pictures import Pictures
+from gpuquant.core.pictures import ResizeBatch
 
 _SIDE, _THREADS = 32, 256
 _MOST_SQUARES = 7
 """ResizeBilinear has a thread for each row of them, and for each column."""
 
 
-def for_pictures(request: Request, batch: Pictures) -> Launches:
+def for_pictures(request: Request, batch: ResizeBatch) -> Launches:
     sampler, forms = sampler_of(batch), (batch.channels, colours_of(batch))
     tuning, arrangement, radius = request.tuning, arrangement_of(batch), batch.sampler.radius
     if not radius:
@@ -44,7 +44,7 @@ def for_pictures(request: Request, batch: Pictures) -> Launches:
     return Launches(passes, batch.channels * 256 * output_size + 16 * (1 + units))
 
 
-def _lanes(request: Request, batch: Pictures) -> int:
+def _lanes(request: Request, batch: ResizeBatch) -> int:
     """How many neighbouring results every thread can store at once."""
     lanes = common_lanes(batch.width_unit, request.output_offset // request.sizes[1])
     if patches := batch.patches:
@@ -52,7 +52,7 @@ def _lanes(request: Request, batch: Pictures) -> int:
     return lanes if batch.planar or lanes == 4 else 1
 
 
-def _square_grid(batch: Pictures, wanted_blocks: int) -> tuple[int, tuple[int, ...]]:
+def _square_grid(batch: ResizeBatch, wanted_blocks: int) -> tuple[int, tuple[int, ...]]:
     """The number of thread blocks, and SquareGrid in kernels/cuda/squares.cuh."""
     across, squares = ceil_div(batch.width, _SIDE), ceil_div(batch.height, _SIDE)
     most = min(max(batch.images * across * squares // wanted_blocks, 1), _MOST_SQUARES)

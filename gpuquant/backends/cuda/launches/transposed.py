@@ -9,6 +9,7 @@ from gpuquant.backends.cuda.launches.kernel import (
     common_lanes,
     divisor,
 )
+from gpuquant.backends.source import spelled
 from gpuquant.backends.views import Transposed, sharing_of
 from gpuquant.core.geometry import Geometry, ceil_div
 
@@ -50,6 +51,6 @@ def for_transposed(request: Request, geometry: Geometry, view: Transposed) -> La
     divisors = [
         n for count in (down, across, slice_size, slices, blocks_in_row) for n in divisor(count)
     ]
-    options = run // held, rows, f"Sharing::k{kind}", order.spelled
+    options = run // held, rows, f"Sharing::k{kind}", spelled(order)
     blocks, fields = view.matrices * down * across, (*view[1:], *divisors, *order.strides)
     return Launches((request.launch("transposed/MapTransposed", tile, blocks, fields, *options),))

@@ -1,0 +1,53 @@
+"""What torch and JAX must be told about a dataclass of arrays, and about its codes.
+
+Nothing here imports a framework that the user has not.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from functools import partial
+from types import ModuleType
+
+from gpuquant.core.spec import Array
+from gpuquant.frameworks.import_hook import when_imported
+
+
+def introduce(container: type, arrays: Sequence[str]) -> None:
+    """Lets torch.load open it, and lets it enter and leave jax.jit. `arrays` names those fields."""
+    when_imported("torch", partial(_allow_in_torch_load, container))
+    when_imported("jax", partial(_register_with_jax, container, arrays))
+
+
+def _allow_in_torch_load(container: type, torch: ModuleType) -> None:
+    # A release that is too old must still be importable. It gets its error when it is used.
+    if allow := getattr(getattr(torch, "serialization", None), "add_safe_globals", None):
+        allow([container])
+
+
+def _register_with_jax(container: type, arrays: Sequence[str], jax: ModuleType) -> None:
+    if register := getattr(getattr(jax, "tree_util", None), "register_dataclass", None):
+        others = [field.name for field in dataclasses.fields(container) if field.name not in arrays]
+        register(container, [*arrays], others)
+
+
+def in_own_type(codes: Array, is_float4: bool) -> Array:
+    """Only torch has a type for two FP4 codes in a byte."""
+    if not (is_float4 and _is_tensor(codes)):
+        return codes
+    from gpuquant.arrays.torch_codes import as_float4
+
+    return as_float4(codes)
+
+
+def as_bytes(codes: Array) -> Array:
+    if not _is_tensor(codes):
+        return codes
+    from gpuquant.arrays.torch_codes import float4_as_bytes
+
+    return float4_as_bytes(codes)
+
+
+def _is_tensor(array: Array) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
