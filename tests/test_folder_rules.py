@@ -120,6 +120,23 @@ def test_a_fused_group_stays_whole(cause, quantize, capsys):
     assert [is_ignored(module, description) for module in modules] == [True, True, False]
 
 
+@pytest.mark.parametrize(
+    ("model_type", "layer", "in_vllm"),
+    [
+        ("bert", "encoder.layer.{}.attention.self.key", "encoder.layer.{}.attention.output.key"),
+        ("whisper", "decoder.layers.{}.fc1", "decoder.layers.{}.layers.mlp.fc1"),
+        *(
+            ("whisper", f"decoder.layers.{{}}.{part}", f"decoder.layers.{{}}.layers.{part}")
+            for part in ("self_attn.out_proj", "encoder_attn.k_proj")
+        ),
+    ],
+)
+def test_a_kept_layer_is_ignored_under_vllms_name(model_type, layer, in_vllm, quantize):
+    weights = {f"{layer.format(n)}.weight": np.ones((16, 32), np.float32) for n in (0, 1)}
+    _, description = quantize(weights, "--keep", min(weights), model_type=model_type)
+    assert [is_ignored(f"model.{in_vllm.format(n)}", description) for n in (0, 1)] == [True, False]
+
+
 def test_a_layers_experts_share_one_scheme(quantize):
     names = [
         f"model.layers.{layer}.mlp.experts.{expert}.{kind}_proj.weight"
@@ -212,6 +229,28 @@ def test_only_tiles_that_no_rows_follow_may_be_short(quantize, rng, tmp_path):
     assert [f"{name}_scale" in tensors for name in weights] == [False, False, True]
     expected = gq.formats.fake_quantize(weights[DOWN], "fp8", block=(32, 32))
     assert_same_bits(restored_from(tmp_path / "small")[DOWN], expected)
+
+
+@pytest.mark.parametrize("layer", ["attn.Wqkv", "mlp.Wi"])
+def test_a_matrix_that_vllm_cuts_into_parts_has_no_short_tiles(layer, quantize):
+    names = [f"layers.0.{part}.weight" for part in (layer, "mlp.Wo")]
+    weights = dict.fromkeys(names, np.ones((48, 32), np.float32))
+    tensors, _ = quantize(weights, "--format", "fp8", "--block", "32", model_type="modernbert")
+    assert [f"{name}_scale" in tensors for name in names] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        ("fp8 --no-activations", "experts do not load"),
+        ("mxfp4 --activations", "compute capability 8.0"),
+        ("mxfp4 --no-activations", "compute capability 8.0"),
+        ("mxfp8 --no-activations", "Blackwell quantizes the activations"),
+    ],
+)
+def test_the_summary_gives_vllms_limits(options, limit, quantize, capsys):
+    quantize({LAYER: np.ones((32, 32), np.float32)}, "--format", *options.split())
+    assert limit in capsys.readouterr().out
 
 
 @pytest.mark.peer

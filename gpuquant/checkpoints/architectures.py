@@ -65,8 +65,20 @@ _BART = Architecture(
     r"(en|de)coder\.layers\.\d+\.((self|encoder)_attn\.([qkv]|out)_proj|fc[12])",
     (((".fc", ".mlp.fc"),),),
 )
+# vLLM has a second "layers" in these names, after the block's number.
+_WHISPER = _BART._replace(
+    renames=(
+        *_BART.renames,
+        (
+            (".self_attn", ".layers.self_attn"),
+            (".encoder_attn", ".layers.encoder_attn"),
+            (".fc", ".layers.mlp.fc"),
+        ),
+    )
+)
 _BERT = Architecture(
-    r"encoder\.layer\.\d+\.(attention\.self\.(query|key|value)|(attention\.output|intermediate|output)\.dense)"
+    r"encoder\.layer\.\d+\.(attention\.self\.(query|key|value)|(attention\.output|intermediate|output)\.dense)",
+    (((".self.", ".output."),),),  # vLLM looks up query, key and value under this name.
 )
 # Without `wo`, which transformers keeps in float32, and whose `weight` its forward pass looks at.
 _T5 = Architecture(
@@ -92,7 +104,7 @@ _DECODERS = (
 ARCHITECTURES = {
     **dict.fromkeys(_DECODERS.split(), _DECODER),
     **dict.fromkeys(("gemma3", "llava", "qwen2_vl"), _MULTIMODAL),
-    **dict.fromkeys(("bart", "opt", "whisper"), _BART),
+    **dict.fromkeys(("bart", "opt"), _BART),
     **dict.fromkeys(("bert", "roberta", "xlm-roberta"), _BERT),
     **dict.fromkeys(("mt5", "t5"), _T5),
     "distilbert": Architecture(
@@ -107,6 +119,7 @@ ARCHITECTURES = {
         r"encoder\.layer\.\d+\.(attention\.attn\.[qkvo]|(intermediate|output)\.dense)"
     ),
     "vit": _VIT,
+    "whisper": _WHISPER,
 }
 _FUSED = (
     ("q_proj", "k_proj", "v_proj"),
@@ -119,6 +132,8 @@ _FUSED = (
     ("q_a_proj", "kv_a_proj_with_mqa"),
 )
 """Engines multiply each of these as one matrix, with the rows in this order."""
+_STORED_FUSED = ("Wqkv", "Wi")
+"""vLLM cuts these into equal parts, so if the last ends short, all do."""
 _EXPERTS = ".experts."
 _GROUP_OF = {member: group for group in _FUSED for member in group}
 
@@ -159,4 +174,5 @@ def is_expert(tensor: str) -> bool:
 def may_end_short(tensor: str) -> bool:
     """Whether no other rows follow its own, so that its last tiles need not be whole."""
     last = tensor.removesuffix(".weight").rpartition(".")[2]
-    return last not in _GROUP_OF.get(last, (last,))[:-1] and not is_expert(tensor)
+    is_followed = last in _GROUP_OF.get(last, (last,))[:-1]
+    return not (is_followed or last in _STORED_FUSED or is_expert(tensor))

@@ -27,6 +27,7 @@ class Scheme(NamedTuple):
 _MARLIN = "the weights are widened in the product, which needs compute capability 7.5"
 _GROUPS = f"{_MARLIN} and a block of 32, 64, 128 or a row; Hopper's faster kernel lacks 32"
 _OR_MARLIN = "older cards widen the weights and keep the activations"
+_MX = "Blackwell quantizes the activations all the same; older cards widen the weights"
 SCHEMES = {
     ("int8", False): Scheme("pack-quantized", {128: "W8A16"}, _GROUPS),
     ("int8", True): Scheme(
@@ -38,16 +39,26 @@ SCHEMES = {
         {"row": "FP8_DYNAMIC", (128, 128): "FP8_BLOCK"},
         f"the FP8 product needs compute capability 8.9, and tiles of 128 if any; {_OR_MARLIN}",
     ),
-    ("fp8", False): Scheme("float-quantized", {}, _MARLIN),
+    ("fp8", False): Scheme(
+        "float-quantized",
+        {},
+        f"{_MARLIN}, and tiles of 128 if any; experts do not load without --activations",
+    ),
     ("nvfp4", False): Scheme("nvfp4-pack-quantized", {16: "NVFP4A16"}, _MARLIN),
-    ("mxfp4", False): Scheme("mxfp4-pack-quantized", {32: "MXFP4A16"}, _MARLIN),
+    ("mxfp4", False): Scheme(
+        "mxfp4-pack-quantized", {32: "MXFP4A16"}, f"{_MX}, from compute capability 8.0"
+    ),
     ("mxfp4", True): Scheme(
-        "mxfp4-pack-quantized", {32: "MXFP4"}, f"the FP4 product needs Blackwell; {_OR_MARLIN}"
+        "mxfp4-pack-quantized",
+        {32: "MXFP4"},
+        f"the FP4 product needs Blackwell; {_OR_MARLIN}, from compute capability 8.0",
     ),
     ("mxfp8", True): Scheme(
         "mxfp8-quantized", {32: "MXFP8"}, f"the MXFP8 product needs Blackwell; {_OR_MARLIN}"
     ),
-    ("mxfp8", False): Scheme("mxfp8-quantized", {32: "MXFP8A16"}, _MARLIN),
+    ("mxfp8", False): Scheme(
+        "mxfp8-quantized", {32: "MXFP8A16"}, f"{_MX}, from compute capability 7.5"
+    ),
 }
 """By the format, and by whether activations are quantized. A format's first row is its default."""
 FOLDER_FORMATS = tuple(dict.fromkeys(format for format, _ in SCHEMES))
