@@ -11,10 +11,10 @@ from compressed_tensors import quantization
 from huggingface_hub import snapshot_download
 
 from bench import tables
+from bench.language_sample import SMOLLM, TEXT
 from gpuquant.checkpoints.compressed_tensors import FOLDER_FORMATS, Layout
 from gpuquant.checkpoints.convert_folder import Recipe, quantize_folder
 from gpuquant.checkpoints.model_folder import ModelFolder
-from tests.test_real_models import SMOLLM, TEXT
 
 
 def _load(folder: Path, **options: Any) -> Any:

@@ -25,7 +25,7 @@ from safetensors.torch import load_file, save_file
 from gpuquant import cli
 from gpuquant.checkpoints.architectures import ARCHITECTURES
 from gpuquant.checkpoints.compressed_tensors import SCHEMES
-from tests.tiny_models import tiny_model
+from tests.support.tiny_models import tiny_model
 
 _ENCODERS = ("bert", "distilbert", "modernbert", "mpnet", "roberta", "xlm-roberta")
 _TASKS = {

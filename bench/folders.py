@@ -27,7 +27,8 @@ import re, sys, time
 from gpuquant.cli import main
 start = time.perf_counter()
 assert main(sys.argv[1:]) == 0
-print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+seconds = time.perf_counter() - start
+print(seconds, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
@@ -49,13 +50,22 @@ def _copy(source: Path, target: Path) -> tuple[float, int]:
 
 
 def _quantize(source: Path, target: Path, format: str) -> tuple[float, int]:
-    command = [sys.executable, "-c", _TIMED, "quantize", source, target, "--format", format]
+    command: list[Any] = [
+        sys.executable,
+        "-c",
+        _TIMED,
+        "quantize",
+        source,
+        target,
+        "--format",
+        format,
+    ]
     *_, seconds, kibibytes = subprocess.check_output(command, text=True).split()
     return float(seconds), int(kibibytes) * 1024
 
 
 def _best(scratch: Path, job: Any, *arguments: str) -> tuple[float, int]:
-    runs = []
+    runs: list[tuple[float, int]] = []
     for _ in range(_RUNS):
         runs.append(job(scratch / "float", scratch / "out", *arguments))
         shutil.rmtree(scratch / "out")

@@ -46,7 +46,7 @@ def steps(directory: Path, scratch: Path) -> list[Step]:
     pytest = [python, "-m", "pytest", "-q", "--require-gpu", "--tb=short", "-p", "no:cacheprovider"]
     count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
     workers = ["-n", str(count)] if find_spec("xdist") else []
-    traversals = ["-m", "gpu and sanitize", "tests/test_equivalence.py"]
+    traversals = ["-m", "gpu and sanitize", "tests/verify/test_equivalence.py"]
     # The smoke test also compiles the kernels that the sanitizer then runs.
     smoke = [*pytest, *workers, *traversals]
     tests = [*pytest, *workers, "-m", "gpu", "--continue-on-collection-errors"]

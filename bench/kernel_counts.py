@@ -17,7 +17,7 @@ from gpuquant.benchmark import report
 from gpuquant.benchmark.checks import flatten
 from gpuquant.benchmark.data import Inputs, native_library, nbytes
 from gpuquant.benchmark.workloads import Tensor, Workload
-from tests.ptx import HOPPER_MULTIPROCESSORS, ptx_gpu
+from tests.support.ptx import HOPPER_MULTIPROCESSORS, ptx_gpu
 
 # An H200 copies 4.2 TB/s, while each of its SMs runs at 1.98 GHz.
 _CYCLES_PER_BYTE = HOPPER_MULTIPROCESSORS * 1.98e9 / 4.2e12

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from bench.language_sample import SMOLLM
 from gpuquant import machine
 from gpuquant.benchmark import report
-from tests.test_real_models import SMOLLM
 
 _SCRIPT = """
 import time

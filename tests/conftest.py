@@ -1,6 +1,7 @@
 import os
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,8 +16,8 @@ from gpuquant import machine
 from gpuquant.arrays import cupy_arrays
 from gpuquant.benchmark.timing import GpuClock
 from gpuquant.testing import as_arrays
-from tests.emulator import emulated_gpu
-from tests.hub import NO_DOWNLOAD
+from tests.support.emulator import emulated_gpu
+from tests.support.hub import NO_DOWNLOAD
 
 # With oneDNN, TensorFlow's answers depend on the processor.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
@@ -59,6 +60,14 @@ def pytest_runtest_makereport(item):
         if needs_only_a_peer or NO_DOWNLOAD in report.longreprtext:
             report.outcome = "failed"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where pytest's own `-rs` has one for each place."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:>5} skipped: {reason.partition(': No module')[0]}")
 
 
 @dataclass

@@ -3,13 +3,12 @@
 import re
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
 
 from gpuquant.cli import main
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PEERS = r"\b(dask|torch)\b(?=[.\n])"
 EXAMPLES = [

@@ -4,13 +4,14 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.support.paths import ROOT
+
 # The marker comes late, so that a machine with no GPU runs the test as one with a GPU would.
 NEEDS_A_MODEL = """
-from tests.hub import download
+from tests.support.hub import download
 
 def test_on_a_gpu(request):
     request.applymarker("peer"), request.applymarker("gpu")
@@ -23,7 +24,7 @@ def test_on_a_gpu(request):
 def test_it_is_skipped_unless_peers_are_required(options, outcome, tmp_path):
     pytest.importorskip("huggingface_hub")
     (test := tmp_path / "test_model.py").write_text(NEEDS_A_MODEL)
-    root = Path(__file__).parents[1]
+    root = ROOT
     command = [sys.executable, "-m", "pytest", "-c", root / "pyproject.toml", "-rs", "-s", test]
     with socket.socket() as hub:
         hub.bind(("127.0.0.1", 0))  # It does not listen, so every connection is refused.

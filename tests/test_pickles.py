@@ -5,7 +5,6 @@ It holds each object, beside what that held or gave there.
 
 import pickle
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,10 +12,11 @@ import pytest
 
 import gpuquant as gq
 from gpuquant.testing import assert_same_bits
+from tests.support.paths import DATA
 
 
 def stored(by):
-    return pickle.loads((Path(__file__).parent / "data" / f"objects-{by}.pickle").read_bytes())
+    return pickle.loads((DATA / f"objects-{by}.pickle").read_bytes())
 
 
 @pytest.fixture

@@ -132,8 +132,8 @@ _FUSED = (
     ("q_a_proj", "kv_a_proj_with_mqa"),
 )
 """Engines multiply each of these as one matrix, with the rows in this order."""
-_STORED_FUSED = ("Wqkv", "Wi")
-"""vLLM cuts these into equal parts, so if the last ends short, all do."""
+_STORED_FUSED = {"Wqkv": 3, "Wi": 2}
+"""vLLM cuts these into so many equal parts."""
 _EXPERTS = ".experts."
 _GROUP_OF = {member: group for group in _FUSED for member in group}
 
@@ -171,8 +171,8 @@ def is_expert(tensor: str) -> bool:
     return _EXPERTS in tensor
 
 
-def may_end_short(tensor: str) -> bool:
-    """Whether no other rows follow its own, so that its last tiles need not be whole."""
+def whole_parts(tensor: str) -> int:
+    """How many equal parts of it must each be whole tiles. 0 if no rows follow its own."""
     last = tensor.removesuffix(".weight").rpartition(".")[2]
-    is_followed = last in _GROUP_OF.get(last, (last,))[:-1]
-    return not (is_followed or last in _STORED_FUSED or is_expert(tensor))
+    is_followed = last in _GROUP_OF.get(last, (last,))[:-1] or is_expert(tensor)
+    return _STORED_FUSED.get(last, int(is_followed))

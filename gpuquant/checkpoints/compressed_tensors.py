@@ -128,12 +128,12 @@ class Layout:
             return not (keeps_some or self.preset.has_global_scale)
         return self.block == "row" and not self._is_integer
 
-    def fits(self, shape: tuple[int, ...], may_end_short: bool) -> bool:
-        """Blocks and 32-bit words must be whole. Only the last row of tiles may be short."""
+    def fits(self, shape: tuple[int, ...], whole_parts: int) -> bool:
+        """Blocks and 32-bit words must be whole. So must tiles, in each of so many parts."""
         columns = self.block[1] if isinstance(self.block, tuple) else self.block
         word = _WORD * (1 + self.preset.is_packed) if self._in_words else 1
         is_whole = not (shape[1] % word or (columns != "row" and shape[1] % columns))
-        return is_whole and (may_end_short or not shape[0] % self.tile_rows)
+        return is_whole and not (whole_parts and shape[0] % (whole_parts * self.tile_rows))
 
     def _arguments(self, strategy_of_rows: str, block: Any) -> dict[str, Any]:
         """QuantizationArgs, in the library's terms."""

@@ -22,8 +22,8 @@ from gpuquant.checkpoints.architectures import (
     architecture_of,
     fused_group,
     is_expert,
-    may_end_short,
     shared_scheme,
+    whole_parts,
 )
 from gpuquant.checkpoints.compressed_tensors import SUFFIXES, Layout
 from gpuquant.checkpoints.drafts import new_folder
@@ -286,7 +286,7 @@ def _reason(name: str, form: Form, layout: Layout) -> str | None:
         return "no matrix of 16-bit or 32-bit floats"
     if not form.nbytes:
         return "empty"
-    if not layout.fits(form.shape, may_end_short(name)):
+    if not layout.fits(form.shape, whole_parts(name)):
         return f"its shape {list(form.shape)} is no whole number of blocks"
     return None
 

@@ -1,6 +1,6 @@
 """What the stock LiteRT runtime knows and can run.
 
-`python -m tests.litert_runtime` records litert_runtime.json by probing the real interpreter.
+`python -m tests.support.litert_runtime` records litert_runtime.json from the real interpreter.
 """
 
 import json
