@@ -19,7 +19,7 @@ from gpuquant.core.spec import Array, Spec
 from gpuquant.core.symbols import Trace
 
 _CACHED_CALLS = 1024
-"""For each operation. Ragged data would otherwise grow the cache without end."""
+"""The most calls that each operation keeps. Ragged data would otherwise fill memory."""
 _forced_backend = backends.forced.get
 
 
@@ -137,7 +137,7 @@ class _CachedOperation(Operation[Any]):
 
 
 def _has_symbolic_size(options: tuple[Any, ...]) -> bool:
-    """Those of torch's tracers cannot be part of a key."""
+    """Whether an option holds a symbolic size from torch's tracers, which cannot be in a key."""
     groups = (option if isinstance(option, list | tuple) else (option,) for option in options)
     return any(hasattr(item, "node") for group in groups for item in group)
 

@@ -22,7 +22,7 @@ template <class T> GQ_FN T minimum(T p, T q) { return q < p ? q : p; }
 template <class T> GQ_FN T maximum(T p, T q) { return p < q ? q : p; }
 template <class T> GQ_FN T clamp(T x, T low, T high) { return maximum(minimum(x, high), low); }
 
-// For a first operand that is no NaN, and where the sign of a zero does not matter. The GPU then
+// These need a first operand that is not NaN, and may give either sign of zero. In return the GPU
 // needs one instruction, not a comparison and a selection.
 #ifdef __CUDACC__
 template <class T> GQ_FN T lesser_number(T p, T q) { return min(p, q); }
@@ -97,7 +97,7 @@ class Saturation {
 
   template <Ties kTies> GQ_FN i32 round(f32 v) const {
     if constexpr (kTies == Ties::kAway) v = nudge_away(v);
-    if constexpr (kTies == Ties::kUp) v += 0.5f;  // Where no code is negative.
+    if constexpr (kTies == Ties::kUp) v += 0.5f;  // This serves only codes that are never negative.
 #ifdef __CUDACC__
     return clamp(kTies == Ties::kEven ? __float2int_rn(v) : __float2int_rz(v), lowest_, highest_);
 #else
@@ -116,19 +116,21 @@ class Saturation {
   Bound lowest_, highest_;
 };
 
-// The same for ties to even, and bounds below 2^22.
+// Rounds like Saturation, with ties to even. The bounds must be below 2^22.
 GQ_FN i32 round_between(f32 v, i32 lowest, i32 highest) {
 #ifdef __CUDACC__
   return Saturation(lowest, highest).round<Ties::kEven>(v);
 #else
-  // Floats beside this one are whole and count up in their bits, so the sum rounds for us.
+  // The floats around the anchor, 1.5 * 2^23, are consecutive integers with consecutive bits, so
+  // adding the anchor rounds v.
   constexpr i32 kAnchor = 0x4b400000;
   const i32 bits = v == v ? bit_cast<i32>(v + 0x1.8p23f) : kAnchor;
   return clamp(bits, kAnchor + lowest, kAnchor + highest) - kAnchor;
 #endif
 }
 
-// For constructors. In a loop, g++ turns constant bounds into masks, at twice the instructions.
+// This is meant for constructors. In a loop, g++ turns its constant bounds into masks, which take
+// twice the instructions.
 template <class Code, Ties kTies> GQ_FN i32 to_code(f32 v) {
   return Saturation(Codes<Code>::kLowest, Codes<Code>::kCap).round<kTies>(v);
 }

@@ -65,7 +65,8 @@ constexpr bool kFindsRange<Scheme, decltype(void(sizeof(typename Scheme::BlockSt
 
 template <class Scheme> constexpr int kCandidates = 1;
 
-// The values that decide a reducing scheme's result, or a BlockStats. A traversal may drop others.
+// Says which values decide the result of a reducing scheme or a BlockStats. A traversal may drop
+// all others.
 enum class Needs { kAll, kExtremes, kFiniteExtremes, kFiniteMagnitude };
 template <class Reduction> constexpr Needs kNeeds = Needs::kAll;
 
@@ -84,7 +85,7 @@ constexpr int kAccumulatorBytes<Scheme, decltype(void(sizeof(typename Scheme::Ac
 
 template <class Scheme> constexpr bool kReduces = kAccumulatorBytes<Scheme> > 0;
 
-// Python chooses launches by these, and the generated source asserts that it has them right.
+// Python chooses launches by these traits, and the generated source asserts that it has them right.
 template <class Scheme, int kBytes, bool kFinds, bool kSearches>
 constexpr bool kHasTraits = kAccumulatorBytes<Scheme> == kBytes && kFindsRange<Scheme> == kFinds &&
                             (kCandidates<Scheme> > 1) == kSearches;
@@ -121,7 +122,7 @@ struct Parameter {
 template <class SchemeType, class InputType, int kInputCount, class OutputType, int kReportCount,
           class... ParameterTypes>
 struct Job {
-  using Plain = Job;  // What is left of a traversal's own kind of job.
+  using Plain = Job;  // Wrappers such as Streaming<Job> inherit this name for the unwrapped job.
   using Scheme = SchemeType;
   using Input = InputType;
   using Output = OutputType;
@@ -151,7 +152,8 @@ struct Job {
     return Scheme{parameters[next++].at(slice, ParameterTypes{})...};
   }
 
-  // For a scheme that finds its own range. All slices then share the parameters.
+  // Builds a scheme that finds its own range, from a slice's stats. All slices share the
+  // parameters.
   template <class BlockStats, class... Candidate>
   GQ_FN Scheme scheme_for(const BlockStats& stats, Candidate... candidate) const {
     [[maybe_unused]] int next = 0;

@@ -13,7 +13,8 @@ template <class Code> GQ_FN i32 pack_nibbles(Code low, Code high) { return (low 
 
 // Only NVRTC reads PTX. Each of these instructions puts its first source into the higher bits.
 #ifdef __CUDACC_RTC__
-// 16 bits leave room for a zero point. Without one, ptxas merges this into the packing.
+// Rounds the code and adds its zero point. Saturating at 16 bits keeps that sum from overflowing.
+// With no zero point, ptxas merges the conversion into the packing.
 template <class Code, bool kIsShifted> GQ_FN i32 unsaturated(Unrounded<Code, kIsShifted> code) {
   i32 whole;
   if constexpr (kIsShifted) asm("cvt.rni.s16.f32 %0, %1;" : "=r"(whole) : "f"(code.steps));
@@ -58,8 +59,8 @@ GQ_FN u32 pack_one(Unrounded<nf4> code, u32 above) { return above << 4 | i32(cod
 
 // The steps of E2M1 are 0.5, then 1, then 2: three ramps, each rounded by its sum with a float
 // whose neighbours are whole. Unlike e2m1::encode, that needs only the pipe that multiplies, which
-// has twice the rate of the one that compares. Saturation makes NaN zero. The sum leaves kAnchor
-// in.
+// has twice the rate of the one that compares. Saturation makes NaN zero. The result is too large
+// by kAnchor, which Nibbles subtracts.
 constexpr u32 kAnchor = 0x4b400000;
 
 GQ_FN u32 pack_one(Unrounded<e2m1> code, u32 above) {
@@ -74,7 +75,7 @@ GQ_FN u32 pack_one(Unrounded<e2m1> code, u32 above) {
 template <class Code, bool kIsShifted> struct Nibbles {
   Unrounded<Code, kIsShifted> low, high;
 
-  // Shifts `above` up, and puts the byte below it, with kExcess too much.
+  // Shifts `above` up, and puts the byte below it. The result is too large by kExcess.
   GQ_FN u32 below(u32 above) const {
     if constexpr (kIsFloatCode<Code>) return pack_one(low, pack_one(high, above));
     else return pack_two(low, high, above);

@@ -16,8 +16,8 @@ struct StoredColours {
   static constexpr bool kIsYuv = false;
 };
 
-// Those of video. The factors have 20 bits after the binary point: one for luma, and then one for U
-// and one for V in each channel. Luma below kDarkest counts as that.
+// The colours of video. The factors have 20 bits after the binary point: one for luma, and then one
+// for U and one for V in each channel. Luma below kDarkest counts as kDarkest.
 template <i32 kBlack, i32 kDarkest, i32 kLuma, i32... kChroma> struct YuvColours {
   static constexpr bool kIsYuv = true;
 
@@ -33,7 +33,7 @@ template <i32 kBlack, i32 kDarkest, i32 kLuma, i32... kChroma> struct YuvColours
   }
 };
 
-// Of an address that is a plain number, a GPU's compiler cannot tell where it points.
+// A picture's address is a plain integer, so a GPU's compiler must be told that it is global.
 GQ_FN u8 load(const u8* byte) {
 #ifdef __CUDACC__
   return __ldg(byte);
@@ -46,7 +46,7 @@ GQ_FN u8 load(const u8* byte) {
 struct Axis {
   i64 stride, length;
   i64 resized;  // The length before any crop or padding.
-  i64 first;    // Where the result starts in that. It is negative if padding comes first.
+  i64 first;    // The result's start in the resized image. It is negative if padding comes first.
   i64 size;     // The result's length.
 
   // The indices of the result that show the image. There is at least one.
@@ -107,7 +107,8 @@ struct Picture {
 struct Patches {
   i64 side, merge, frames, elements;
   i64 channel_stride, frame_stride, row_stride, column_stride;  // Within a patch.
-  u64 over_side, over_merge;  // 2^32 over each, rounded up, so that a product divides.
+  // These are 2^32 / side and 2^32 / merge, rounded up, so that a multiplication can divide.
+  u64 over_side, over_merge;
 
   GQ_FN i64 index(i32 width, u32 y, u32 x) const {
     const u32 down = y * over_side >> 32, across = x * over_side >> 32;
@@ -122,7 +123,8 @@ struct Patches {
 
 enum class Arrangement { kInterleaved, kPlanar, kPatches };
 
-// The job's input is a table of Pictures, or else an array of images that are all like `stacked`.
+// The job's input is a table with a Picture for each image, or else an array of images that are all
+// like `stacked`.
 struct ResizeBatch {
   i64 images, height, width;  // No picture's result is larger.
   i64 padding;  // A packed pixel. If it is negative, the padding is 0 after normalising.
@@ -152,7 +154,7 @@ template <int kChannels, Arrangement kArrangement> struct Places {
   const Target target;
   const Patches& patches;
 
-  // Of the first channel, in the first frame.
+  // The output index of a pixel's first channel, in the first frame.
   GQ_FN i64 index(i32 y, i32 x) const {
     if constexpr (kHasPatches) return target.start + patches.index(target.width, y, x);
     return target.start + (y * target.width + x) * column_stride();

@@ -55,7 +55,7 @@ template <class Filter, int kRadius, bool kIsShort> class Antialiased {
         reach_(kRadius * maximum(step_, 1.0)),
         narrowing_(divide(1.0, maximum(step_, 1.0))) {}
 
-  // No window is longer.
+  // An upper bound on the length of a window.
   GQ_FN i32 taps() const { return i32(2 * reach_) + 2; }
 
   GQ_FN Window window(i32 index) const {
@@ -64,7 +64,7 @@ template <class Filter, int kRadius, bool kIsShort> class Antialiased {
             minimum(i32(centre + reach_ + 0.5), length_)};
   }
 
-  // Before the weights of the window are scaled to add up to 1.
+  // A source index's weight, before those of the window are scaled to add up to 1.
   GQ_FN f64 raw_weight(const Window& window, i32 source) const {
     const f64 weight = Filter::at(absolute((source - window.centre + 0.5) * narrowing_));
     return source < window.end ? weight : 0;
@@ -145,7 +145,7 @@ struct Cell {
 
 // If both axes shrink by whole numbers, OpenCV adds integers and scales only their sum.
 struct WholeCells {
-  f32 share = 0;  // Of one pixel in a cell, or 0 if the cells are not whole.
+  f32 share = 0;  // One pixel's share of a cell, or 0 if the cells are not whole.
   bool are_2_by_2 = false;
 };
 

@@ -64,7 +64,8 @@ struct e2m1 {
   static constexpr int kMantissaBits = 1;
   static constexpr f32 kHighest = 6;
 
-  // The steps are 0.5, then 1, then 2. Counted in each of them, the right code is the least.
+  // The steps are 0.5, then 1, then 2. Each step size gives a candidate code, and the least of the
+  // three is right.
   static GQ_FN i32 encode(f32 v) {
     const f32 magnitude = lesser_number(f32(kHighest), absolute(v));
     // Floats beside the anchor are one step apart, so the sum rounds for us.
@@ -142,7 +143,7 @@ struct nf4 {
     if constexpr (kBits == 0) {
       return kLevel;
     } else {
-      // With a mask, because g++ would make branches of a selection.
+      // A mask selects here, because g++ would turn a conditional into branches.
       const i32 low = bit_cast<i32>(decode<kFirst, kBits - 1>(code));
       const i32 high = bit_cast<i32>(decode<kFirst + (1 << (kBits - 1)), kBits - 1>(code));
       const i32 mask = i32(u32(code) << (32 - kBits)) >> 31;

@@ -71,7 +71,7 @@ GQ_FN f32 flush(f32 value) {
   return bit_cast<f32>(bits & 0x7f800000 ? bits : bits & 0x80000000);
 }
 
-// Exact. Schemes never see a 16-bit float.
+// Widening is exact. It comes first, so schemes never see a 16-bit float.
 template <class T> GQ_FN T widen(T value) { return value; }
 
 GQ_FN f32 widen(bf16 value) { return bit_cast<f32>(u32(value.bits) << 16); }
@@ -80,7 +80,7 @@ GQ_FN f32 widen(f16 value) {
 #ifdef __CUDACC__
   return __half2float(__ushort_as_half(value.bits));
 #else
-  // Bit operations, because compilers do not vectorise a _Float16 conversion.
+  // This uses bit operations, because compilers do not vectorise a _Float16 conversion.
   const u32 bits = value.bits;
   const i32 rebiased = i32((bits & 0x7fff) << 13) + (112 << 23);
   const i32 normal = rebiased >= 143 << 23 ? rebiased + (112 << 23) : rebiased;
@@ -95,7 +95,7 @@ template <class T> GQ_FN auto widen(Pair<T> pair) {
   return Pair<decltype(widen(pair.first))>{widen(pair.first), widen(pair.second)};
 }
 
-// As one word, both take one instruction each, and the host's vectors need no shuffle.
+// Read as one word, each half takes one instruction, and the host's vectors need no shuffle.
 GQ_FN Pair<f32> widen(const Pair<bf16>& pair) {
   const u32 word = bit_cast<u32>(pair);
   return {bit_cast<f32>(word << 16), bit_cast<f32>(word & 0xffff0000)};

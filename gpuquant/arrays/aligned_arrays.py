@@ -18,7 +18,7 @@ ALIGNMENT = 64
 
 
 class Aligned(np.ndarray[Any, Any]):
-    """A view of a C-ordered array. As a call's first operand, it gets such results."""
+    """A view of a C-ordered array. As a call's first operand, it makes the results aligned."""
 
 
 class _AlignedLibrary(NumpyLibrary):

@@ -30,7 +30,7 @@ class Gpu(NamedTuple):
 
     @property
     def dynamic_shared_bytes(self) -> int:
-        """What that leaves beside a kernel's own few variables."""
+        """The shared memory that a launch may ask for, leaving room for static variables."""
         return self.shared_bytes - 2048
 
     def check_support(self) -> None:
@@ -68,14 +68,14 @@ class Devices:
 
     @cached_property
     def libcuda(self) -> Any:
-        """For the few calls that CuPy does not offer."""
+        """The driver's library, for the few calls that CuPy does not offer."""
         return ctypes.CDLL("libcuda.so.1")
 
     def on(self, device: int) -> AbstractContextManager[Any]:
         """CuPy allocates and launches on the current device, not on an array's own."""
         if self.current() != device:
             return self._switched_to(device)
-        if not self.driver.ctxGetCurrent():  # A new thread has none, and a launch needs one.
+        if not self.driver.ctxGetCurrent():  # A launch needs a context, and a new thread has none.
             self.driver.ctxSetCurrent(self.context_of(device))
         return nullcontext()
 
@@ -128,7 +128,7 @@ class Devices:
             except Exception as error:
                 found.set_exception(error)
 
-        # No executor, which takes no work once the main thread has ended.
+        # A plain thread is used because executors take no work once the main thread has ended.
         threading.Thread(target=settle, args=(found := Future[int](),)).start()
         return found.result()
 

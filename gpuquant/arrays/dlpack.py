@@ -54,7 +54,10 @@ class _AsBits:
 
 
 def view(array: Any, *, is_ready: bool = False, is_out: bool = False) -> Array:
-    """Through DLPack. On a GPU the current stream waits for the producer, unless it `is_ready`."""
+    """A view through DLPack.
+
+    On a GPU the current stream waits for the producer, unless the array `is_ready`.
+    """
     bits, device = _AsBits(array, is_ready), gpu_of(array)
     library = NUMPY if device is None else cupy_arrays.library(device)
     with library.current():
@@ -71,14 +74,14 @@ def gpu_of(array: Any) -> int | None:
 
 
 def address_of(array: Any) -> int:
-    """Of its first element. Nothing waits for the producer."""
+    """The address of the array's first element. This does not wait for the producer."""
     capsule = array.__dlpack__()
     tensor = _Words.from_address(capsule_pointer(capsule, b"dltensor"))
     return int(tensor[0] + tensor[5])  # DLTensor's data and byte_offset.
 
 
 def view_cuda_array(array: Any, *, is_out: bool = False) -> Array:
-    """Through the CUDA array interface. CuPy waits for the stream that it names, if any."""
+    """A view through the CUDA array interface. CuPy waits for any stream that it names."""
     cupy = devices.load().cupy
     # asarray would copy an array from another GPU to the current one.
     address, is_read_only = array.__cuda_array_interface__["data"]

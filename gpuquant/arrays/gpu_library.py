@@ -15,7 +15,7 @@ from gpuquant.core.errors import BackendError
 from gpuquant.core.spec import Array
 
 INLINE_BYTES = 64 << 10
-"""The driver takes so much pageable memory into its queue at once, without waiting for the GPU."""
+"""The driver queues a copy of up to this much pageable memory without waiting for the GPU."""
 
 
 class GpuLibrary(Library):
@@ -38,7 +38,10 @@ class GpuLibrary(Library):
             return self._upload_through_pinned(array)
 
     def upload_inline(self, allocate: Callable[[], Array], dense: NDArray[Any]) -> Array:
-        """Up to INLINE_BYTES, which are read before this returns. The device must be current."""
+        """Uploads up to INLINE_BYTES, and reads them before it returns.
+
+        The device must be current.
+        """
         runtime, stream = self.gpus.runtime, self.stream()
         self._refuse_capture(stream)
         target = allocate()
@@ -53,7 +56,7 @@ class GpuLibrary(Library):
     def _upload_through_pinned(self, array: NDArray[Any]) -> Array: ...
 
     def _refuse_capture(self, stream: int) -> None:
-        """Each replay would read the host's memory again, long after it was freed."""
+        """Refuses an upload in a CUDA graph, whose replays would read freed host memory."""
         if stream and self.gpus.runtime.streamIsCapturing(stream):
             raise BackendError(
                 "this call uploads values from the host, which a CUDA graph cannot capture; "

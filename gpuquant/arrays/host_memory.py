@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LARGE = 16 << 20
-"""In bytes. malloc reuses smaller allocations by itself."""
+"""Results of this many bytes or more are large. malloc reuses smaller allocations by itself."""
 _HUGE_PAGE = 2 << 20
 _KEPT_WHOLE = 64 << 20
 """As much as malloc may keep. Offering pages back and then using them again costs a tenth of the
@@ -52,7 +52,7 @@ def _map(size: int) -> mmap.mmap:
 
 
 def _is_address_space_limited() -> bool:
-    """Spare mappings would then make the program's other allocations fail."""
+    """Under such a limit, spare mappings could make the program's other allocations fail."""
     limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
     return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
 

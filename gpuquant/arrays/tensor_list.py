@@ -25,7 +25,7 @@ class ArrayList(ABC):
 
     @abstractmethod
     def signature(self) -> tuple[Library, DType, Any, None]:
-        """With what the planner needs to know of the list in place of a shape."""
+        """The list's Signature, which has a description of the whole list in place of a shape."""
 
     @abstractmethod
     def table(self) -> NDArray[Any]:
@@ -66,7 +66,7 @@ class TensorList(ArrayList):
         return type(self)(library, self.dtype, self._copies_in(library), self.shapes)
 
     def table(self) -> NDArray[Any]:
-        """PieceTable in kernels/job.cuh."""
+        """The words of a PieceTable (kernels/job.cuh)."""
         tensors = np.arange(len(self.arrays)).repeat(self._counts)
         starts = (np.arange(len(tensors)) - self._first_pieces[tensors]) * _PIECE_SIZE
         table = np.empty(4 * len(tensors) + len(self._first_pieces), np.int64)

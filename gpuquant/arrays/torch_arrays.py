@@ -83,7 +83,7 @@ class TorchLibrary(Library):
         return (self._integers(array) if label else array).numpy(force=True)  # type: ignore[no-any-return]
 
     def _integers(self, quantized: torch.Tensor) -> torch.Tensor:
-        """A view. int_repr() makes a copy, whose axes may lie in another order."""
+        """A view of the integer codes. int_repr() would copy them, and may reorder the axes."""
         dtype = torch_dtype(self.decode_type(quantized.dtype)[0])
         place = quantized.untyped_storage(), quantized.storage_offset()
         empty = torch.empty(0, dtype=dtype, device=self._place)
@@ -152,24 +152,24 @@ def signature_for(kind: type) -> Callable[[Any], Signature | type]:
 
 
 class _Kind(NamedTuple):
-    """Tensors that differ only in where they lie."""
+    """What tensors that differ only in their addresses have in common."""
 
     fits: Callable[[torch.Tensor], bool] | None
     is_tracked: bool
     itemsize: int
     extent: int
-    """In bytes."""
+    """The bytes from the start of the first element to the end of the last."""
     alignment: int
-    """A mask for the bits of an address that a kernel minds."""
+    """A mask of the address bits that limit the width of a kernel's accesses."""
     signature: Signature
 
 
 _known: dict[tuple[torch.Size, torch.dtype], tuple[_Kind, ...]] = {}
-"""The last few kinds with each shape and type. A test for one costs a third of reading it anew."""
+"""The last few kinds of each shape and type. A guard costs a third of reading a tensor anew."""
 
 
 def signature(tensor: torch.Tensor) -> Signature | type:
-    """For a tensor that torch is following, or that no kernel can read, its class."""
+    """The tensor's Signature, or its class if torch must see the call or no kernel can read it."""
     try:
         if is_transformed() and type(tensor) is not Borrowed:
             return type(tensor)

@@ -21,7 +21,7 @@ IS_RECENT = bool(torch.__version__ >= "2.8")
 
 
 def _private(name: str) -> Any:
-    """None if it has moved."""
+    """The object with that private name, or None if this release has moved it."""
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
@@ -45,7 +45,8 @@ _HAS_DUAL_LEVEL = hasattr(forward_ad, "_current_level")
 SEES_TRANSFORMS = all(
     (_dispatch_modes, _has_function_mode, _early_modes, _has_functorch, _HAS_DUAL_LEVEL)
 )
-"""If not, every call goes through torch's dispatcher, which is right under any transform."""
+"""Whether active transforms can be detected. If not, every call goes through torch's dispatcher,
+which is right under any transform."""
 
 
 def allocator(
@@ -54,7 +55,7 @@ def allocator(
     public = partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
     if (empty := _EMPTY[place.type]) is None:
         return public
-    # What torch.compile's code calls. It parses no arguments, and so takes half the time.
+    # torch.compile's code allocates this way. It parses no arguments, and takes half the time.
     quick = partial(empty, shape, strides, dtype)
     if place.type == "cpu" or torch.cuda.device_count() == 1:
         return quick
@@ -75,7 +76,7 @@ part_of: Callable[..., torch.Tensor] = getattr(_guards, "_reinterpret_tensor", _
 
 
 def stream_getter(device: int) -> Callable[[], int]:
-    """The public way builds an object, which takes microseconds."""
+    """A function that gives the current stream. The public way takes microseconds longer."""
     if _raw_stream is None:
         return lambda: int(torch.cuda.current_stream(device).cuda_stream)
     return partial(_raw_stream, device)
@@ -124,7 +125,7 @@ def may_have_functorch() -> bool:
 
 
 def is_in_forward_mode() -> bool:
-    """False if that cannot be told: `has_tangent` then finds what matters."""
+    """Whether forward AD is on. If torch hides that, this is False: see `has_unseen_tangent`."""
     return _HAS_DUAL_LEVEL and forward_ad._current_level >= 0
 
 
@@ -133,7 +134,7 @@ def has_unseen_tangent(tensor: torch.Tensor) -> bool:
 
 
 def is_legacy_batch(tensor: torch.Tensor) -> bool:
-    """Only for a better message: such a tensor has no storage, and is refused anyway."""
+    """This only improves a message, since such a tensor has no storage and is refused anyway."""
     return _is_legacy_batch is not None and bool(_is_legacy_batch(tensor))
 
 
@@ -146,7 +147,7 @@ def call_as_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def is_tracers_own(tensor: torch.Tensor, *, fake_only: bool = False) -> bool:
-    """Whether a tracer made it, to stand for one with data. Any release's have these names."""
+    """Whether the tensor is a tracer's stand-in. The classes have these names in every release."""
     if type(tensor) is torch.Tensor:
         return False
     names = ("FakeTensor", *("FunctionalTensor",) * (not fake_only))
@@ -154,13 +155,13 @@ def is_tracers_own(tensor: torch.Tensor, *, fake_only: bool = False) -> bool:
 
 
 def without_shape_guards(operands: Any) -> AbstractContextManager[Any]:
-    """Comparisons of sizes inside do not tie a graph to them. Without it, torch recompiles more."""
+    """A context in which comparing sizes adds no guards, so that torch recompiles less."""
     detect = _private("torch._guards:detect_fake_mode")
     shapes = getattr(detect and detect(operands), "shape_env", None)
     return shapes.suppress_guards() if hasattr(shapes, "suppress_guards") else nullcontext()  # type: ignore[union-attr]
 
 
 def break_graph(reason: str) -> None:
-    """Only for a better message: torch.compiler.disable breaks the graph too."""
+    """This only improves a message, since torch.compiler.disable breaks the graph too."""
     if IS_RECENT and hasattr(torch._dynamo, "graph_break"):
         torch._dynamo.graph_break(msg=reason)

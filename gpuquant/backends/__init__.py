@@ -89,7 +89,7 @@ def place(
     caller: Library,
     build: Callable[[Backend, Library], Callable[..., Any]],
 ) -> Callable[..., Any]:
-    """build(backend, library), for where the work on the caller's arrays is to be done."""
+    """Chooses the backend and library for the caller's arrays, and builds the call for them."""
     on_gpu = caller.device is not None
     chosen = backend or (_cuda_backend(devices.load()) if on_gpu else _host_backend())
     if chosen.on_gpu == on_gpu:
@@ -115,7 +115,8 @@ def _load(name: str) -> Backend:
 
 @cache
 def _cuda_backend(gpus: devices.Devices) -> Backend:
-    from gpuquant.backends.cuda import CudaBackend  # A quarter of the time that importing takes.
+    # This is imported late, because it would be a quarter of gpuquant's import time.
+    from gpuquant.backends.cuda import CudaBackend
 
     return CudaBackend(gpus)
 

@@ -14,5 +14,5 @@ def job_struct(scheme: Scheme) -> struct.Struct:
 
 
 def pack_words(*words: int) -> bytes:
-    """Each is signed or unsigned, as it needs to be."""
+    """Packs 64-bit words, each of which may be signed or unsigned."""
     return struct.pack(f"={len(words)}Q", *[word % 2**64 for word in words])

@@ -115,7 +115,10 @@ class _Lowering:
         self._write_back_operands(step)
 
     def launch_together(self, first: Step, second: Step | HostCall) -> bool:
-        """Does so if the first only reduces the second's whole input, and the backend can."""
+        """Launches two steps as one kernel, and returns whether it could.
+
+        The first must only reduce the second's whole input, and the backend must accept the pair.
+        """
         if type(second) is not Step or [*first.inputs] != [*second.inputs]:
             return False
         is_whole = type(first.geometry) is Layout and first.geometry.channels == 1
@@ -242,7 +245,7 @@ class _Lowering:
         return name, library
 
     def _stays(self, operand: Spec) -> bool:
-        """Whether it is on the backend's side."""
+        """Whether the operand is already where the backend works, and so needs no transfer."""
         library = self._library
         return operand.library is library or operand.library.device is library.device is None
 
@@ -321,5 +324,5 @@ def _needs_no_conversion(value: Dense) -> bool:
 
 
 def _common_offset(inputs: Sequence[Dense]) -> int:
-    """An address that is as badly aligned as the worst of them."""
+    """An offset from 16-byte alignment that is as bad as that of the worst input."""
     return reduce(or_, (value.operand.misalignment for value in inputs), 0)

@@ -1,4 +1,4 @@
-"""Checks of the `out` argument. Only an overlap depends on addresses, and waits for the call."""
+"""Checks of the `out` argument. Only those for overlap need addresses, and run on every call."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

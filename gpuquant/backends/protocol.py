@@ -47,7 +47,7 @@ class Backend(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """What it runs on."""
+        """Says what the backend runs on."""
 
     def accepts(self, task: Task, library: Library) -> bool:
         """Whether it can do a task that has a view or a finder. It must do any other."""

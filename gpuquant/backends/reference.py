@@ -90,7 +90,7 @@ def _run(
 
 
 def _places_of_scales(geometry: Blocks | Blocks2D) -> Values | None:
-    """None if they lie one after another."""
+    """The index of each block's scale, or None if the scales lie one after another."""
     if isinstance(geometry, Blocks2D):
         (down, across), spare = geometry.counts, geometry.spare_scales
         counts, strides = (geometry.outer * down, across), (across + spare, 1) if spare else (0, 0)
@@ -148,7 +148,7 @@ def _resize_each(
 def _apply(
     scheme: Scheme, layout: Layout, inputs: Sequence[Values], parameters: Sequence[Operand]
 ) -> Sequence[Values]:
-    """A type that is a pair of elements adds a last axis of 2."""
+    """Calls the scheme's reference. An input type that is a pair adds a last axis of 2."""
     shape = layout + scheme.input.shape
     arguments = [array.ravel()[: math.prod(shape)].reshape(shape) for array in inputs]
     for parameter, dtype in zip(parameters, scheme.parameters, strict=True):

@@ -38,7 +38,7 @@ class Variant(NamedTuple):
     job_wrappers: tuple[str, ...] = ()
     """Templates that the job goes into first, from the innermost out. "{}" is its place."""
     finder: Scheme | None = None
-    """Its job is the traversal's last template argument."""
+    """A reduction in the same kernel. Its job is the traversal's last template argument."""
 
     @property
     def name(self) -> str:
@@ -80,7 +80,7 @@ def spelled(order: ScaleOrder) -> str:
 
 
 def sampler_of(batch: ResizeBatch) -> str:
-    """Its class in kernels/samplers.cuh."""
+    """The C++ class of the batch's sampler, in kernels/samplers.cuh."""
     kernel, radius, _ = batch.sampler
     return (
         instance("Antialiased", kernel, radius, batch.like == "torchvision") if radius else kernel
@@ -88,7 +88,7 @@ def sampler_of(batch: ResizeBatch) -> str:
 
 
 def colours_of(batch: ResizeBatch) -> str:
-    """Their class in kernels/pictures.cuh."""
+    """The C++ class of the batch's colours, in kernels/pictures.cuh."""
     return instance("YuvColours", *batch.yuv) if batch.yuv else "StoredColours"
 
 
@@ -98,7 +98,7 @@ def arrangement_of(batch: ResizeBatch) -> str:
 
 
 def spell(argument: Scheme | DType | str | int) -> str:
-    """As C++."""
+    """Writes a template argument as C++."""
     if isinstance(argument, Scheme):
         return instance(argument.name, *argument.template_arguments)
     if not isinstance(argument, np.dtype):

@@ -17,7 +17,10 @@ from gpuquant.core.spec import Array, Order, Spec
 def uploader(
     library: Library, shape: tuple[int, ...], dtype: DType, order: Order, *, is_ours: bool
 ) -> Callable[[NDArray[Any]], Array]:
-    """For dense NumPy arrays, as their memory lies. One that is not ours may change afterwards."""
+    """A function that uploads a dense NumPy array in the order of its memory.
+
+    An array that is not ours is copied first, since its owner may change it after the call.
+    """
     assert isinstance(library, GpuLibrary)
     # FP8 and 4-bit codes go as uint8, since CuPy has no type for them.
     dtype = quint8 if dtype.itemsize == 1 and is_from_ml_dtypes(dtype) else dtype
@@ -32,7 +35,10 @@ def _upload_large(library: Library, dtype: DType, is_ours: bool, dense: NDArray[
 
 
 def move_with_strides(operand: Spec, library: Library, array: Array) -> Array:
-    """A copy of the memory that bytes span, from their first element on."""
+    """Uploads a strided array of bytes with its gaps, so that its strides still hold.
+
+    The result starts at the array's first element.
+    """
     begin, end = operand.extent
     memory = np.zeros(end - begin, quint8)
     copy = np.ndarray(operand.shape, quint8, memory, -begin, operand.strides)

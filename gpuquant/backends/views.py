@@ -14,7 +14,7 @@ _SHORTEST_ROW = 16
 
 
 class SpacedRows(NamedTuple):
-    """Rows with a gap after each, as a slice of a matrix's columns has. In a scheme's elements."""
+    """Rows with a gap after each, as in a slice of columns. Sizes count the scheme's elements."""
 
     length: int
     gaps: tuple[int, ...]
@@ -22,7 +22,7 @@ class SpacedRows(NamedTuple):
 
 
 class Transposed(NamedTuple):
-    """Matrices that are wanted row by row, but lie column by column. In the operand's elements."""
+    """Matrices that are wanted by rows, but lie by columns. Sizes count the operand's elements."""
 
     matrices: int
     rows: int
@@ -67,15 +67,15 @@ class Sharing(NamedTuple):
 
     kind: str
     slice_size: int
-    """In the operand's elements. For tiles it is their width."""
+    """The size of a slice in the operand's elements, or the width of a tile."""
     slices: int = 1
-    """With "Slice", how many there are before they repeat."""
+    """For the kind "Slice", the number of slices before they repeat."""
     blocks_in_row: int = 1
     order: ScaleOrder = BY_ROWS
 
 
 def sharing_of(scheme: Scheme, geometry: Geometry, view: Transposed) -> Sharing | None:
-    """None where no kernel reads such matrices as they lie."""
+    """How the slices lie in the view, or None if no kernel can read it without a copy."""
     element = scheme.input.base.itemsize
     in_input = scheme.input.itemsize // element
     if element not in (2, 4) or scheme.output is None or scheme.accumulator_bytes:

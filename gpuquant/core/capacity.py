@@ -7,8 +7,8 @@ kernel's speed is in backends/cuda/tuning.py.
 SHORTEST_ROW = 32
 """A shorter block has too little work to be treated as a row of its own."""
 LONGEST_BAND = 128
-"""So many rows of a column can be read, measured and converted in one pass."""
+"""The most rows of a column that can be read, measured and converted in one pass."""
 LONGEST_HELD_ROW = 32768
-"""So many elements of a row can be."""
+"""The most elements of a row that can be read, measured and converted in one pass."""
 LONGEST_TURNED_ROW = 128
-"""So many elements of a row of a transposed matrix can be."""
+"""The same limit for a row of a transposed matrix."""

@@ -30,7 +30,7 @@ class ScaleOrder(NamedTuple):
     kind: str = "Rows"
     """Or "Swizzled", or "Strided"."""
     strides: tuple[int, int] = (0, 0)
-    """For the last, those of a row and of a block."""
+    """For "Strided", the strides of a row and of a block."""
 
 
 BY_ROWS = ScaleOrder()
@@ -44,7 +44,7 @@ class Blocks(NamedTuple):
     inner: int
     block_size: int
     order: ScaleOrder = BY_ROWS
-    """With any other, `inner` is 1."""
+    """Any order but BY_ROWS requires that `inner` is 1."""
 
     @property
     def count_along(self) -> int:
@@ -60,11 +60,11 @@ class Blocks2D(NamedTuple):
     tile_rows: int
     tile_columns: int
     spare_scales: int = 0
-    """So many parameters or reports follow those of each row of tiles, and belong to none."""
+    """The number of unused scales after those of each row of tiles."""
 
     @property
     def counts(self) -> tuple[int, int]:
-        """Down and across one matrix."""
+        """The number of tiles down and across one matrix."""
         return ceil_div(self.rows, self.tile_rows), ceil_div(self.columns, self.tile_columns)
 
 
@@ -90,7 +90,7 @@ class Pieces(NamedTuple):
     tensors: int
     pieces: int
     size: int
-    """Of the flat output, in which each tensor starts at a multiple of 16 elements."""
+    """The size of the flat output, in which each tensor starts at a multiple of 16 elements."""
     is_aligned: bool
     """Whether every tensor starts at a multiple of 16 bytes."""
 
@@ -105,7 +105,7 @@ class Slicing(NamedTuple):
 
     shape: tuple[int, ...]
     axis: int | None = None
-    """Counted from the front."""
+    """The axis of the slices or blocks, counted from the front."""
     block_size: int | None = None
     is_packed: bool = False
     """Whether the tensor's codes are flat, two to a byte."""

@@ -28,7 +28,7 @@ class Operation(ABC, Generic[Result]):
     result_type: type | None = None
     """The tuple class of several results."""
     gradient: Gradient | None = None
-    """Of the first result. Without one, results count as constants."""
+    """The gradient of the first result. Without one, results count as constants."""
     repeated_operands: Sequence[str] = ()
     """For any number of operands, the names of the lists that they come from in turn."""
     has_quantized_results: bool = False

@@ -11,11 +11,11 @@ class Sampler(NamedTuple):
     """One library's way to apply one filter."""
 
     kernel: str
-    """Its class in kernels/samplers.cuh, or with a radius the shape of its filter there."""
+    """The sampler's class in kernels/samplers.cuh, or the filter's class if there is a radius."""
     radius: int = 0
     """Set for an antialiased filter. The size of its tables follows from this alone."""
     value_type: DType = quint8
-    """Of a resized pixel."""
+    """The type of a resized pixel's channels."""
 
 
 _ANTIALIASED = {
@@ -48,14 +48,14 @@ class Axis(NamedTuple):
 
 
 Plane = tuple[int, int, int]
-"""Of chroma: its offset from the first luma, and the strides of its rows and its columns."""
+"""A plane of chroma: its offset from the first luma, and the strides of its rows and columns."""
 
 
 class Picture(NamedTuple):
     """One image's memory, and its place in the result: see kernels/pictures.cuh."""
 
     offset: int
-    """Of its first channel, from the address of its array."""
+    """The bytes from the address of the image's array to its first channel."""
     rows: Axis
     columns: Axis
     channel_stride: int
@@ -87,13 +87,13 @@ class Patches(NamedTuple):
 
     side: int
     merge: int
-    """So many patches each way stay together in the sequence."""
+    """Groups of `merge` x `merge` patches stay together in the sequence."""
     frames: int
-    """A patch holds its pixels so many times."""
+    """How many times a patch repeats its pixels."""
     order: str
-    """Of the axes C, T, H and W within a patch."""
+    """The order of the axes C, T, H and W within a patch."""
     is_flat: bool = True
-    """If not, the result has the axes (patches, C * T, H, W)."""
+    """Whether each patch is one row. If not, the result has the axes (patches, C * T, H, W)."""
 
     def lengths(self, channels: int) -> list[int]:
         lengths = {"C": channels, "T": self.frames, "H": self.side, "W": self.side}
@@ -115,14 +115,14 @@ class ResizeBatch(NamedTuple):
     images: int
     height: int
     width: int
-    """Those of the largest result."""
+    """The height and the width are those of the largest result."""
     channels: int
     width_unit: int
     """1, 2 or 4, which divides the width of every result."""
     planar: bool
     patches: Patches | None
     padding: tuple[int, ...] | None
-    """A pixel. None stands for 0 after normalising."""
+    """The pixel to pad with. None stands for 0 after normalising."""
     like: str
     filter: str
     yuv: tuple[int, ...] | None
@@ -169,6 +169,6 @@ class Ragged(NamedTuple):
     lengths: int
     """As in ResizeBatch."""
     pixels: int | None
-    """Of all results together, if their sizes differ."""
+    """The pixels of all results together, or None if the results have one size."""
     clips: int = 0
-    """If they are the frames of so many clips."""
+    """The number of clips, if the images are frames of video."""

@@ -97,7 +97,7 @@ class Plan(NamedTuple):
     slicing: Slicing | None = None
     """None if it does not divide."""
     whole_axes: int = 0
-    """So many of the last axes must not be cut."""
+    """The number of trailing axes that must not be cut."""
     summary: Summary | None = None
     """For an operation that finds its range: summary(part, axis) gives a few values of each slice
     that stand for the whole part. The planner takes those of all parts as one more operand."""

@@ -28,7 +28,7 @@ class Scheme:
     """The results that have one value for each slice, such as the range that it used."""
     inputs: int = 1
     shared_parameters: int = 0
-    """So many of the last parameters have one value for all slices, which may be in an array."""
+    """The number of trailing parameters with one value for all slices, which may be in an array."""
     accumulator_bytes: int = 0
     """sizeof(Accumulator), for a scheme that reduces. The generated source asserts it."""
     finds_range: bool = False

@@ -19,9 +19,9 @@ class OpenLength(int):
 
 class Spec(NamedTuple):
     name: str
-    """The argument's, for error messages."""
+    """The argument's name, for error messages."""
     position: int
-    """Among the call's operands."""
+    """The operand's index among those of the call."""
     library: Any
     """The kind of array and its device: an arrays.Library."""
     dtype: DType
@@ -29,7 +29,7 @@ class Spec(NamedTuple):
     label: str | None = None
     """The type of the codes that it holds, where its dtype does not say: "int4" or "qint8"."""
     strides: tuple[int, ...] | None = None
-    """In bytes. None if it is C-contiguous."""
+    """The strides in bytes, or None if the array is C-contiguous."""
     is_plain: bool = True
     """Whether a kernel can read its memory as it is: aligned, and with no pending negation."""
     is_writable: bool = True
@@ -38,9 +38,9 @@ class Spec(NamedTuple):
     is_readable: bool = True
     """Whether the host may look at its values. On a GPU that would block the stream."""
     scalar_type: type | None = None
-    """For a Python or NumPy scalar."""
+    """The operand's class, if it is a Python or NumPy scalar."""
     pieces: Pieces | Ragged | None = None
-    """For a list of tensors, or of images."""
+    """What stands in place of a shape, if the operand is a list of tensors or of images."""
 
     @property
     def size(self) -> int:
@@ -48,7 +48,7 @@ class Spec(NamedTuple):
 
     @property
     def order(self) -> Order:
-        """Its own if it is a dense permutation, such as torch's channels_last, or else C order."""
+        """The order of its axes if it is a dense permutation, such as channels_last, or None."""
         strides = self.strides
         if strides is None:
             return None
@@ -69,7 +69,7 @@ class Spec(NamedTuple):
         return [step for step in zip(self.shape, strides, strict=True) if step[0] != 1]
 
     def levels(self, order: Order) -> list[tuple[int, int]]:
-        """Its steps with the axes in that order, where neighbours that lie end to end are one."""
+        """Like `steps`, in that order of axes, and with axes that lie end to end merged."""
         strides = self.strides or dense_strides(self.shape, self.dtype, None)
         levels: list[tuple[int, int]] = []
         for axis in order or range(len(self.shape)):

@@ -50,7 +50,7 @@ class Trace:
         if not self.lines or _trace_in(value) is None:
             return self.constant(value)
         if type(value) is Symbol:
-            # Only now, so that what nothing uses is never written.
+            # A Symbol is named on first use, so that unused arithmetic is never written.
             value.name = value.name or self._assign(value.form, value.operands)
             return value.name
         if type(value) is partial:
@@ -185,7 +185,7 @@ def _trace_in(value: Any) -> Trace | None:
 
 
 def _value_of(value: Any) -> Any:
-    """For the shapes that are being traced."""
+    """The value with each Symbol replaced by its number in the call that is being traced."""
     if type(value) is Symbol:
         return value.value
     if _trace_in(value) is None:

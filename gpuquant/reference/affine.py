@@ -43,7 +43,7 @@ def fake_quantize(
 def fake_quantize_gradients(
     x: Values, upstream: Values, scale: Values, zero_point: Values, *, dtype: DType, rounding: str
 ) -> tuple[Values, Values]:
-    """Those of x and of the scale."""
+    """The gradients of x and of the scale."""
     (codes,) = quantize(x, scale, zero_point, dtype=dtype, rounding=rounding)
     scale, zero_point = _checked(nan_unless(scale != 0, scale), zero_point, dtype)
     (rounded,) = dequantize(_stored(codes, dtype), np.ones_like(scale), zero_point, dtype=dtype)
@@ -136,7 +136,7 @@ def _limits(dtype: DType) -> tuple[int, int]:
 
 
 def _checked(scale: Values, zero_point: Values, dtype: DType) -> tuple[Values, Values]:
-    """A NaN scale for a faulty slice."""
+    """The scale and the zero point, with a NaN scale for each faulty slice."""
     lowest, highest = (0, 0) if _is_float8(dtype) or dtype.itemsize == 4 else _limits(dtype)
     holds = (lowest <= zero_point) & (zero_point <= highest) & (zero_point == np.rint(zero_point))
     valid = holds & np.isfinite(scale)

@@ -17,7 +17,7 @@ _FILTERS: dict[str, Callable[[Values], Values]] = {
     ),
     "lanczos": lambda t: np.sinc(t) * np.sinc(t / 3),
 }
-"""By the distance, within the radius."""
+"""Each filter's weight as a function of the distance, which must be within its radius."""
 
 
 def gather(planes: Sequence[Values], picture: Picture, batch: ResizeBatch) -> tuple[Values, Any]:
@@ -48,7 +48,7 @@ def arranged(result: Values, batch: ResizeBatch) -> Values:
 
 
 def _in_order(planes: Sequence[Values], batch: ResizeBatch) -> Values:
-    """As (H, W, C)."""
+    """The image as (H, W, C), with its channels in the result's order."""
     (image,) = planes
     if image.ndim == 2:
         image = image[..., None]
@@ -106,7 +106,7 @@ def _weights(
 
 
 def _by_centres(length: int, resized: int, indices: Values) -> tuple[Values, Values]:
-    """The source index before each, and the weight of the one after."""
+    """For each index, the source index before it, and the weight of the source index after it."""
     position = ((indices + 0.5) * (1 / (resized / length)) - 0.5).astype(np.float32)
     return np.floor(position).astype(int), position - np.floor(position)
 

@@ -69,7 +69,7 @@ def fake_quantize_gradient(dtype: DType, code: Code, rounding: str, for_scale_to
 
 @cache
 def with_zero_points_in(dtype: DType, scheme: Scheme) -> Scheme:
-    """Any of the above, for an array of zero points of that type."""
+    """The same affine scheme, reading its zero points from an array of that type."""
     return scheme if dtype == scheme.parameters[1] else replace(scheme, parameters=(float32, dtype))
 
 
@@ -94,7 +94,7 @@ def normalize(input: DType, result: DType, rounding: str) -> Scheme:
 
 @cache
 def rescale_and_normalize(result: DType, rounding: str) -> Scheme:
-    """Of bytes. Takes a factor, an offset, a mean, two deviations, a scale and a zero point."""
+    """For bytes. Takes a factor, an offset, a mean, two deviations, a scale and a zero point."""
     plain = normalize(quint8, result, rounding)
     formula = partial(normalize_reference.rescale_and_normalize, *plain.reference.args)  # type: ignore[attr-defined]
     parameters = np.dtype(np.float64), *plain.parameters

@@ -21,7 +21,7 @@ enum class Cut { kRuns, kEvenRuns, kShortRuns, kBands };
 
 template <class Job, Cut kCut, int kRun, ScaleOrder kOrder> struct MapBlocks {
   static constexpr int kStrip = 1024, kTable = kStrip + kChunk + 16;
-  static constexpr int kGroupElements = 4096;  // They stay in the L1 cache.
+  static constexpr int kGroupElements = 4096;  // A group this large stays in the L1 cache.
   Job job;
   void* no_scratch;
   Workers<Job> workers;
@@ -83,7 +83,8 @@ template <class Job, Cut kCut, int kRun, ScaleOrder kOrder> struct MapBlocks {
     map_slices<kMost + 16>(job, count, sweep, indices_from(slice));
   }
 
-  // The pass that converts has time to spare, and fetches the next group for the one that measures.
+  // How many bytes ahead to prefetch. The pass that converts has time to spare, so it fetches the
+  // next group for the pass that measures.
   template <class Pass> static GQ_FN i64 ahead_of(const Pass&, i64 group_elements) {
     constexpr bool kFetchesNext = Pass::kHasOutput && kFindsRange<typename Job::Scheme>;
     return kFetchesNext ? group_elements * sizeof(typename Job::Input) : kNearAhead;

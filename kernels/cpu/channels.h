@@ -15,7 +15,7 @@ template <class Job, int kChannels> struct ChannelSchemes {
 
   GQ_FN Output operator()(int channel, f32 x) const { return narrow<Output>(schemes[channel](x)); }
 
-  // For bytes, which a table converts exactly.
+  // Converts all 256 bytes, so that a look-up can replace the formula.
   GQ_FN void tabulate(Output (&table)[kChannels][256]) const {
     for (int channel = 0; channel < kChannels; ++channel) {
       for (int value = 0; value < 256; ++value) table[channel][value] = (*this)(channel, value);

@@ -22,7 +22,8 @@ template <class T> using Wide = decltype(wide_of(T{}));
 
 template <class T, class Half> constexpr bool kHolds = kSame<T, Half> || kSame<T, Pair<Half>>;
 
-// Calls convert(to, from) on each vector of a chunk. For the instructions that no compiler finds.
+// Calls convert(to, from) on each vector of a chunk. It serves conversion instructions that
+// compilers do not choose by themselves.
 template <class ToVector, class FromVector, class To, class From, class Convert>
 GQ_FN void convert_vectors(To* to, const From* from, Convert convert) {
 #pragma GCC unroll 16

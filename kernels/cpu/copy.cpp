@@ -28,7 +28,8 @@ template <int kReads, int kWrites, bool kStreams> struct Copy {
         seen ^= mixed;
       }
       const Words kept = seen;
-      asm volatile("" : : "m"(kept));  // Or the reads of a step without writes would be dropped.
+      // This keeps the compiler from dropping the reads when a step writes nothing.
+      asm volatile("" : : "m"(kept));
     });
   }
 };

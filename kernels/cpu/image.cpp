@@ -10,7 +10,7 @@ template <class Job, int kChannels, bool kPlanar> struct Image {
   using Output = typename Job::Output;
   static constexpr int kPixelStride = kPlanar ? 1 : kChannels;  // In the output.
   static constexpr int kStretch = 1024;                         // In pixels.
-  Job jobs[kChannels];                                          // Alike but for their parameters.
+  Job jobs[kChannels];  // The jobs differ only in their parameters.
   void* no_scratch;
   Workers<Job> workers;
   i64 pixels, task_size, plane;

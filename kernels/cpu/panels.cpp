@@ -14,7 +14,7 @@ struct MapPanels {
   using Element = typename HalfOf<Input>::Type;
   static constexpr int kInInput = sizeof(Input) / sizeof(Element), kInWord = 4 / sizeof(Element);
   static constexpr int kSide = kLanes * kInWord;
-  // Off a power of two, or the rows would compete for the same cache sets.
+  // The pitch is not a power of two, so that the rows do not compete for the same cache sets.
   static constexpr int kPitch = kColumns + kLine / sizeof(Element);
   Job job;
   void* no_scratch;
@@ -27,7 +27,7 @@ struct MapPanels {
     const i64 down = (rows + kRows - 1) / kRows, across = (columns + kColumns - 1) / kColumns;
     const i64 panels = matrices * down * across;
     workers.for_each((panels + panels_per_task - 1) / panels_per_task, [&](i64 task) {
-      // Downwards first, which goes along the same pages of the input.
+      // Panels go downwards first, so that consecutive ones read the same pages of the input.
       for (i64 n = task * panels_per_task; n < minimum((task + 1) * panels_per_task, panels); ++n) {
         const i64 matrix = n / down / across, band = n % down, strip = n / down % across;
         map_panel(matrix, band * kRows, strip * kColumns, (matrix * down + band) * across + strip);

@@ -22,7 +22,7 @@ template <class T> struct DenseReader {
 // A chunk that straddles rows is put together in a buffer.
 template <class T> struct SpacedReader {
   const T* at;
-  i64 left, length, gap;  // The first is what remains of the current row.
+  i64 left, length, gap;  // `left` counts the elements that remain in the current row.
   T buffer[kChunk];
 
   GQ_FN const T* next(i64 count) {
@@ -35,7 +35,7 @@ template <class T> struct SpacedReader {
     return buffer;
   }
 
-  // The next row's, which is about as far ahead in a matrix of any width.
+  // Prefetches at most one row ahead, and skips the gap if the target lies in the next row.
   GQ_FN void fetch(i64 ahead) const {
     const i64 row = length * sizeof(T), rows = ahead <= left * i64(sizeof(T)) ? 0 : 1;
     prefetch<kChunk>(at, minimum(ahead, row) + rows * gap * i64(sizeof(T)));
@@ -48,7 +48,7 @@ template <class Job> GQ_FN auto reader_of(const Job& job, int input, i64 first) 
   if constexpr (__is_base_of(SpacedInputs<Plain>, Job) ||
                 __is_base_of(SpacedInputs<Streaming<Plain>>, Job)) {
     const i64 row = first / job.length, gap = job.gaps[input];
-    SpacedReader<Input> reader;  // With its buffer left as it is.
+    SpacedReader<Input> reader;  // Braces would clear the buffer for nothing.
     reader.at = job.inputs[input] + first + row * gap, reader.left = (row + 1) * job.length - first;
     reader.length = job.length, reader.gap = gap;
     return reader;

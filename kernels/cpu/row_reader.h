@@ -51,7 +51,8 @@ template <int kChannels, class Colours> class RowReader {
   const i64 vectors;
 
  private:
-  // Returns how many it could read: none in an unusual layout, and not the last in the last row.
+  // Returns how many vectors it could read. That is none in an unusual layout, and it stops early
+  // where a load would leave the picture or the row's last page.
   GQ_FN i64 read_vectors(i32 y, Words* pixels) const {
     const u8* const row = picture_.at(y, first);
     const i64 stride = picture_.columns.stride, between = picture_.channel_stride;
@@ -117,7 +118,8 @@ template <int kChannels, class Colours> class RowReader {
   }
 
   const Picture picture_;
-  const u8* last_bytes_[3];  // Of the picture, or of its luma and then its planes of chroma.
+  // The last byte of the picture, or those of its luma and its two planes of chroma.
+  const u8* last_bytes_[3];
 };
 
 }  // namespace gq

@@ -34,7 +34,8 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
                           SlotAt slot_at, Accumulators& accumulators) {
   using Input = typename Job::Input;
   using Output = typename Job::Output;
-  // Copies, because a store through a char pointer could change the job for all the compiler knows.
+  // The readers copy the job's pointers, because the compiler must assume that a store through a
+  // char pointer changes the job.
   auto x = reader_of(job, 0, first), y = reader_of(job, Job::kInputs - 1, first);
   Output* const output = job.output_at(Job::kHasOutput ? first : 0);
 
@@ -55,7 +56,8 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
     if constexpr (Job::kHasOutput) narrow_chunk(results, to);
   };
 
-  // Less than a chunk. Padding makes it whole, unless the padding would be accumulated too.
+  // Converts less than a chunk. It is padded to a whole one, unless the padding would be
+  // accumulated too.
   const auto convert_part = [&](i64 start, i64 length) __attribute__((always_inline)) {
     const Input* const p = x.next(length);
     const Input* const q = Job::kInputs == 2 ? y.next(length) : p;
@@ -100,7 +102,8 @@ GQ_FN void convert_strips(const Job& job, i64 first, i64 count, i64 ahead, Schem
   }
 }
 
-// With a scheme and an accumulator for each element. Both tables are padded by a chunk.
+// Converts elements that each have their own scheme and accumulator. Both tables must be padded by
+// a chunk.
 template <class Job, class SchemeAt, class Accumulators>
 GQ_FN void convert_columns(const Job& job, i64 first, i64 count, i64 ahead, SchemeAt scheme_at,
                            Accumulators& accumulators, i64 first_column = 0) {

@@ -17,7 +17,7 @@ template <class Job, class BlockStats> struct StatsJob : Job {
   static constexpr bool kHasOutput = false;
 };
 
-// The same for the squared error of one candidate of a search.
+// A job like StatsJob, which sums the squared error of one candidate of a search.
 template <class Job> struct ErrorJob : Job {
   struct Scheme : Job::Scheme {
     using Accumulator = SquaredError;

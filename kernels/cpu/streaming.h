@@ -7,15 +7,17 @@
 namespace gq {
 
 constexpr int kLine = 64;  // In bytes.
-// In bytes too: about what one core reads while a load from memory is under way.
+// Loads are prefetched this many bytes ahead: about what one core reads while a load from memory is
+// under way.
 constexpr i64 kNearAhead = 4096;
 
-// Marks a job on such data.
+// Marks a job whose data is far larger than the caches.
 template <class Job> struct Streaming : Job {};
 
 template <class Job> constexpr bool kStreams = __is_base_of(Streaming<typename Job::Plain>, Job);
 
-// Fetches the lines of kCount elements, `ahead` bytes further on. It may point anywhere.
+// Fetches the lines of kCount elements, `ahead` bytes further on. A prefetch never faults, so they
+// may lie outside the array.
 template <int kCount, class T> GQ_FN void prefetch(const T* elements, i64 ahead) {
   for (u64 n = 0; n < kCount * sizeof(T); n += kLine) {
     __builtin_prefetch(reinterpret_cast<const void*>(u64(elements) + ahead + n));
@@ -28,7 +30,7 @@ template <class Job> GQ_FN i64 rows_ahead(const Job&, i64 width, i64 pitch) {
   return ((kNearAhead - 1) / (width * kSize) + 1) * pitch * kSize;
 }
 
-// The target is aligned to a vector.
+// Stores a vector past the caches. The target must be aligned to a vector.
 GQ_FN void stream(Words* target, Words words) {
 #if defined(__clang__)
   __builtin_nontemporal_store(words, target);
@@ -41,7 +43,7 @@ GQ_FN void stream(Words* target, Words words) {
 #endif
 }
 
-// Such stores are not ordered with others, so a task ends with this.
+// Streaming stores are not ordered with other stores, so every task ends with this fence.
 GQ_FN void finish_streaming() {
 #if defined(__x86_64__)
   asm volatile("sfence" ::: "memory");
@@ -66,7 +68,8 @@ template <bool kStreaming, class T> GQ_FN i64 head_of(const T* target, i64 count
   return kStreaming ? minimum<i64>(-u64(target) % kLine / sizeof(T), count) : 0;
 }
 
-// Has fill(target, begin, count) make `count` bytes, some at a time if they are to stream.
+// Writes `count` bytes that fill(target, begin, count) produces. To stream, they pass through a
+// small buffer.
 template <bool kStreaming, class Fill> GQ_FN void write_bytes(u8* output, i64 count, Fill fill) {
   constexpr i64 kBytes = 512;
   i64 done = kStreaming ? head_of<true>(output, count) : count;

@@ -25,7 +25,7 @@ bool copy_stripe(const Picture& picture, const Stripe stripe, const Write& write
   return bool(row);
 }
 
-// One vector of either pass.
+// Computes one vector of results, in the horizontal or the vertical pass.
 template <int kChannels>
 GQ_FN Words filter_window(const Words* pixels, i64 pitch, const WeightTable table, i32 index) {
   WeightedSum<Words, kChannels> sum;

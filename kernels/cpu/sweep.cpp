@@ -17,7 +17,8 @@ struct Box {
   Interval outer, channels, inner;
 };
 
-// Inner runs, each under one scheme. kEvenRun is their length if it is a small power of two.
+// A walk along inner runs, each under one scheme. kEvenRun is their length if that is a small power
+// of two, and else 0.
 template <int kEvenRun> struct Rows {
   static constexpr int kChannels = 256;
 
@@ -76,7 +77,7 @@ struct Columns {
   // A few rows go a strip at a time, whose part of the tables stays in the L1 cache.
   static constexpr i64 kStrip = 1024, kRowsAtOnce = 8;
   static constexpr int kShortestLoop = 512;
-  // Off a power of two, or the table's fields would compete for the same cache sets.
+  // The length is not a power of two, so that the table's fields do not compete for cache sets.
   static constexpr int kTable = kChannels + kChunk + 16;
 
   static GQ_FN i64 channels_at_once(const Layout& layout) { return kChannels / layout.inner; }
@@ -93,7 +94,7 @@ struct Columns {
     Transposed<Accumulator, kTable> accumulators;
     const i64 channels = box.channels.length();
     build_schemes(job, box.channels.begin, channels, schemes);
-    // From the end, so that no scheme is overwritten before it has been spread.
+    // Each scheme is repeated for its channel's columns. Going backwards overwrites none too early.
     for (i64 n = channels - 1; layout.inner > 1 && n >= 0; --n) {
       const auto scheme = schemes.get(n);
       for (i64 inner = 0; inner < layout.inner; ++inner) {
@@ -182,7 +183,8 @@ template <class Job, class Walk> struct Sweep {
       const Box box{outer, {begin, begin + count}, inner};
       Walk::template visit<Accumulator>(
           job, layout, box, [&](const auto& schemes, const auto& accumulators) {
-            const Job own = job;  // Its pointers then provably stay as they are.
+            // With a copy, the compiler knows that no store changes the pointers.
+            const Job own = job;
             if constexpr (kReduces<typename Job::Scheme>) {
               for (i64 n = 0; n < count; ++n) {
                 if (parts() > 1) partials[part * layout.channels + begin + n] = accumulators.get(n);

@@ -4,8 +4,8 @@
 #include "float_mode.h"
 #include "streaming.h"
 
-// The whole of a variant's generated source is one use of this macro. The caller's bytes may be
-// unaligned, hence the copy.
+// Defines a variant's entry point, in the last line of its generated source. The caller's bytes may
+// be unaligned, hence the copy.
 #define GQ_ENTRY(name, ...)                                                        \
   extern "C" __attribute__((visibility("default"))) void name(const char* bytes) { \
     __VA_ARGS__ traversal;                                                         \
@@ -18,7 +18,7 @@ namespace gq {
 
 using Task = void (*)(const void* context, i64 index);
 
-// From pool.cpp, which is only compiled and loaded once there is work for a second thread.
+// The type of `share` in pool.cpp, which is compiled only once there is work for a second thread.
 using Share = void (*)(Task task, const void* context, i64 tasks, i64 threads, bool flushes);
 
 template <class Job> struct Workers {

@@ -42,7 +42,7 @@ template <class Sampler> struct Windows {
   f64 centres[kCount], sums[kCount] = {}, peaks[kCount] = {};
   i32 firsts[kCount], ends[kCount];
 
-  // Any past `last` repeat it.
+  // Takes kCount windows from `index` on. Those past `last` repeat the last one.
   GQ_FN Windows(const Sampler& sampler, i32 index, i32 last) {
     for (int n = 0; n < kCount; ++n) {
       const Window window = sampler.window(minimum(index + n, last));
@@ -74,7 +74,7 @@ template <class Sampler> i32 precision_of(const Sampler sampler, i32 resized) {
   return Sampler::precision(largest);
 }
 
-// For the result's indices from `begin` on.
+// Fills the table for the result's indices from `begin` on.
 template <class Sampler> void fill_weights(const WeightTable table, const Axis& axis, i32 begin) {
   const Sampler sampler(axis);
   const i32 precision = table.precision() = precision_of(sampler, axis.resized);

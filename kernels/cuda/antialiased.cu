@@ -122,7 +122,8 @@ struct ResizeAntialiased {
   using Sums = QuadSums<kChannels, kIsShort>;
   using Quads = u32[kChannels];
   static constexpr int kGroups = kSide / 4, kHeld = 24;
-  static constexpr int kStaged = kChannels < 4 ? 79 : 55;  // As many as fit in 48 KiB.
+  // This many quads keep shared memory within 48 KiB.
+  static constexpr int kStaged = kChannels < 4 ? 79 : 55;
   static constexpr int kResults = Tables<Output, kChannels, kIsShort>::kResults;
   static_assert(Tile::kThreads == kSide * kGroups);
   Channels<Job, Tile, kChannels> channels;
@@ -267,7 +268,7 @@ struct ResizeAntialiased {
     }
   }
 
-  // From quads that run down a column to quads that run along a row.
+  // Turns quads that run down a column into quads that run along a row.
   static GQ_FN void turn(Shared& shared, Quads& quads) {
     const int index = threadIdx.x / kGroups, group = threadIdx.x % kGroups;
     auto& pixels = reinterpret_cast<u8(&)[kChannels][kSide][kSide + 4]>(shared.source);
@@ -298,7 +299,7 @@ struct ResizeAntialiased {
     });
   }
 
-  // Four pixels from `x` on. Their values are counted in the order in which they lie.
+  // Stores four pixels from `x` on. `at` counts their values in the order of the output.
   template <class ResultOf>
   GQ_FN void store_pixels(const Target target, i32 y, i32 x, ResultOf result_of) const {
     const Places<kChannels, kArrangement> places{target, grid.batch.patches};

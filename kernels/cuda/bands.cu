@@ -54,7 +54,7 @@ template <class Tile, int kWidth> struct Strip {
 struct Bands {
   BlockGrid grid;
   i64 inner;
-  Divisor strips;  // Across a band.
+  Divisor strips;  // The number of strips across a band.
 
   template <class Strip> GQ_FN Strip strip() const {
     const i64 band = strips.quotient(blockIdx.x);

@@ -38,7 +38,7 @@ struct ResizeBilinear {
     const Squares& squares = work.squares;
     if (squares.rows.start >= squares.bottom) return;
     const bool averages = kMayAverage && OpenCvArea::averages(picture);
-    // Each has those of the columns, and then those of the rows.
+    // Both arrays hold kSide entries for the columns, and then the entries for the rows.
     __shared__ Uninitialized<Neighbours<Value>, kSide + kTallest> around;
     __shared__ Uninitialized<Cell, kMayAverage ? kSide + kTallest : 1> cells;
     const bool is_horizontal = threadIdx.x < kSide;
@@ -53,7 +53,8 @@ struct ResizeBilinear {
     __shared__ Uninitialized<Output, kChannels> padding;
     channels.pad(grid.batch, &padding[0], kChannels);
     ChannelConverter<Job> converters[kChannels];
-    channels.prepare(0, converters);  // Its barriers also stand for the neighbours and the padding.
+    // The barriers in prepare() also make the neighbours and the padding visible.
+    channels.prepare(0, converters);
 
     const int column = threadIdx.x % kSide;
     const Places<kChannels, kArrangement> places{squares.target, grid.batch.patches};

@@ -19,12 +19,13 @@ template <class Job, int kPitch> struct ChannelConverter<Job, kPitch, true> {
   GQ_FN auto operator()(u32 x) const { return table[x * kPitch]; }
 };
 
-// One job for each channel, alike but for their parameters, which so need no device memory. Every
-// thread of the thread block must call these functions.
+// One job for each channel. They differ only in their parameters, which travel in the kernel's
+// argument and so need no device memory. Every thread of the thread block must call these
+// functions.
 template <class Job, class Tile, int kChannels> struct Channels {
   using Output = typename Job::Output;
-  // From bytes to bytes, look-ups that meet in a bank of shared memory would set the pace. So each
-  // lane of a warp can have a table in a bank of its own, with all channels in one word.
+  // From bytes to bytes, bank conflicts between look-ups would set the pace. So each lane of a warp
+  // can have a table in a bank of its own, with all channels in one word.
   static constexpr int kPrivatePitch =
       kSame<typename Job::Input, u8> && sizeof(Output) == 1 ? 128 : 1;
   Job jobs[kChannels];

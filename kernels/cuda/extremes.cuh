@@ -20,7 +20,8 @@ template <class Half, Needs kNeeded> class WordExtremes {
     if constexpr (kNeeded != Needs::kExtremes) {  // x * 0 + x makes an infinity NaN.
       GQ_ON_HALVES(word, "fma.rn", "%0, %1, %2, %1;", "r"(word), "r"(0));
     }
-    if constexpr (kNeeded == Needs::kFiniteMagnitude) {  // The sign that this leaves is junk.
+    // This leaves an arbitrary sign, which a magnitude ignores.
+    if constexpr (kNeeded == Needs::kFiniteMagnitude) {
       GQ_ON_HALVES(high_, "max.xorsign.abs", "%0, %1, %2;", "r"(high_), "r"(word));
     } else {
       GQ_ON_HALVES(low_, "min", "%0, %1, %2;", "r"(low_), "r"(word));
@@ -61,8 +62,8 @@ template <class Extremes, int kWords, int kKept, class Add> struct KeepExtremes 
 template <class Extremes, int kWords, int kKept, class Add>
 constexpr bool kTakesPacks<KeepExtremes<Extremes, kWords, kKept, Add>> = true;
 
-// Calls add(lane, inputs...) on the elements that walk(converter) goes through, or on as few as the
-// Reduction needs. Those keep their lanes only if kByLane.
+// Calls add(lane, inputs...) on the elements that walk(converter) goes through, or only on their
+// extremes if the Reduction needs no more. Extremes are kept apart for each lane only if kByLane.
 template <class Job, class Tile, class Reduction, bool kByLane = false, class Add, class Walk>
 GQ_FN void reduce_with(Add add, Walk walk) {
   using Input = typename Job::Input;

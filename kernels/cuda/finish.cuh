@@ -12,7 +12,8 @@ struct Finish {
   i64 parts, channels, width_log2;
   Phases phases;
 
-  // `merged` is shared memory for one accumulator of each thread, which the first phase has left.
+  // `merged` is shared memory with room for one accumulator for each thread. The first phase may
+  // have used it before.
   template <class Tile, class Job, class Accumulator, class Shared>
   GQ_FN void run(const Job& job, const Accumulator* partials, Shared& merged) const {
     const int width = 1 << width_log2, stride = Tile::kThreads >> width_log2;

@@ -21,8 +21,8 @@ struct MapFoundRange {
   Finder finder;
   Job job;
   Accumulator* partials;  // One for each thread block, unless there is only one.
-  i64 size, batches;      // The second is each thread's.
-  i64 most_staged;        // So many of them fit shared memory.
+  i64 size, batches;      // `batches` is the number that each thread takes.
+  i64 most_staged;        // This many of a thread's batches fit shared memory.
   Divisor blocks_in_row;
   Phases phases;
 
@@ -110,7 +110,8 @@ struct MapFoundRange {
     }
   }
 
-  // The job with the finder's reports as parameters. They go to memory only if the caller wants it.
+  // Returns the job with the finder's reports as parameters. The reports are also stored, if the
+  // caller wants them.
   GQ_FN Job with_range(const Accumulator& total) const {
     Job informed = job;
     finder.scheme(0).report(total, [&](auto... values) {

@@ -8,7 +8,8 @@ namespace gq {
 // cooperative_groups' grid.sync() uses the same, but its header takes five times as long to compile
 // as a whole kernel of ours, and makes every block wait. The emulator has its own barrier.
 #ifdef __CUDACC_RTC__
-// For one thread of each block. Together they add 2^31, so the top bit turns when the last arrives.
+// One thread of each block calls this. Together they add 2^31, so the top bit flips when the last
+// one arrives.
 GQ_FN void arrive_in_grid(bool waits) {
   u32 high, low, before, now;
   asm("mov.u32 %0, %%envreg1;" : "=r"(high));
@@ -26,7 +27,7 @@ GQ_FN void arrive_in_grid(bool waits) {
 }
 #endif
 
-// Which of them a launch runs: both if it is cooperative, and else one at a time.
+// The phases that a launch runs: both if it is cooperative, and else one at a time.
 struct Phases {
   i64 bits;
 

@@ -25,7 +25,8 @@ template <class Job, class TileType, class Finder> struct Histogram {
 
   struct Shared {
     u32 counters[kCounters];
-    // Bytes, so that the few groups in use lie in different banks, whatever their signs.
+    // Entries are padded bytes, so that the few groups in use lie in different banks, whatever
+    // their signs.
     u8 row_of[kGroups + kGroups / 8];
     u32 samples[kGroups];
     u32 first_keys[kRows], rows;

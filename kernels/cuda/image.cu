@@ -140,11 +140,12 @@ template <class Job, class TileType, int kChannels, bool kRealigns> struct Image
       earlier[n] = __shfl_up_sync(0xffffffff, results[n].word(0), 1);
     if (threadIdx.x % kWarp == 0 || offset >= count) return;
     const i64 plane = planes.length.value;
-    // Of a pixel in its image.
+    // The index of a pixel within its image.
     const auto position_of = [&](int at) {
       return start + at - (images.first + images.of(at)) * plane;
     };
-    // Where a pixel's result goes, from the word that holds output[0]. The host sees that it fits.
+    // Where a pixel's result goes, counted from the word that holds output[0]. The host chooses
+    // this kernel only for planes so small that this fits 32 bits.
     const u32 skipped = u64(output) % 4;
     const auto place = [&](int at, int channel) {
       return skipped + at + images.of(at) * u32(other_planes()) + channel * u32(plane);

@@ -3,7 +3,7 @@
 #include "../arithmetic.cuh"
 #include "../job.cuh"
 
-// The whole of a variant's generated source is one use of this macro.
+// Defines a variant's kernel, in the last line of its generated source.
 #define GQ_ENTRY(name, ...)                                                    \
   extern "C" __global__ void __launch_bounds__((__VA_ARGS__::Tile::kThreads),  \
                                                (__VA_ARGS__::Tile::kResident)) \
@@ -29,7 +29,7 @@ struct Tile {
   static constexpr int kSpan = kThreads * kLanes;
   static constexpr int kElements = kSpan * kPacks;
   static constexpr Memory kMemory = kMemoryKind;
-  // The compiler must leave registers for so many thread blocks on an SM. 0 leaves it the choice.
+  // The compiler must leave registers for this many thread blocks on an SM. With 0 it is free.
   static constexpr int kResident = kResidentCount;
 };
 
@@ -46,8 +46,8 @@ struct Divisor {
   GQ_FN i64 remainder(i64 n) const { return n - quotient(n) * value; }
 };
 
-// The rows that a tile meets, counted from its first. That takes one instruction, where a Divisor
-// takes ten.
+// Finds the row of an element within a tile, counted from the tile's first row. That takes one
+// instruction, where a Divisor takes ten.
 struct RowsInTile {
   i64 first;
   u32 skipped, multiplier;
@@ -56,11 +56,12 @@ struct RowsInTile {
   GQ_FN int of(int offset) const { return __umulhi(offset + skipped, multiplier); }
 };
 
-// Rows of at least two elements. A tile has at most 2^15, or 32 bits would not divide exactly.
+// Rows of at least two elements. A tile may have at most 2^15 elements, or a 32-bit multiplier
+// would not divide exactly.
 struct Rows {
   Divisor length;
   // Within a tile, a longer row is as good as one of the tile's length.
-  u64 capped_length, multiplier;  // The second is 2^32 over the first, rounded up.
+  u64 capped_length, multiplier;  // `multiplier` is 2^32 / capped_length, rounded up.
 
   GQ_FN RowsInTile from(i64 start) const {
     const i64 first = length.quotient(start), left = (first + 1) * length.value - start;

@@ -13,7 +13,8 @@ namespace gq {
 template <class Tile, class Job, class Prepare>
 GQ_FN void convert_piece(const Job& whole, const Piece piece, Prepare prepare) {
   const Job job = piece.of(whole);
-  __builtin_assume(__isGlobal(job.inputs[0]));  // The compiler cannot tell of a loaded address.
+  // The compiler cannot tell that an address from the table is in global memory.
+  __builtin_assume(__isGlobal(job.inputs[0]));
   const LongRun<Job, Tile, Tile::kThreads, true> run(job, 0, piece.size);
   run.convert(prepare(piece.slice));
 }

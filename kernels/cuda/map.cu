@@ -5,7 +5,7 @@
 
 namespace gq {
 
-// Apart from the elements, because an empty tensor has slices too.
+// Reports are written apart from the elements, because an empty tensor has slices too.
 template <class Tile, class Job> GQ_FN void report_slices(const Job& job, i64 slices) {
   if constexpr (Job::kHasReport) {
     const i64 threads = i64(gridDim.x) * Tile::kThreads;
@@ -40,7 +40,7 @@ template <class Job, class TileType, bool kBackwards> struct MapTensor {
   }
 };
 
-// The same into rows that lie apart.
+// MapTensor, with an output whose rows lie apart.
 template <class Job, class Tile> using MapPitched = MapTensor<SpacedOutput<Job>, Tile, false>;
 
 // Runs of at least kShortestRow elements share a scheme. A thread block builds one for each row

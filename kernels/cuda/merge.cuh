@@ -5,7 +5,8 @@
 
 namespace gq {
 
-// Merges those of threads that lie a multiple of kApart apart, in groups of kGroup neighbours.
+// Merges the accumulators of threads that lie a multiple of kApart apart, within groups of kGroup
+// neighbours.
 template <int kApart, int kGroup, class Accumulator>
 GQ_FN void merge_in_warp(Accumulator& accumulator) {
   struct Words {
@@ -40,7 +41,7 @@ GQ_FN void merge_in_team(Accumulator& accumulator) {
 // The total of partial results in global memory, for each team.
 template <class Tile, int kTeam = Tile::kThreads, class Accumulator>
 GQ_FN Accumulator merge_all(const Accumulator* partials, i64 count) {
-  // A warp's share of one result from each SM is in flight at once.
+  // A lone warp loads five results in each thread at once, which covers one from every SM.
   constexpr int kAtOnce = kTeam == kWarp ? 5 : 1;
   Accumulator total;
 #pragma unroll 1

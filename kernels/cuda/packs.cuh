@@ -24,7 +24,8 @@ template <> struct WordOf<1> {
   using Type = u8;
 };
 
-// Held as whole words: apart, four bytes would take four registers while their load is in flight.
+// A pack is held as whole words. Four separate bytes would take four registers while their load is
+// in flight.
 template <class T, int kLanes> struct Pack {
   using Word = typename WordOf<kLanes * sizeof(T)>::Type;
   static constexpr int kWords = kLanes * sizeof(T) / sizeof(Word);
@@ -38,13 +39,13 @@ template <class T, int kLanes> struct Pack {
 
   GQ_FN T operator[](int lane) const { return bit_cast<Lanes>(*this).at[lane]; }
 
-  // Its nth 32 bits.
+  // The pack's nth 32-bit word.
   GQ_FN u32 word(int n) const {
     return bit_cast<typename Pack<u32, sizeof words / 4>::Lanes>(*this).at[n];
   }
 
   GQ_FN auto widened(int lane) const {
-    // From a whole word, a bfloat16 takes one instruction, and from half of one, two.
+    // Widening a bfloat16 takes one instruction from a whole word, but two from half of one.
     constexpr bool kIsPair = kSame<T, Pair<bf16>>;
     if constexpr (kIsPair || (kSame<T, bf16> && kLanes > 1)) {
       const u32 bits = word(lane >> !kIsPair);
@@ -66,7 +67,7 @@ template <class T, int kLanes> struct Pack {
     }
   }
 
-  // Intrinsics, because the compiler is free to split a plain wide store, and sometimes does.
+  // Stores use intrinsics, because the compiler may split a plain wide store, and sometimes does.
   template <Memory kMemory> GQ_FN void store(T* target) const {
     if constexpr (!kIsWide) *target = (*this)[0];
 #pragma unroll
@@ -124,7 +125,7 @@ template <class Job, int kLanes, Memory kMemory> struct Operands {
   }
 };
 
-// For a converter that also has add(operands), which looks at whole packs.
+// True for a converter that also has add(operands), which looks at whole packs.
 template <class Convert> constexpr bool kTakesPacks = false;
 
 // A thread's packs at first, first + stride and so on, as far as they lie wholly before `end`.

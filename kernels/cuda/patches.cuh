@@ -43,8 +43,8 @@ GQ_FN void read_words(const u32* aligned, u32 first_byte, u32 (&words)[kCount]) 
 struct alignas(16) UsualForm {
   const u32* words;
   u32 first_byte, row_stride;
-  u32 step;                               // Between pixels, or 0 if the form is not usual.
-  u32 last_row, plane_stride, last_byte;  // The third is of the first plane.
+  u32 step;  // The bytes between pixels, or 0 if the form is not usual.
+  u32 last_row, plane_stride, last_byte;  // `last_byte` is that of the first plane.
   bool is_reversed;                       // As in BGR.
 
   template <int kChannels> static GQ_FN UsualForm of(const Picture& picture) {
@@ -89,7 +89,7 @@ template <int kChannels, class Colours> class PatchReader {
 
   GQ_FN const Picture& picture() const { return picture_; }
 
-  // `read` gives the channels as they lie in memory.
+  // Puts the channels in the result's order, since `read` gives them as they lie in memory.
   GQ_FN void restore_order(u32 (&channels)[kChannels]) const {
 #pragma unroll
     for (int n = 0; n < kChannels / 2; ++n) {
@@ -189,7 +189,7 @@ template <int kChannels, class Colours> class PatchReader {
           words[n] = words[n] >> 8 | u32(channel_of(pixel, n)) << 24;
         }
       }
-      restore_order(words);  // Which is also its own inverse.
+      restore_order(words);  // The swap is its own inverse, so this gives the order in memory.
 #pragma unroll
       for (int n = 0; n < kChannels; ++n) patch[n][row] = words[n];
     }

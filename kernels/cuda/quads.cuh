@@ -7,8 +7,8 @@
 
 namespace gq {
 
-// In one access. Of an address that was kept in shared memory, the compiler cannot tell where it
-// points, and this says so.
+// Loads a struct from global memory in one access. The compiler cannot tell by itself that an
+// address kept in shared memory points to global memory.
 template <class T> GQ_FN T from_global(const T* source) {
   return bit_cast<T>(__ldg(reinterpret_cast<const typename WordOf<sizeof(T)>::Type*>(source)));
 }
@@ -32,7 +32,7 @@ template <bool kIsShort> struct QuadTable {
 
   GQ_FN i32* precision() const { return reinterpret_cast<i32*>(memory); }
   GQ_FN Span* span(i32 entry) const { return reinterpret_cast<Span*>(memory + 1) + entry; }
-  // Those of an entry's further quads lie `count` apart.
+  // The weights of an entry's first quad. Those of its further quads lie `count` apart.
   GQ_FN Weights* weights(i32 entry) const {
     return reinterpret_cast<Weights*>(memory + 1 + count) + entry;
   }
@@ -67,8 +67,8 @@ template <int kChannels, bool kIsShort> class QuadSums {
     for (int n = 0; n < 4 * kChannels; ++n) sums_[n / 4][n % 4] = 1 << (precision - 1);
   }
 
-  // Adds what it needs of `count` quads from `first` on, which with kHasAll is all that it needs.
-  // lines_of(channel, n) gives the nth of them.
+  // Adds those of the `count` quads from `first` on that lie in `span`. kHasAll promises that they
+  // cover the whole span. lines_of(channel, n) gives the nth of them.
   template <bool kHasAll, class LinesOf>
   GQ_FN void add(const QuadTable<kIsShort>& table, i32 entry,
                  typename QuadTable<kIsShort>::Span span, i32 first, i32 count, LinesOf lines_of) {

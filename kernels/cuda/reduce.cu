@@ -89,7 +89,7 @@ template <class Job, class TileType> struct ReduceColumns {
       const bool folded = period <= Tile::kSpan;
       if (!folded && column >= columns.strides.stride) break;
       const i64 part = (folded ? blockIdx.x : lap) * columns.inner.value + within;
-      // In one access, which fills whole sectors.
+      // Storing the accumulator in one access fills whole sectors.
       bit_cast<Pack<u32, sizeof(Accumulator) / 4>>(accumulators[index])
           .template store<Memory::kGlobal>(
               reinterpret_cast<u32*>(partials + part * columns.channels.value + channel));

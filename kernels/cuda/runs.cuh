@@ -59,7 +59,7 @@ template <class Job, class Tile, int kTeam, bool kRagged> class LongRun {
   }
 
  private:
-  // Parts meet between packs.
+  // Parts end at the edges of packs, so that no pack is split.
   static GQ_FN i64 next_after(i64 start) { return pack_start<Tile>(start) + Part::kCapacity; }
 
   GQ_FN Part part_from(i64 start) const {

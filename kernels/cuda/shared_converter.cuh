@@ -11,7 +11,7 @@ template <class Tile, class Job, class Build> GQ_FN auto shared_converter(Build 
   if (threadIdx.x == 0) shared[0] = build();
   __syncthreads();
   if constexpr (kSame<typename Job::Input, u8> && kSame<typename Job::Output, u8>) {
-    // At two bytes an element, memory is faster than any formula but a table.
+    // With only two bytes of traffic for each element, only a table keeps up with memory.
     __shared__ u8 table[256];
     for (int code = threadIdx.x; code < 256; code += Tile::kThreads) {
       table[code] = u8(shared[0](code));

@@ -36,7 +36,7 @@ template <class Job> struct SpacedOutput : Job {
   struct InTile : Job {
     RowsInTile rows;
     i64 gap;
-    bool has_single_elements;  // Which Rows cannot count.
+    bool has_single_elements;  // Rows needs a length of at least 2.
 
     GQ_FN InTile from(int offset) const {
       InTile rest = *this;

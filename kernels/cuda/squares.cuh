@@ -22,7 +22,7 @@ struct Side {
 
 struct Squares {
   Target target;
-  Side rows, columns;  // Of the first.
+  Side rows, columns;  // The sides of the first square.
   i32 bottom;
 };
 
@@ -44,8 +44,8 @@ struct SquareGrid {
   }
 };
 
-// What all threads need of their picture. In shared memory, it spares each the work and some thirty
-// registers. Every thread of the thread block must call this.
+// Has one thread make what all need, and keeps it in shared memory. That spares each thread the
+// work and some thirty registers. Every thread of the thread block must call this.
 template <class Make> GQ_FN const auto& made_once(Make make) {
   __shared__ Uninitialized<decltype(make()), 1> shared;
   if (threadIdx.x == 0) shared[0] = make();

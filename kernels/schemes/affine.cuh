@@ -18,7 +18,8 @@ template <class Code> GQ_FN bool holds_zero_point(i32 zero_point) {
   else return Codes<Code>::kLowest <= zero_point && zero_point <= Codes<Code>::kHighest;
 }
 
-// A zero point in any type that an array has. A float that is no whole number is no code either.
+// A zero point, read from an array of any type. A float that is not whole becomes a value that no
+// code type accepts.
 struct ZeroPoint {
   i32 value;
 

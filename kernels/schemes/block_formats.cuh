@@ -10,7 +10,7 @@ template <class Float> struct StoredScale {
   using Bits = typename Unsigned<sizeof(Float)>::Type;
   static constexpr bool kIsHalf = kSame<Float, f16>;
 
-  // For a block of zeros it is the type's epsilon, as in compressed-tensors.
+  // A block of zeros gets the type's epsilon as its scale, as in compressed-tensors.
   static GQ_FN i32 encode(f32 scale, bool is_zero) {
     const f32 epsilon = kIsHalf ? 0x1p-10f : kSame<Float, bf16> ? 0x1p-7f : 0x1p-23f;
     scale = clamp(scale, kIsHalf ? 0x1p-24f : 0x1p-126f, kIsHalf ? 65504.0f : 0x1p126f);
@@ -36,12 +36,12 @@ template <> struct StoredScale<e8m0> {
 // Candidate 0 is the standard choice, and a search tries all kCandidates.
 template <class Division> struct Scaling {
   i32 stored;
-  f32 scale;  // With the global scale.
+  f32 scale;  // This includes the global scale.
   Division by_scale;
   f32 zero_point;
 };
 
-// With larger values than this, the outermost code could overflow.
+// Caps a magnitude at 2^126, since above that the value of the outermost code could overflow.
 GQ_FN f32 bounded(f32 magnitude) { return minimum(magnitude, 0x1p126f); }
 
 // A search widens the range once, and then narrows it, clipping outliers for finer steps.

@@ -20,7 +20,8 @@ struct NudgedRange {
   }
 };
 
-// TensorFlow's `vars` divides by the step, and its other two multiply by the scale.
+// TensorFlow's fake_quant_with_min_max_vars divides by the step. Its `args` and per-channel forms
+// multiply by the scale.
 template <bool kDivides> struct FakeQuant {
   NudgedRange range;
   f32 zero;

@@ -31,7 +31,7 @@ template <class Code> struct FromFakeQuant {
   }
 };
 
-// As DynamicQuantize does it for a symmetric code.
+// The scale that DynamicQuantize chooses for a symmetric code.
 template <class Code> struct FromMagnitude {
   static GQ_FN Affine convert(f32 low, f32 high) {
     const f32 scale = divide(maximum(-low, high), f32(Codes<Code>::kHighest));

@@ -30,7 +30,7 @@ template <class Real> GQ_FN Real fit(Real code, Real bound) {
 }
 
 // TensorFlow divides by and into the step count in float64. While the count fits a float32, a
-// float32 division gives the same bits, and GeForce cards need it.
+// float32 division gives the same bits, and spares GeForce cards their slow float64.
 template <class Code> GQ_FN f32 steps_per_unit(f32 width) {
   if constexpr (sizeof(Code) < 4) return divide(f32(Codes<Code>::kSteps), width);
   else return f32(divide(f64(Codes<Code>::kSteps), f64(width)));

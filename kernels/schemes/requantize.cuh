@@ -61,7 +61,7 @@ template <class Code> struct RequantizeThroughFloat {
 template <class Code, class Output> struct RequantizeFixedPoint {
   Range range;
   i32 gain_high, gain_low;
-  i32 offset_high;  // In halves, because fields are equally wide.
+  i32 offset_high;  // The offset is split in two, because a scheme's fields must be equally wide.
   u32 offset_low;
   i32 top_code;
 

@@ -18,7 +18,8 @@ FLAGS = (
     "-std=c++17",
     "-O3",
     "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native",
-    # Exact, and still vectorised. -ffast-math would also change the whole process's float mode.
+    # These flags keep arithmetic exact, and still let loops vectorise. -ffast-math would also
+    # change the whole process's float mode.
     "-ffp-contract=off",
     "-fno-trapping-math",
     "-fno-math-errno",
@@ -54,7 +55,7 @@ class Compiler:
         name = hashlib.sha256(key.encode()).hexdigest() + suffix
         directory = cache_directory()
         if directory is not None:
-            with suppress(OSError):  # Full, read-only, or mounted without permission to execute.
+            with suppress(OSError):  # The cache may be full, read-only, or mounted noexec.
                 return self._load_from(directory / name, source)
         try:
             with tempfile.TemporaryDirectory() as temporary:
@@ -100,7 +101,7 @@ class Compiler:
 
 
 def cache_directory() -> Path | None:
-    """None if there is no directory that only this user can write to: we run what it holds."""
+    """The cache's directory, or None unless only this user can write to it: we run its files."""
     try:
         base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         directory = Path(os.environ.get("GPUQUANT_CACHE_DIR") or base / "gpuquant").absolute()

@@ -1,4 +1,7 @@
-"""How the host cuts a call into tasks. Pure, and blind to the thread count, so that sums repeat."""
+"""How the host cuts a call into tasks.
+
+The cuts do not depend on the number of threads, so float sums do not either.
+"""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +29,7 @@ _TASK_ELEMENTS = 1 << 17
 """About 20 microseconds of work: less does not repay handing it to another thread."""
 _MOST_TASKS = 256
 _STREAMED_BYTES = 48 << 20
-"""Read and written. With more, most of the output leaves the caches before anything can use it."""
+"""A call that reads and writes this much bypasses the caches, which could not keep its output."""
 _COLUMNS = 4096
 """Columns::kChannels in kernels/cpu/sweep.cpp."""
 _BAND_COLUMNS = 1024
@@ -46,7 +49,7 @@ class Work(NamedTuple):
     scratch_bytes: int = 0
     job_extension: tuple[int, ...] = ()
     allocates: bool = False
-    """Whether it takes memory by itself. Its scratch is then a flag, set if it found none."""
+    """Whether the traversal calls malloc. Its scratch is then a flag that it sets if that fails."""
 
 
 def can_read(task: Task) -> bool:
@@ -82,7 +85,7 @@ def divide_work(task: Task) -> Work:
 def _in_panels(scheme: Scheme, geometry: Geometry, view: Transposed) -> Work:
     sharing = sharing_of(scheme, geometry, view)
     assert sharing is not None
-    # Two cache lines of each column, and as many columns as leave room in the L2 cache.
+    # A panel has two cache lines of each column, and as many columns as fit the L2 cache.
     rows, columns = (
         (128, 128) if sharing.kind == "Tile" else (128 // scheme.input.base.itemsize, 1024)
     )
@@ -131,7 +134,8 @@ def _divide(scheme: Scheme, geometry: Geometry) -> Work:
                 (*geometry[:5], *geometry.counts, geometry.counts[1] + spare_scales, share),
             )
         case Histogram(size):
-            # Larger tasks, since each has counters of its own to clear and to add up.
+            # These tasks are larger than usual, since each has its own counters to clear and add
+            # up.
             tasks, share = _share(size, min(size // 4, max(size // 32, 2 * _TASK_ELEMENTS)))
             return Work(
                 _variant("cpu/histogram.cpp", "Histogram", scheme, ()), tasks, (size, share)
@@ -199,7 +203,7 @@ def _sweep(scheme: Scheme, layout: Layout, traversal: str) -> Work:
         tables = max(outer // _ROWS_PER_TABLE, 2 // across, 1)
         cuts = (min(ceil_div(tasks, across), tables), across, 1)
     else:
-        # Whole rows where there are enough, so that each task reads one stretch of memory.
+        # Tasks take whole rows if there are enough, so that each reads one stretch of memory.
         down = min(max(outer // 8, 1), tasks)
         across = min(ceil_div(tasks, down), channels)
         cuts = (down, across, ceil_div(tasks, down * across))

@@ -72,7 +72,8 @@ class CudaBackend(Backend):
         variant, blocks, threads, fields, shared, has_phases = launch
         gpu = self._gpus.gpus[library.device]
         most_shared = gpu.dynamic_shared_bytes if shared else 0
-        # Only the cache keeps a module loaded, and of two built at once it would keep one.
+        # Only the cache keeps a module loaded. If two threads compiled one variant at once, it
+        # would keep one module, and the other would be unloaded while in use.
         with self._compiling:
             kernel = self._kernel(variant, library.device, threads, most_shared)
         make = driver.phased_launcher if has_phases else driver.launcher

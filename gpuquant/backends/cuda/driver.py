@@ -22,7 +22,7 @@ Run: TypeAlias = Callable[[bytes], None]
 class Kernel(NamedTuple):
     handle: int
     resident_blocks: int
-    """How many the whole GPU can run at once."""
+    """How many thread blocks of this kernel the whole GPU can run at once."""
     owner: Any
     """CuPy unloads the module when this dies."""
 
@@ -83,7 +83,7 @@ def _launcher(
 def phased_launcher(
     library: GpuLibrary, kernel: Kernel, blocks: int, threads: int, shared: int, *words: int
 ) -> Run:
-    """The same for a kernel with two phases, and a barrier across the grid between them.
+    """Like `launcher`, for a kernel with two phases and a barrier across the grid between them.
 
     That needs a cooperative launch, whose blocks all run at once. If they cannot, or the driver
     refuses, as it may where the card is shared out, each phase gets an ordinary launch.

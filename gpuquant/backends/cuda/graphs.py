@@ -19,12 +19,12 @@ held: dict[int, tuple[Any, list[Any]]] = {}
 """For each captured call, a semaphore that the driver posts once no graph has the call any more,
 and the call's memory."""
 _PAUSE = 100
-"""Between searches of those, as a multiple of the time that the last one took."""
+"""The pause between searches of `held`, as a multiple of the time that the last one took."""
 _next_search = 0.0
 
 
 def capture(gpus: Devices, stream: int, call: Call, *arguments: Any) -> Any:
-    """The call, on a stream that is being captured."""
+    """Runs the call on a stream that is being captured, and holds all that it allocates."""
     allocate, memory = gpus.cupy.cuda.get_allocator(), [*arguments]
 
     def allocate_and_hold(size: int) -> Any:
@@ -37,13 +37,13 @@ def capture(gpus: Devices, stream: int, call: Call, *arguments: Any) -> Any:
 
 
 def _hold_for_graph(libcuda: Any, stream: int, memory: list[Any]) -> None:
-    """Through a user object, whose destructor runs when the graph and all its copies are gone.
+    """Holds the memory through a CUDA user object, which dies with the graph and all its copies.
 
-    It runs on a thread of the driver's, where Python could deadlock. So it only posts a semaphore.
+    The destructor only posts a semaphore, because Python could deadlock on the driver's thread.
     """
     semaphore = (ctypes.c_uint64 * 4)()
     _libc.sem_init(semaphore, 0, 0)
-    # Never freed at exit, when the driver may still post it.
+    # The extra reference keeps the semaphore alive at exit, when the driver may still post it.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(semaphore))
     held[id(semaphore)] = semaphore, memory
     status, graph, owner = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
@@ -63,7 +63,11 @@ def _hold_for_graph(libcuda: Any, stream: int, memory: list[Any]) -> None:
 
 
 def release_unused() -> None:
-    """Frees what destroyed graphs held. It is called often, and a live graph may hold thousands."""
+    """Frees what destroyed graphs held.
+
+    Searches are spaced out, because every call comes here and a live graph may hold thousands of
+    calls.
+    """
     global _next_search
     if (start := time.monotonic()) < _next_search:
         return

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from gpuquant.backends.cpu.threads import get_num_threads
 
 _LEAST_SHARE = 1 << 20
-"""In bytes. Waking a thread for less costs more than it saves."""
+"""The fewest bytes that a thread is given. Waking one for less costs more than it saves."""
 _Copy = tuple[NDArray[Any], NDArray[Any]]
 
 
 class HostCopies:
-    """NumPy's copies, which let other threads run and need no compiler."""
+    """Shares copies among threads. NumPy does them, since it frees the GIL and needs no
+    compiler."""
 
     def __init__(self) -> None:
         self._threads = get_num_threads()
@@ -46,7 +47,7 @@ class HostCopies:
 
 
 def _shared_out(copies: Iterator[_Copy], share: int) -> list[list[_Copy]]:
-    """In groups of about `share` bytes."""
+    """Divides the copies into groups of about `share` bytes."""
     groups: list[list[_Copy]] = [[]]
     done = 0
     for copy in copies:
@@ -59,7 +60,7 @@ def _shared_out(copies: Iterator[_Copy], share: int) -> list[list[_Copy]]:
 
 
 def _parts_of(target: NDArray[Any], source: NDArray[Any], most: int) -> Iterator[_Copy]:
-    """Cut along the first axes."""
+    """Cuts one copy along its first axes, into parts of at most `most` bytes."""
     if target.nbytes <= most:
         yield target, source
     elif (rows := most * len(target) // target.nbytes) > 0:

@@ -12,11 +12,12 @@ class Tuning:
     # ---- Maps, and whatever has no entry of its own
     threads: int = 256
     pack_bytes: int = 16
-    """One access on the wider side. 32 loses 4% over all traversals."""
+    """One access to the wider of the input and the output. 32 loses 4% over all traversals."""
     load_bytes: int = 64
-    """In flight for each thread: 64 KiB on a half-occupied SM, where Hopper needs 32 to 48."""
+    """The loads in flight in each thread: 64 KiB on a half-full SM, where Hopper needs 32 to 48."""
     store_bytes: int = 32
-    """For each thread, where stores dominate. Dequantizing to float32 gains 4% over 128."""
+    """The stores of each thread, where stores dominate. Dequantizing to float32 gains 4% over
+    128."""
     most_elements: int = 32
     """This bounds a thread's unrolling, and so its registers, where inputs are narrow."""
     streaming: bool = False
@@ -28,13 +29,15 @@ class Tuning:
 
     # ---- Runs: slices whose elements lie side by side
     held_bytes: int = 128
-    """Of a slice, in each thread's registers. 64 loses 14% on blocks down and 8% on tiles."""
+    """The most of a slice that a thread keeps in registers. 64 loses 14% on blocks down columns,
+    and 8% on tiles."""
     few_threads_per_sm: int = 256
-    """With fewer than these, each holds less. 128 rows gain 7% to 11% over 64."""
+    """If an input gives an SM fewer threads, each holds less. On 128 rows, gains 7% to 11% over
+    64."""
     long_run_blocks_per_sm: int = 16
     """Several waves even out the SMs."""
     longest_even_run: int = 256
-    """Up to here, runs of a power of two go straight from memory to a part of a warp."""
+    """Up to this length, runs of a power of two go straight from memory to a part of a warp."""
     even_threads: int = 128
     even_pack_bytes: int = 32
     """Two neighbouring loads, so that narrow codes still make a wide store."""
@@ -48,12 +51,12 @@ class Tuning:
     packs_per_column: int = 16
     """Spreads the cost of a thread's schemes. Gains 20% over 32, which leaves too few blocks."""
     column_blocks_per_sm: int = 4
-    """A small input gets shorter columns, to keep so many."""
+    """A small input gets shorter columns, so that each SM keeps this many thread blocks."""
     band_threads: int = 256
     band_lanes: int = 4
-    """A thread keeps a scheme for each. Gains 18% over 8 on blocks down."""
+    """A thread keeps a scheme for each lane. Gains 18% over 8 on blocks down columns."""
     band_rows: int = 8
-    """For each thread. Gains 6% over 16 and 40% over 4 on blocks down."""
+    """The rows that each thread takes. Gains 6% over 16 and 40% over 4 on blocks down columns."""
 
     # ---- Reductions
     reducing_threads: int = 512
@@ -61,7 +64,7 @@ class Tuning:
     reducing_threads_per_sm: int = 1024
     """Every further block is a partial result to merge. Gains 5% to 8% over 2048."""
     reduced_band_width: int = 8
-    """In packs. Gains 8% over 4."""
+    """The width of a strip, in packs. Gains 8% over 4."""
     shortest_reduced_row: int = 512
     """Shorter rows leave a team too little between edges, so they are reduced as columns..."""
     fewest_reduced_rows: int = 32
@@ -81,14 +84,14 @@ class Tuning:
     # ---- Transposed matrices
     transposed_rows: int = 128
     transposed_threads: int = 256
-    """With the rows, gains 2% to 4% over half as many of each."""
+    """Together with `transposed_rows`, gains 2% to 4% over half as many of each."""
     transposed_pack_bytes: int = 32
     """Gains 8% over 16 in MXFP4."""
 
     # ---- Images
     image_threads: int = 256
     image_blocks_per_sm: int = 3
-    """Each makes its own tables. Gains 7% to 11% over 4 for NHWC."""
+    """Each thread block makes its own tables. Gains 7% to 11% over 4 for NHWC."""
     image_lanes: int = 16
     """Gains 6% over 4."""
     image_load_bytes: int = 96
@@ -98,6 +101,6 @@ class Tuning:
     antialiased_blocks_per_sm: int = 32
     bilinear_resident: int = 4
     bilinear_blocks_per_sm: int = 3
-    """Each makes its own tables. A batch of 64 gains 14% over 6."""
+    """Each thread block makes its own tables. A batch of 64 gains 14% over 6."""
     bilinear_rows: int = 2
-    """Under way in each thread. Gains 15% over 4."""
+    """The rows that each thread has in flight. Gains 15% over 4."""

@@ -18,7 +18,7 @@ from gpuquant.core.spec import Array
 _PINNED = 1
 """cudaMemoryTypeHost."""
 _ALIGNMENT = 16
-"""In elements, of each array of a list, so that all can be read in wide accesses."""
+"""Each array of a list starts at a multiple of this many elements, to allow wide accesses."""
 
 
 class Copier:
@@ -110,7 +110,7 @@ class Slot:
         shapes: Sequence[tuple[int, ...]],
         dtype: DType,
     ) -> Array:
-        """The same for arrays that `fill` writes straight into pinned memory."""
+        """Like `feed`, for arrays that `fill` writes straight into pinned memory."""
         sizes = (n + -n % _ALIGNMENT for n in map(math.prod, shapes))
         *starts, size = accumulate(sizes, initial=0)
         # Pinning takes milliseconds, so lists of mixed sizes get room to grow.

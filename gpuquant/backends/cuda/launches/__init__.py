@@ -1,6 +1,6 @@
 """Chooses launches: which kernel, on how many blocks, with what fields. Pure functions.
 
-Each module here serves the kernel file of the same name.
+Each module here serves the kernel files that its docstring names, and kernel.py serves them all.
 """
 
 import math
@@ -36,7 +36,7 @@ __all__ = ["Launches", "choose_launches"]
 
 
 def choose_launches(task: Task, gpu: Gpu, tuning: Tuning) -> Launches | None:
-    """None if no kernel has the task's view or finder."""
+    """The task's launches, or None if no kernel supports its view or its finder."""
     scheme, geometry, view, input_offset, output_offset, finder = task
     request = Request(scheme, input_offset, output_offset, gpu, tuning, finder)
     if view is None:

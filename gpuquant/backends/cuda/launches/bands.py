@@ -15,7 +15,7 @@ from gpuquant.backends.cuda.launches.kernel import (
 from gpuquant.core.geometry import Blocks, ceil_div
 
 _NARROWEST_STRIP = 8
-"""In packs: one 128-byte line of each row."""
+"""A strip is at least this many packs wide, which is one 128-byte line of each row."""
 _MOST_PACKS = 8
 
 
@@ -25,7 +25,7 @@ def for_bands(request: Request, blocks: Blocks, *, share_slices: bool = False) -
     rows = min(blocks.block_size, blocks.length)
     lanes = request.lanes if measures else min(request.lanes, tuning.band_lanes)
     tile = request.tile(common_lanes(lanes, blocks.inner))
-    if measures:  # It holds the band, in a strip as narrow as that needs.
+    if measures:  # The band stays in registers, so a taller one gets a narrower strip.
         packs = min(request.most_packs(tile.lanes, math.prod(blocks[:3])), _MOST_PACKS, rows)
         down = min(1 << ceil_log2(ceil_div(rows, packs)), tile.threads // _NARROWEST_STRIP)
     else:  # Each thread takes many rows, since it has to fetch a scheme for each lane.

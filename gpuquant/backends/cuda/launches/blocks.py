@@ -22,7 +22,7 @@ from gpuquant.core.geometry import Blocks, Blocks2D, ceil_div
 _STATS_BYTES = 16
 """No scheme's BlockStats are larger."""
 _STAGING_THREADS = 128
-"""Few, so that shared memory leaves room for many thread blocks."""
+"""MapShortRuns has few threads, so that shared memory has room for many thread blocks."""
 
 
 def for_runs(request: Request, blocks: Blocks) -> Launches:
@@ -38,7 +38,7 @@ def for_runs(request: Request, blocks: Blocks) -> Launches:
     is_plain = blocks.order.kind == "Rows"
     if not fits and can_split and is_plain and slices < 4 * request.sms:
         return _long_runs(request, blocks)
-    # Whole blocks need no division to find their place, unless it is that of their scales.
+    # Whole blocks with scales in plain order can each count as a row, which saves a division.
     is_even = blocks.length % run == 0 and is_plain
     grid = block_grid(run if is_even else blocks.length, run)
     options = team, fits, is_ragged, spelled(blocks.order)
@@ -48,7 +48,10 @@ def for_runs(request: Request, blocks: Blocks) -> Launches:
 
 
 def for_short_runs(request: Request, blocks: Blocks) -> Launch | None:
-    """None unless they are of one length, and too short for a team to keep its loads in flight."""
+    """A launch for runs of one length that are too short for MapRuns to keep loads in flight.
+
+    Returns None for any other runs.
+    """
     run = min(blocks.block_size, blocks.length)
     if blocks.length % run or run > request.tuning.longest_even_run:
         return None

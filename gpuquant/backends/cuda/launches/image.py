@@ -42,11 +42,11 @@ def _planar(request: Request, geometry: DensePixels) -> Launch:
     can_realign = can_realign and plane <= _LARGEST_REALIGNED_PLANE
     realigns = lanes < _REALIGNED_LANES and request.sizes[1] == 1 and can_realign
     lanes = _REALIGNED_LANES if realigns else lanes
-    # A narrow pack still takes a register.
+    # A pack counts as at least 8 bytes, since even a narrow one takes registers.
     packs = tuning.image_load_bytes // (max(lanes * request.sizes[0], 8) * channels)
     tile = _tile(request, lanes)._replace(packs=max(packs, 1))
     pixels, tile_pixels = images * plane, tile.elements // WARP * (WARP - realigns)
-    # As few thread blocks as take the tiles in the fewest rounds.
+    # Use the fewest thread blocks that still get through the tiles in the fewest rounds.
     tiles = ceil_div(pixels, tile_pixels)
     blocks = ceil_div(tiles, max(ceil_div(tiles, request.sms * tile.resident), 1))
     # A thread that realigns also looks at the groups on either side of the tile.

@@ -16,11 +16,11 @@ MOST_THREADS = 1024
 SECTOR = 32
 WIDEST_ACCESS = 16
 FIRST_PHASE, SECOND_PHASE, BOTH_PHASES = 1, 2, 3
-"""Phases in kernels/cuda/grid.cuh."""
+"""The bits of Phases in kernels/cuda/grid.cuh."""
 _MOST_BLOCKS = 2**31 - 1
 ANY_SIZE = 2**62
 _SECTOR_PACKS = 8
-"""So many packs fill whole 32-byte sectors, even at 4 bytes each."""
+"""Eight packs fill whole 32-byte sectors, even at 4 bytes each."""
 
 
 class Tile(NamedTuple):
@@ -48,7 +48,7 @@ class Launch(NamedTuple):
     fields: tuple[int, ...]
     """The traversal's fields after its job and, if the step has scratch memory, its address."""
     shared_bytes: int = 0
-    """Of dynamic shared memory."""
+    """The dynamic shared memory that each thread block gets."""
     has_phases: bool = False
     """Whether its blocks wait for each other. The driver then adds the Phases as a last field."""
 
@@ -64,7 +64,7 @@ class Request(NamedTuple):
     scheme: Scheme
     input_offset: int
     output_offset: int
-    """The two addresses, modulo 16."""
+    """The addresses of the input and the output, modulo 16."""
     gpu: Gpu
     tuning: Tuning
     finder: Finder | None = None
@@ -77,7 +77,7 @@ class Request(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, int]:
-        """Of an input and an output element."""
+        """The bytes of an input element and of an output element."""
         input, output = self.scheme.input, self.scheme.output
         return input.itemsize, (input if output is None else output).itemsize
 
@@ -86,7 +86,7 @@ class Request(NamedTuple):
         return min(self.lanes_for(self.tuning.pack_bytes), self.tuning.shortest_row)
 
     def lanes_for(self, pack_bytes: int) -> int:
-        """As many as fill such a pack, or fewer if an array or its rows are not aligned for it."""
+        """The lanes that fill such a pack, or fewer if an array or its rows are not so aligned."""
         lanes = 1 << ceil_log2(max(int(pack_bytes) // max(self.sizes), 1) + 1) >> 1
         if self.rows:
             lanes = common_lanes(lanes, self.rows.length, *self.rows.gaps)
@@ -108,7 +108,7 @@ class Request(NamedTuple):
         )
 
     def most_packs(self, lanes: int, size: int) -> int:
-        """For a thread that holds its part of a slice, in a tensor of that size."""
+        """The most packs of a slice that one thread may hold, in a tensor of `size` elements."""
         held, threads = self.tuning.held_bytes, self.sms * self.tuning.few_threads_per_sm
         while held > WIDEST_ACCESS and size * max(self.sizes) < held * threads:
             held //= 2
@@ -127,7 +127,7 @@ class Request(NamedTuple):
             threads = loops_with or tile.threads
             return tile._replace(threads=threads), threads
         team = min(1 << ceil_log2(ceil_div(whole, self.most_packs(tile.lanes, size))), largest)
-        # Enough threads to fill a sector, if that leaves each of them something.
+        # A team has enough threads to fill a sector, if the run has a pack for each of them.
         team = max(team, min(SECTOR // (tile.lanes * min(self.sizes)), 1 << ceil_log2(whole) >> 1))
         team, packs = int(team), int(ceil_div(whole, team))
         return tile._replace(threads=max(tile.threads, team), packs=packs), team
@@ -148,7 +148,7 @@ class Request(NamedTuple):
 
 
 def common_lanes(lanes: int, *lengths: int) -> int:
-    """The most that divide all the lengths, up to `lanes`, which is a power of two."""
+    """The largest power of two that divides all the lengths, up to the power of two `lanes`."""
     while any(length % lanes for length in lengths):
         lanes //= 2
     return lanes

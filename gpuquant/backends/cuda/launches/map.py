@@ -24,7 +24,7 @@ def for_map(request: Request, layout: Layout) -> Launches:
         tiles = ceil_div(size, tile.elements)
         launch = request.launch("map/MapTensor", tile, tiles, (size, channels), tuning.backwards)
     elif outer == 1 and inner >= tuning.shortest_reduced_row and inner % tile.lanes and is_plain:
-        # Long rows of an odd length, each with a team that peels its ends.
+        # These long rows are not whole packs, so each gets a team that handles its ragged ends.
         return for_runs(request, Blocks(channels, inner, 1, inner))
     elif inner >= tuning.shortest_row:
         # A ragged pack fetches a scheme for each lane, which takes registers.
@@ -36,7 +36,7 @@ def for_map(request: Request, layout: Layout) -> Launches:
             "map/MapRows", tile, ceil_div(size, tile.elements), fields, *options
         )
     elif inner == 1 and channels % tile.lanes == 0 and channels >= WARP * tile.lanes:
-        # As tall as leaves every SM its thread blocks, up to a few batches for each thread.
+        # Bands are as tall as still gives every SM its thread blocks, up to a few batches a thread.
         threads_down = tuning.band_threads // WARP
         full_device = request.sms * tuning.column_blocks_per_sm
         packs = min(max(size // (full_device * tile.span), tile.packs), tuning.packs_per_column)

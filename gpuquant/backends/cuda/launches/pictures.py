@@ -7,7 +7,8 @@ from gpuquant.core.pictures import ResizeBatch
 
 _SIDE, _THREADS = 32, 256
 _MOST_SQUARES = 7
-"""ResizeBilinear has a thread for each row of them, and for each column."""
+"""The most squares in a thread block. ResizeBilinear needs a thread for each of their rows and
+columns."""
 
 
 def for_pictures(request: Request, batch: ResizeBatch) -> Launches:

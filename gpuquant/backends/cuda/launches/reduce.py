@@ -39,7 +39,7 @@ def for_reduction(request: Request, layout: Layout) -> Launches:
 
 
 def _threads(request: Request, lanes: int) -> int:
-    """As many as have room in shared memory for an accumulator in each lane."""
+    """The most threads for which shared memory has room for an accumulator in each lane."""
     room = _SHARED_BYTES // ((lanes + 1) * request.scheme.accumulator_bytes)
     return min(request.tuning.reducing_threads, 1 << room.bit_length() - 1)
 
@@ -80,10 +80,11 @@ def _by_rows(request: Request, layout: Layout) -> tuple[Launch, int]:
 
 
 def _finished(request: Request, first: Launch, parts: int, channels: int) -> Launches:
-    """With Finish of kernels/cuda/finish.cuh."""
+    """Adds the fields of Finish (kernels/cuda/finish.cuh), and scratch for partial results."""
     if not parts:
         return Launches((first._replace(fields=(0, *first.fields, 1, channels, 0, FIRST_PHASE)),))
-    # As many channels to a block as still gives every SM a block, or every thread a part.
+    # A block finishes as many channels as still leaves every SM a block, or more if it takes more
+    # to give every thread a part.
     width = max(channels // min(first.blocks, request.sms), first.threads // parts, 1)
     width_log2 = ceil_log2(min(width, first.threads) + 1) - 1
     launch = first._replace(fields=(*first.fields, parts, channels, width_log2), has_phases=True)

@@ -32,7 +32,7 @@ def for_transposed(request: Request, geometry: Geometry, view: Transposed) -> La
     rows, threads = tuning.transposed_rows * 2 // element, tuning.transposed_threads
     kind, slice_size, slices, blocks_in_row, order = sharing
     run = int(common_lanes(_COLUMNS, slice_size, view.columns))
-    if kind == "Tile":  # Two threads hold each of its rows.
+    if kind == "Tile":  # Two threads hold each row of a tile.
         if element != 2 or run < _COLUMNS // 2:
             return None
         run, rows, threads = _COLUMNS // 2, _COLUMNS, 2 * _COLUMNS
