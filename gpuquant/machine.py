@@ -36,7 +36,7 @@ Card = dict[str, Any]
 
 
 def source_hashes() -> dict[str, str]:
-    """Of the code that a GPU figure depends on: the kernels, and the Python that launches them."""
+    """Hashes of the code that a GPU figure depends on: the kernels and their launch path."""
     package = Path(__file__).parent
     launch_path = [path for pattern in _LAUNCH_PATH for path in package.glob(pattern)]
     return {
@@ -55,7 +55,7 @@ def _hash_of(root: Path, paths: Iterable[Path]) -> str:
 def describe(on_gpu: bool) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    # Without the vendor's prefix, so that only a run on a card has "NVIDIA" in its results.
+    # The vendor's prefix is dropped, so that only a run on a card has "NVIDIA" in its results.
     versions = {
         d.name.removeprefix("nvidia-"): d.version
         for d in metadata.distributions()
@@ -87,7 +87,8 @@ def current_card() -> Card:
     gpus = devices.load()
     try:
         pynvml.nvmlInit()
-        # By address, since NVML and CUDA may number the cards differently.
+        # The card is found by its PCI address, since NVML and CUDA may number the cards
+        # differently.
         address = gpus.cupy.cuda.runtime.deviceGetPCIBusId(gpus.current())
         return _card(pynvml.nvmlDeviceGetHandleByPciBusId(address))
     except pynvml.NVMLError as error:

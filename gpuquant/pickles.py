@@ -12,7 +12,8 @@ class _StoredPreprocessor:
     """Turns into a Preprocessor once it is given its state."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # For each number of channels that it takes, five values for each channel.
+        # `_parameters` maps each accepted number of channels to five values per channel: divisor,
+        # mean, std, scale and zero point.
         values = state["_parameters"][min(state["_parameters"])]
         is_float = state["_dtype"].kind == "f"
         fresh = preprocessor.Preprocessor(

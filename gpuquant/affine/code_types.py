@@ -41,12 +41,12 @@ def packed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def as_sizes(shape: Any) -> tuple[int, ...]:
-    """Integers, where a size may be an array that changes later. A tracer's symbols stay."""
+    """Reads sizes as integers now, since an array may change later. A tracer's symbols stay."""
     return tuple([n if type(n) is int or hasattr(n, "node") else operator.index(n) for n in shape])
 
 
 def shape_of_values(codes: Spec, packed: Code | None, shape: Any) -> tuple[int, ...]:
-    """`packed` is the codes' type if two share a byte."""
+    """The shape of the dequantized result. `packed` is the code type if two share a byte."""
     if shape is None and packed:
         raise ValueError(f"shape is None; expected the shape of the packed {packed.dtype} codes")
     if shape is None:

@@ -66,14 +66,14 @@ def fake_quantize(
 def _plan(
     scheme: Scheme, code: Code, inputs: Sequence[Spec], scale: Spec, zero_point: Spec, *cut: Any
 ) -> Plan:
-    if zero_point.dtype != qint32:  # torch's observers give these for every code type.
+    if zero_point.dtype != qint32:  # torch's observers give int32 for every code type.
         check_agreement(code, zero_point, "dtype")
     if (
         zero_point.dtype.kind == "f"
         and zero_point.dtype.itemsize > 1
         and not zero_point.scalar_type
     ):
-        # Floats could ask for a gradient, but a step along it would leave no valid zero point.
+        # A float zero point could ask for a gradient, but a step along it would leave no integer.
         raise TypeError(f"zero_point has dtype {zero_point.dtype}; expected integers")
     slicing = slice_for(inputs[0].shape, cut[0], cut[1], False, scale, zero_point)
     parameters, checks = take_parameters(code, scale, zero_point, slicing.slices, divides=True)
@@ -104,7 +104,7 @@ def _affine_fake_quantize_gradient(
 def gradients(
     upstream: Array, operands: Sequence[Any], options: tuple[Any, ...], wanted: Sequence[bool]
 ) -> Sequence[Array]:
-    """That of x, and if it is wanted, that of the scale."""
+    """The gradient of x, and if it is wanted, that of the scale."""
     x, scale, zero_point = operands
     return _affine_fake_quantize_gradient.run(
         (x, upstream, scale, zero_point), (*options, wanted[1])

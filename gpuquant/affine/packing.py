@@ -1,4 +1,4 @@
-"""Rewrites a step on one 4-bit code to a byte into steps on two to a byte."""
+"""Rewrites a step that has one 4-bit code in each byte into steps that have two."""
 
 import math
 
@@ -9,7 +9,7 @@ from gpuquant.schemes import nibbles
 
 
 def in_packed_codes(step: Step) -> list[Step]:
-    """The step's codes, be they its input or its output, are packed already or are to be."""
+    """The steps that do the same work on packed codes, whether as the input or as the output."""
     scheme, geometry = step.scheme, step.geometry
     assert isinstance(geometry, Layout | Blocks | Blocks2D)
     if paired := _in_pairs(geometry):

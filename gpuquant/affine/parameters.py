@@ -17,7 +17,7 @@ from gpuquant.core.spec import Spec
 _LEAST_NORMAL = float(np.finfo(float32).tiny)
 _LARGEST = float(np.finfo(float32).max)
 _LONGEST_TILE = 1024
-"""A GPU's thread block has a thread for each column, if need be."""
+"""The longest side of a tile. A GPU's thread block may need a thread for each column."""
 
 
 def slice_for(
@@ -48,8 +48,11 @@ def check_tile(argument: str, sides: tuple[Any, ...], rank: int) -> tuple[int, i
 
 
 def zero_point_type(code: Code, zero_point: Spec) -> DType:
-    """The type in which a kernel reads it. Narrowing could make a valid one of a value that the
-    host has not checked, so on a GPU it stays wide, and the kernel marks a faulty slice."""
+    """The type in which a kernel reads the zero point.
+
+    The host cannot check one that is on a GPU, and narrowing could turn an invalid value into a
+    valid one. So it stays wide, and the kernel marks a faulty slice.
+    """
     if zero_point.is_readable or zero_point.dtype in (code.dtype, code.zero_point_dtype):
         return code.zero_point_dtype
     return qint32 if zero_point.dtype == qint32 else float32
@@ -76,7 +79,7 @@ def take_parameters(
 
 
 def _scale_check(divides: bool, on_array: bool) -> Callable[[Any], None]:
-    """The check that runs on every call. It leaves only unusual scales to the exact one."""
+    """A quick check for every call, which passes only unusual scales on to the exact check."""
 
     def check_number(scale: float) -> None:
         if not _LEAST_NORMAL <= scale <= _LARGEST:

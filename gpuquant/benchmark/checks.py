@@ -29,7 +29,7 @@ def flatten(result: Any) -> list[Array]:
 
 
 class Expected:
-    """A workload's results on its sample. Those on the whole input repeat them, or equal them."""
+    """A workload's results on its sample. The results on the whole input must repeat them."""
 
     def __init__(self, inputs: Inputs, on_gpu: bool) -> None:
         self._workload, self._sample = inputs.workload, inputs.workload.sample
@@ -59,7 +59,8 @@ class Expected:
             wanted = library.empty((size,), repeated.dtype)
             repeat_into(wanted, library.from_numpy(repeated))
             if (found != wanted).any():
-                testing.assert_same_bits(found, wanted)  # On the host, to say where they differ.
+                # This compares on the host, and says where they differ.
+                testing.assert_same_bits(found, wanted)
 
 
 def check_peer(workload: Workload, result: Any, ours: Any) -> None:

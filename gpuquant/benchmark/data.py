@@ -15,7 +15,7 @@ from gpuquant.benchmark.workloads import Tensor, Workload
 from gpuquant.core.spec import Array
 
 _LONGEST_PERIOD = 1_500_007
-"""More than a sample holds. A prime, so that no two rows of a longer input are alike."""
+"""This is longer than a sample, and a prime, so that no two rows of a long input are alike."""
 
 
 class Inputs:
@@ -44,7 +44,7 @@ class Inputs:
         return self._placed[workload, library]
 
     def afresh(self, library: Library, workload: Workload | None = None) -> list[Any]:
-        """The same values in memory of their own."""
+        """A new set of the arguments, with the same values in memory of their own."""
         return [
             _array(library, a, period) if isinstance(a, Tensor) else a
             for a, period in zip((workload or self.workload).arguments, self._periods, strict=True)
@@ -52,7 +52,7 @@ class Inputs:
 
 
 def native_library(on_gpu: bool) -> Library:
-    """CuPy's or NumPy's."""
+    """CuPy on a GPU, and NumPy on the host."""
     return cupy_arrays.library() if on_gpu else NUMPY
 
 
@@ -66,7 +66,8 @@ def bits(library: Library, array: Array) -> Array:
 
 
 def _view(library: Library, array: Array, dtype: np.dtype[Any]) -> Array:
-    return array.view(library.empty((0,), dtype).dtype)  # The library's own name for that type.
+    # The empty array gives the library's own dtype.
+    return array.view(library.empty((0,), dtype).dtype)
 
 
 def repeat_into(target: Array, period: Array) -> None:
@@ -92,9 +93,9 @@ def _period(rng: np.random.Generator, tensor: Tensor) -> NDArray[Any]:
         values = rng.standard_normal(count)
         if tensor.form == "mostly zero":
             values[rng.random(count) >= 0.05] = 0
-        elif tensor.form == "tiny":  # As gradients can be.
+        elif tensor.form == "tiny":  # Gradients can be this small.
             values *= 1e-12
-        elif tensor.form == "masked":  # As attention scores are.
+        elif tensor.form == "masked":  # Attention scores are masked like this.
             values[rng.random(count) < 0.5] = max(-1e9, float(ml_dtypes.finfo(tensor.dtype).min))
     return values.astype(tensor.dtype)
 

@@ -1,4 +1,4 @@
-"""What the host's memory allows: kernels/cpu/copy.cpp, in each way that may be the fastest."""
+"""Measures the limit of the host's memory, with each variant of kernels/cpu/copy.cpp."""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from gpuquant.backends.source import instance, join_sources
 
 _LINE = 64
 _SHORTEST_SHARE = 128 << 10
-"""In bytes. Less does not repay waking a thread."""
+"""The fewest bytes that repay waking a thread."""
 _compiler = cache(Compiler)
 
 
@@ -36,7 +36,7 @@ class Traffic(NamedTuple):
 
 
 def copies(traffic: Traffic, threads: int) -> Iterator[Callable[[], None]]:
-    """With ordinary and with streaming stores, and in one task for each thread or in several."""
+    """Yields copies with ordinary and streaming stores, and with one or more tasks per thread."""
     small, large = sorted(traffic[:2])
     ratio = Fraction(small, max(large, 1)).limit_denominator(8)
     lines = (ratio.denominator, ratio.numerator) if ratio else (8, 0)
@@ -61,7 +61,7 @@ def copies(traffic: Traffic, threads: int) -> Iterator[Callable[[], None]]:
 
 
 def _lines(count: int) -> NDArray[np.uint8]:
-    """Of noise, since some processors move lines of zeros faster."""
+    """Aligned cache lines of noise, since some processors move lines of zeros faster."""
     noise = np.random.default_rng(0).integers(256, size=10_007, dtype=np.uint8)
     memory = np.tile(noise, (count + 1) * _LINE // noise.size + 1)
     return memory[-NUMPY.address(memory) % _LINE :]

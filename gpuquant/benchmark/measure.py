@@ -26,12 +26,12 @@ class Peer(NamedTuple):
     interface: str
     """The kind of array that it works on. gpuquant is timed on the same kind."""
     arguments: Sequence[Any]
-    """The workload's, as that kind."""
+    """The workload's arguments, as that kind of array."""
     is_fused: bool = True
     """False for an expression that makes a pass over memory for each operator."""
     can_be_captured: bool = False
     bind: Callable[[Sequence[Any]], Run] | None = None
-    """Set for a user's own function: the same call on other arguments.
+    """For a user's own function, this makes the same call on other arguments.
 
     That function has been checked under its own convention, and `--compare` watches its time too.
     """
@@ -74,7 +74,7 @@ class Bench:
                     peer.run()
                 else:
                     check_peer(workload, peer.run(), result)
-            except (Exception, SystemExit) as error:  # It must not cost the others' figures.
+            except (Exception, SystemExit) as error:  # A failed peer stops no other.
                 failures[peer.name] = describe(error)[:300]
                 continue
             name, clock, interface, run = peer.name, self.clock, peer.interface, peer.run
@@ -87,13 +87,14 @@ class Bench:
             is_replayed = replays and clock.on_gpu
             if is_replayed and peer.bind:
                 run, ours[interface] = in_turns(peer.bind, on), in_turns(bind_ours, on)
-            # Others have only one set of arrays, so only small inputs are replayed like for like.
+            # A peer without `bind` has only one set of arrays, so its replay is a fair match only
+            # for inputs that stay in L2 anyway.
             elif is_replayed and peer.can_be_captured and traffic.total <= CACHED_BYTES:
                 run = Replayable([run], traffic.total, interface == "torch")
             peers[name] = clock, run
             traits[name] = {"on": interface, "fused": peer.is_fused}
             traits[name] |= {"users": True} if peer.bind else {}
-        del result  # Its memory is free for the timed calls.
+        del result  # This frees its memory for the timed calls.
 
         copies = {f"copy {n}": run for n, run in enumerate(self.clock.copies(traffic))}
         own = {f"ours {name}": run for name, run in ours.items()} | copies

@@ -8,9 +8,9 @@ from gpuquant.testing.graphs import capture
 
 Run = Callable[[], Any]
 CACHED_BYTES = 20e6
-"""Smaller inputs stay in L2 from call to call, as a layer's output would."""
+"""Inputs up to this size stay in L2 from call to call, as a layer's output would."""
 _ROTATED_BYTES = 600e6
-"""For larger ones, a replay goes through about so much, and each call finds a cold L2."""
+"""For larger inputs, a replay goes through about this many bytes, so each call finds a cold L2."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Replayable:
 
     runs: Sequence[Run]
     moved: int
-    """Bytes, in each call."""
+    """The bytes that each call reads and writes."""
     on_torch: bool = False
 
     def __call__(self) -> Any:
@@ -27,12 +27,12 @@ class Replayable:
 
 
 def rotation(moved: int) -> int:
-    """How many sets of arrays a call that moves so many bytes should take turns on."""
+    """How many sets of arrays a call should take turns on, given the bytes that it moves."""
     return 1 if moved <= CACHED_BYTES else min(1 + int(_ROTATED_BYTES // moved), 10)
 
 
 def replay_times(cupy: Any, work: Replayable, replays: int) -> list[float]:
-    """In microseconds for each call."""
+    """The time of one call in each replay, in microseconds."""
     runs = [*work.runs] * (20 if work.moved <= CACHED_BYTES else 1)
     cupy.cuda.runtime.deviceSynchronize()
     launch = capture(cupy, lambda: [run() for run in runs], work.on_torch)

@@ -10,7 +10,7 @@ Times = dict[str, Any]
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
-    """One row to a line, and never half a file."""
+    """Writes JSON with one row to a line. It goes through a draft, so it is never half written."""
     rows = ",\n".join(json.dumps(row) for row in content.get("rows", []))
     head = json.dumps({key: value for key, value in content.items() if key != "rows"}, indent=1)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -20,7 +20,7 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 
 def draft_of(path: Path) -> Path:
-    """What a process leaves behind if it is killed while it saves."""
+    """The file that `save` writes first, which a killed process may leave behind."""
     return path.with_suffix(".draft")
 
 
@@ -29,7 +29,7 @@ def load(path: Path) -> dict[str, Any] | None:
 
 
 def rows_of(path: Path) -> list[Row]:
-    """Of an earlier run. Raises ValueError if the file holds none."""
+    """The times to compare with, from an earlier run. Raises ValueError if the file has none."""
     try:
         rows = json.loads(path.read_bytes())["rows"]
         return [{"name": row["name"], "ours": _watched(row)} for row in rows]
@@ -58,13 +58,13 @@ def fastest_peer(row: Row) -> str | None:
 
 
 def speedup(row: Row, peer: str | None = None, time: str = "call") -> float:
-    """Like for like, over the named peer or else the fastest."""
+    """Our speedup over the named peer, or else the fastest, on the peer's kind of array."""
     peer = peer or fastest_peer(row)
     return float(row["peers"][peer][time] / like(row, peer)[time])
 
 
 class Table(NamedTuple):
-    """For a terminal, a line at a time."""
+    """Formats rows for a terminal, a line at a time."""
 
     name_width: int
     has_kernels: bool

@@ -14,12 +14,12 @@ LAYOUTS: dict[str, Callable[[Callable[..., Any], tuple[int, ...]], Any]] = {
     "column slice": lambda empty, shape: empty((shape[0], 3 * shape[1]))[:, : shape[1]],
     "channels last": lambda empty, s: empty((s[0], *s[2:], s[1])).swapaxes(1, 3).swapaxes(2, 3),
 }
-"""For each, a view of that shape, given a function that makes a contiguous array of any."""
+"""Each makes a view of a given shape, from a function that allocates contiguous arrays."""
 _UNITS = ("", "K", "M", "G")
 
 
 def parse_size(text: str) -> Size:
-    """From 32M, 1000 or 8192x4096."""
+    """Parses a size such as 32M, 1000 or 8192x4096."""
     if match := re.fullmatch(r"([1-9]\d*)([KMG])", text.upper()):
         return int(match[1]) << 10 * _UNITS.index(match[2])
     if not re.fullmatch(r"[1-9]\d*(X[1-9]\d*)*", text.upper()):
@@ -41,7 +41,7 @@ def elements(size: Size) -> int:
 
 
 def shape_of(form: str, size: Size) -> tuple[int, ...]:
-    """For a number of elements, a shape with about so many."""
+    """The size itself if it is a shape, or else a shape of that form and about that size."""
     if isinstance(size, tuple):
         return size
     row, side = (32, 16) if size < 1 << 20 else (4096, 224)

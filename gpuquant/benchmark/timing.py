@@ -26,7 +26,7 @@ _BURST = 0.002
 """Seconds of back-to-back calls in one sample."""
 _MOST_WARM_UPS, _FEW_FAULTS = 12, 16
 _BYTES_PER_ELEMENT = 64
-"""Enough for the inputs of two libraries, and the temporaries of an eager peer."""
+"""Memory per element, enough for two libraries' inputs and an eager peer's temporaries."""
 # For glibc's mallopt.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -34,11 +34,11 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 @dataclass
 class Samples:
     call: list[float] = field(default_factory=list)
-    """From the call until its result is complete, for calls made back to back."""
+    """The time from a call until its result is complete, for calls made back to back."""
     kernel: list[float] = field(default_factory=list)
-    """On a GPU: in a graph's replay, or else between two events with a cold L2."""
+    """The GPU's own time: in a graph's replay, or else between two events with a cold L2."""
     host: list[float] = field(default_factory=list)
-    """On a GPU: until the call returns."""
+    """On a GPU, the time until the call returns."""
     faults: list[float] = field(default_factory=list)
     """Page faults in each call. With a warm allocator there are none."""
 
@@ -75,7 +75,7 @@ def _page_faults() -> int:
 
 
 def _wait_until_idle() -> None:
-    """Another library's threads may spin for a long time after its last call."""
+    """Waits for other libraries' threads, which may spin for long after their last call."""
     for _ in range(200):
         used = time.process_time()
         time.sleep(0.005)
@@ -91,12 +91,12 @@ class HostClock:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // _BYTES_PER_ELEMENT
 
     def wait(self) -> None:
-        """For the work that calls have left running."""
+        """Waits for the work that calls have left running."""
 
     def free_memory(self) -> None:
-        """Returns what a pool has kept."""
+        """Gives pooled memory back to the system."""
         # malloc cannot always reuse an aligned block, so a heap that keeps everything only grows.
-        # A small one is left warm.
+        # It is trimmed only once half of the memory is in use, and otherwise stays warm.
         trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
         if trim and os.sysconf("SC_AVPHYS_PAGES") < os.sysconf("SC_PHYS_PAGES") // 2:
             trim(0)
@@ -215,7 +215,7 @@ def race(
     for _ in range(rounds):
         for name, (clock, run) in contenders.items():
             best = min((min(s.call) for s in samples.values() if s.call), default=0)
-            # Two looks are enough at a slow contender that is far behind.
+            # A slow contender that is far behind gets only two samples.
             if len(samples[name].call) < 2 or min(samples[name].call) < max(8 * best, 5e4):
                 clock.sample(run, seconds, samples[name])
     return {name: taken.summary() for name, taken in samples.items()}

@@ -24,7 +24,7 @@ from gpuquant.frameworks.containers import as_bytes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SAMPLE_SIZE = 11 * 32 * 4096
-"""Whole blocks of whole rows. No power of two, so that an index that wraps finds other data."""
+"""This is whole blocks of whole rows, and no power of two, so a wrapped index finds other data."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Workload:
     form: str
     size: Size
     dtype: str = "float32"
-    """That of its floats, if it has any."""
+    """The type of its floats, if it has any."""
     code_type: str = "int8"
-    """Only "affine quantize" can have another."""
+    """Only "affine quantize" can have a code type other than int8."""
     layout: str = ""
     """One of LAYOUTS, if its data is not contiguous."""
     own_recipe: "Operation | None" = None
@@ -100,9 +100,9 @@ class Workload:
 
     @property
     def sample(self) -> "Workload":
-        """A shorter one, whose inputs and results this one repeats along their first axis."""
+        """A shorter workload, whose inputs and results this one repeats along their first axis."""
         rows, *rest = self.shape
-        # Whole blocks down the first axis, and whole bytes of 4-bit codes.
+        # A sample keeps whole blocks down the first axis, and whole bytes of 4-bit codes.
         unit = 32 if self.form == "blocks down" else 2
         kept = SAMPLE_SIZE // math.prod(rest) // unit * unit
         joins_ends = self.operation == "concat" and self.axis is None
@@ -253,7 +253,7 @@ def format_quantize(name: str, block: Any = None, is_swizzled: bool = False) -> 
         forms=(),
         reads=1 + (FORMATS[name].has_global_scale or block == "tensor"),
         has_sample=not (is_tile or is_swizzled),
-        # In whole blocks, as a model's weights are.
+        # The sides must be whole blocks, as those of a model's weights are.
         suits=lambda w: not any(n % 128 for n in w.shape[-1 - is_tile :]),
     )
 

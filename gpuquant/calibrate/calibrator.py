@@ -31,7 +31,7 @@ class Range(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """What has been accumulated in one place."""
+    """What a calibrator has accumulated in one library on one device."""
 
     low: Array
     high: Array

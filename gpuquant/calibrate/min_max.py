@@ -73,7 +73,7 @@ def range_pass(
 
 
 def extremes(dtype: DType, *, finite_only: bool) -> Summary:
-    """The summary for a plan with a range_pass."""
+    """The summary by which Dask finds a range_pass's extremes across chunks."""
     return partial(_summarize, dtype, finite_only)
 
 

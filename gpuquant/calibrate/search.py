@@ -7,7 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 BINS = 1 << 16
-"""kernels/schemes/leading_bits.cuh: twice the leading 15 bits of the magnitude, plus the sign."""
+"""A value's bin is twice the leading 15 bits of its magnitude, plus its sign.
+
+kernels/schemes/leading_bits.cuh computes it.
+"""
 _Floats: TypeAlias = NDArray[np.float64]
 
 

@@ -9,19 +9,20 @@ class Architecture(NamedTuple):
     layers: str
     """A pattern for the names of its linear layers, after the prefix that a model's class adds."""
     renames: tuple[tuple[tuple[str, str], ...], ...] = ()
-    """For each loader that changes those names, what it replaces, in order."""
+    """For each loader that renames those layers, its (old, new) replacements, in order."""
     prefix: str = r"(?:\w+\.)?"
     towers: tuple[str, ...] = ()
-    """Parts that have blocks of their own, and stay as they are."""
+    """Submodels, such as a vision encoder, that have their own blocks and stay unquantized."""
 
     def layer_of(self, tensor: str) -> str | None:
         match = re.fullmatch(rf"{self.prefix}({self.layers})\.weight", tensor)
         return match[1] if match else None
 
     def ignore(self, quantized: Iterable[str], others: Iterable[str]) -> list[str]:
-        """Patterns for every linear layer that stays, from the names of a folder's matrices."""
+        """The config's `ignore` patterns, which match every linear layer that stays unquantized."""
         kinds = {_NUMBER.sub("0", str(self.layer_of(name))) for name in quantized}
-        # A head may be in no file, if it is tied or new, so no list of names would do.
+        # A tied or new head is in no file, so all that lies outside the blocks is matched by
+        # pattern.
         patterns = ["lm_head", rf"re:(?!(.*\.)?{_BLOCK})"]
         patterns += [rf"re:(.*\.)?{tower}\." for tower in self.towers]
         for name in others:
@@ -29,7 +30,7 @@ class Architecture(NamedTuple):
             if found and not any(f"{tower}." in name for tower in self.towers):
                 layer = self.layer_of(name) or found[0]
                 pattern = "|".join(map(re.escape, self._spellings(layer)))
-                if _NUMBER.sub("0", layer) not in kinds:  # It stays in every block.
+                if _NUMBER.sub("0", layer) not in kinds:  # No block has this layer quantized.
                     pattern = _NUMBER.sub(r"\\d+", pattern)
                 patterns.append(rf"re:(.*\.)?({pattern})$")
         return [*dict.fromkeys(patterns)]
@@ -80,7 +81,7 @@ _BERT = Architecture(
     r"encoder\.layer\.\d+\.(attention\.self\.(query|key|value)|(attention\.output|intermediate|output)\.dense)",
     (((".self.", ".output."),),),  # vLLM looks up query, key and value under this name.
 )
-# Without `wo`, which transformers keeps in float32, and whose `weight` its forward pass looks at.
+# `wo` is left out: transformers keeps it in float32, and its forward pass reads `wo.weight`.
 _T5 = Architecture(
     r"(en|de)coder\.block\.\d+\.layer\.\d+\.((Self|EncDec)Attention\.[qkvo]|DenseReluDense\.wi(_[01])?)"
 )
@@ -131,9 +132,9 @@ _FUSED = (
     ("wi_0", "wi_1"),
     ("q_a_proj", "kv_a_proj_with_mqa"),
 )
-"""Engines multiply each of these as one matrix, with the rows in this order."""
+"""Engines multiply each of these groups as one matrix, with the rows in this order."""
 _STORED_FUSED = {"Wqkv": 3, "Wi": 2}
-"""vLLM cuts these into so many equal parts."""
+"""Weights that are stored already fused, and the number of equal parts that vLLM cuts each into."""
 _EXPERTS = ".experts."
 _GROUP_OF = {member: group for group in _FUSED for member in group}
 
@@ -157,13 +158,13 @@ def architecture_of(config: dict[str, Any]) -> Architecture:
 
 
 def fused_group(tensor: str) -> str:
-    """The same for weights that engines multiply as one matrix, which has one global scale."""
+    """A key shared by weights that engines multiply as one matrix, with one global scale."""
     module, _, last = tensor.removesuffix(".weight").rpartition(".")
     return f"{module}.{_GROUP_OF.get(last, (last,))[0]}"
 
 
 def shared_scheme(tensor: str) -> str:
-    """The same for weights that must all be quantized, or none: a group, or a layer's experts."""
+    """One key for weights that are all quantized or none: a fused group, or a layer's experts."""
     return tensor.partition(_EXPERTS)[0] if is_expert(tensor) else fused_group(tensor)
 
 
@@ -172,7 +173,10 @@ def is_expert(tensor: str) -> bool:
 
 
 def whole_parts(tensor: str) -> int:
-    """How many equal parts of it must each be whole tiles. 0 if no rows follow its own."""
+    """The number of equal parts of a weight whose rows must each fill whole tiles.
+
+    It is 0 if engines append no other weight's rows, since the last tile may then be short.
+    """
     last = tensor.removesuffix(".weight").rpartition(".")[2]
     is_followed = last in _GROUP_OF.get(last, (last,))[:-1] or is_expert(tensor)
     return _STORED_FUSED.get(last, int(is_followed))

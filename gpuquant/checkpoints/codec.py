@@ -28,7 +28,7 @@ class Encoded:
 def encode(tensor: NDArray[Any], settings: Settings, backend: str, *, force: bool) -> Encoded | str:
     """Quantizes finite floats, or returns the reason why their values should stay as they are."""
     upload, download = transfers(backend)
-    with np.errstate(over="ignore"):  # The ranges show an overflow.
+    with np.errstate(over="ignore"):  # A float64 that overflows is caught by its range below.
         x = upload(tensor.astype(_kernel_dtype(tensor.dtype), copy=False))
 
     @cache
@@ -69,7 +69,7 @@ def encode(tensor: NDArray[Any], settings: Settings, backend: str, *, force: boo
 
 
 def _reason_from(tensor: NDArray[Any], restored: Any, least: float, download: Any) -> str | None:
-    """Ordinary weights are judged without bringing their restored values to the host."""
+    """Downloads the restored values only if a check needs them, which ordinary weights do not."""
     fetch = cache(lambda: saturate(download(restored), tensor.dtype).reshape(tensor.shape))
     return selection.reason_from_result(tensor, fetch, least)
 
@@ -77,14 +77,14 @@ def _reason_from(tensor: NDArray[Any], restored: Any, least: float, download: An
 def encode_blocks(
     tensor: NDArray[Any], settings: Settings, backend: str, *, force: bool
 ) -> Encoded | str:
-    """The same for a block format. Blocks run through all the values of an index of axis 0."""
+    """As `encode`, for a block format. All axes after the first are flattened into rows."""
     assert settings.format is not None
     rows, preset = (
         tensor.reshape(len(tensor) if tensor.ndim > 1 else 1, -1),
         FORMATS[settings.format],
     )
     upload, download = transfers(backend)
-    with np.errstate(over="ignore"):  # The range shows an overflow.
+    with np.errstate(over="ignore"):  # A float64 that overflows is caught by its range below.
         x = upload(rows.astype(_kernel_dtype(rows.dtype), copy=False))
     least, greatest = (float(download(end)) for end in gq.min_max(x))
     abs_max = max(-least, greatest)
@@ -139,7 +139,8 @@ def saturate(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         if selection.is_finite(converted := np.asarray(values, dtype)):
             return converted
-    # The outermost code may stand for a little more than the type can hold. The original did not.
+    # The outermost code may stand for a little more than the type can hold. The original was
+    # finite, so the value is clipped.
     narrower = min(values.dtype, dtype, key=lambda one: one.itemsize).type
     largest = values.dtype.type(np.nextafter(narrower(np.inf), narrower(0)))
     return np.asarray(np.clip(values, -largest, largest, out=values), dtype)

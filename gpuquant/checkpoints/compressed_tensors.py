@@ -19,9 +19,9 @@ class Scheme(NamedTuple):
 
     file_format: str
     presets: dict[Any, str]
-    """llm-compressor's names for it, by the block."""
+    """llm-compressor's name for the scheme, for each block size that has one."""
     needs: str
-    """Of a card, in vLLM."""
+    """What vLLM needs of a GPU to run the scheme, as it is told to the user."""
 
 
 _MARLIN = "the weights are widened in the product, which needs compute capability 7.5"
@@ -60,12 +60,12 @@ SCHEMES = {
         "mxfp8-quantized", {32: "MXFP8A16"}, f"{_MX}, from compute capability 7.5"
     ),
 }
-"""By the format, and by whether activations are quantized. A format's first row is its default."""
+"""The keys are (format, whether activations are quantized). A format's first row is its default."""
 FOLDER_FORMATS = tuple(dict.fromkeys(format for format, _ in SCHEMES))
 SUFFIXES = ("", "_packed", "_scale", "_global_scale", "_shape")
-"""After "weight", in the names of a layer's tensors."""
+"""What may follow "weight" in the names of a quantized layer's tensors."""
 _DEFAULT_BLOCKS: dict[str, Any] = {"int4": 32}
-"""It divides the layers of nearly every model, and loses much less than 128 for a tenth more."""
+"""A block of 32 divides nearly every layer, and loses much less than 128 for a tenth more bytes."""
 _WORD = 4
 
 
@@ -73,13 +73,13 @@ _WORD = 4
 class Layout:
     format: str
     block: Any
-    """As in `formats.quantize`."""
+    """The `block` argument of `formats.quantize`."""
     has_activations: bool
     """Whether engines are to quantize each layer's input, with scales from that input."""
 
     @classmethod
     def chosen(cls, format: str, block: int | None, activations: bool | None) -> Self:
-        """From the command's options."""
+        """The layout that the command's options ask for, with defaults for those that are None."""
         if format not in FOLDER_FORMATS:
             raise ValueError(f"--format is {format}; a folder takes {', '.join(FOLDER_FORMATS)}")
         preset, choices = FORMATS[format], [flag for name, flag in SCHEMES if name == format]
@@ -111,7 +111,7 @@ class Layout:
 
     @property
     def _in_words(self) -> bool:
-        """Such integers are stored unsigned, which flips the top bit of each."""
+        """Whether codes are packed in int32. They are then unsigned, which flips each top bit."""
         return self._is_integer and not self.has_activations
 
     @property
@@ -123,20 +123,23 @@ class Layout:
         return "_packed" if self._in_words or self.preset.is_packed else ""
 
     def has_experts_for_transformers(self, keeps_some: bool) -> bool:
-        """It restores experts with code of its own, which knows fewer schemes than engines do."""
+        """Whether transformers can load such experts. It knows fewer schemes than engines do."""
         if self._codes_suffix:
             return not (keeps_some or self.preset.has_global_scale)
         return self.block == "row" and not self._is_integer
 
     def fits(self, shape: tuple[int, ...], whole_parts: int) -> bool:
-        """Blocks and 32-bit words must be whole. So must tiles, in each of so many parts."""
+        """Whether a weight's rows hold whole blocks and whole 32-bit words.
+
+        Unless `whole_parts` is 0, each of that many equal parts must also be whole tiles high.
+        """
         columns = self.block[1] if isinstance(self.block, tuple) else self.block
         word = _WORD * (1 + self.preset.is_packed) if self._in_words else 1
         is_whole = not (shape[1] % word or (columns != "row" and shape[1] % columns))
         return is_whole and not (whole_parts and shape[0] % (whole_parts * self.tile_rows))
 
     def _arguments(self, strategy_of_rows: str, block: Any) -> dict[str, Any]:
-        """QuantizationArgs, in the library's terms."""
+        """The fields of compressed-tensors' QuantizationArgs."""
         preset = self.preset
         arguments: dict[str, Any] = {
             "num_bits": 4 if preset.is_packed else 8,
@@ -153,7 +156,7 @@ class Layout:
         return arguments | ({} if preset.has_any_block else own_scales)
 
     def _group(self) -> dict[str, Any]:
-        # Without a format of its own, a group's is guessed, and for some wrongly.
+        # Unless a group names its format, the loader guesses it, and sometimes wrongly.
         group = {
             "format": self.scheme.file_format,
             "weights": self._arguments("channel", self.block),
@@ -178,7 +181,7 @@ class Layout:
 
     @classmethod
     def of_config(cls, config: Any) -> Self:
-        """Reads only what decides the weights' bytes. Raises ValueError for another tool's."""
+        """The layout in a quantization_config. Raises ValueError if another tool wrote it."""
         try:
             (group,) = config["config_groups"].values()
             weights, own = group["weights"], {k: v for k, v in group.items() if k != "targets"}
@@ -191,7 +194,7 @@ class Layout:
         return layout
 
     def forms(self, shape: tuple[int, ...], scale_type: DType) -> dict[str, Form]:
-        """Of a layer's tensors, by their suffixes."""
+        """The type and shape of each of a quantized layer's tensors, by suffix."""
         blocks, preset = cut(self.format, shape, self.block), self.preset
         rows, length = blocks.codes_shape
         codes = Form.of(quint8 if preset.is_packed else np.dtype(preset.code), (rows, length))
@@ -204,25 +207,25 @@ class Layout:
         return forms | {s: Form.of(a.dtype, a.shape) for s, a in self.constants(shape, 1).items()}
 
     def constants(self, shape: tuple[int, ...], global_scale: Any) -> Tensors:
-        """Those of a layer's tensors that have no rows."""
+        """The tensors that describe a whole layer rather than its rows, by suffix."""
         if self.preset.has_global_scale:
             return {"_global_scale": 1 / np.array([global_scale], float32)}
         return {"_shape": np.array(shape, np.int64)} if self._in_words else {}
 
     def store(self, codes: NDArray[Any], scales: NDArray[Any]) -> Tensors:
-        """The others, for some rows. It may change `codes`."""
+        """The stored codes and scales of some rows, by suffix. It may change `codes`."""
         if self._in_words:
             codes = codes.view(quint8)
             codes ^= self._top_bits
         return {self._codes_suffix: codes, "_scale": scales}
 
     def shape_of(self, forms: dict[str, Form]) -> tuple[int, int]:
-        """The weight's."""
+        """The shape of the float weight that these tensors stand for."""
         codes = forms[self._codes_suffix]
         return codes.shape[0], codes.nbytes // codes.shape[0] * (1 + self.preset.is_packed)
 
     def restore(self, stored: Tensors) -> NDArray[Any]:
-        """Some rows of the weight, with the library's own arithmetic."""
+        """Restores some rows of a weight, with the arithmetic of compressed-tensors."""
         codes, scales, preset = stored[self._codes_suffix], stored["_scale"], self.preset
         if self._in_words:
             codes = (codes.view(quint8) ^ self._top_bits).view(
@@ -232,7 +235,8 @@ class Layout:
         q = Quantized(codes, scales, np.float32(1), None, self.format, shape, self.block)
         if not preset.has_global_scale:
             return np.asarray(formats.dequantize(q))
-        # It divides by the reciprocal of the global scale, which rounds differently, in bfloat16.
+        # That library divides by the stored reciprocal of the global scale, which rounds
+        # differently from a product, and then rounds to bfloat16.
         steps = formats.dequantize(replace(q, scales=np.ones_like(scales)))
         steps = steps.reshape(*scales.shape, -1)
         steps *= (scales.astype(float32) / stored["_global_scale"])[..., None]

@@ -39,7 +39,7 @@ from gpuquant.checkpoints.workers import Workers
 from gpuquant.core.dtypes import FLOATS, DType
 
 Advance: TypeAlias = Callable[[int], object]
-"""Is told of the bytes that have been done."""
+"""A progress callback, which gets the number of bytes that have just been done."""
 LeftBehind: TypeAlias = dict[Path, str]
 """The files and folders that were not copied, each with the reason."""
 _DTYPE_KEYS = ("dtype", "torch_dtype")
@@ -132,7 +132,8 @@ def quantize_folder(
 
     with _new_model(model, target) as (draft, left):
         targets, errors, types = write(draft)
-        # Only a layer's values show that it must stay. That is rare, and costs a second pass.
+        # A NaN or an infinity shows only once the layer is read. That is rare, so the folder is
+        # then simply written again with the layer kept.
         if spoilt := [n for n in errors if not all(math.isfinite(e.signal) for e in errors[n])]:
             reasons = _for_whole_groups(model, found | dict.fromkeys(spoilt, "NaN or infinity"))
             targets, errors, types = write(draft)
@@ -210,7 +211,7 @@ def _restored(layout: Layout, parts: dict[str, Stored], dtype: str) -> Form:
 
 
 def _batches(groups: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
-    """Several pieces make a task, so that a large model has no million of them."""
+    """Groups pieces into tasks of about _TASK_BYTES, so that a large model has fewer tasks."""
     for pieces in groups:
         count = max(_TASK_BYTES // _bytes_in(pieces[:1]), 1)
         yield from (pieces[start : start + count] for start in range(0, len(pieces), count))
@@ -243,9 +244,9 @@ def _run(workers: Workers, tasks: list[_Task], advance: Advance) -> list[tuple[_
 
 @contextmanager
 def _new_model(model: ModelFolder, target: Path) -> Iterator[tuple[Path, LeftBehind]]:
-    """A draft that already has the model's other files, and those that were left behind."""
+    """Yields a draft that already holds the model's other files, and the files not copied."""
     with new_folder(target, model.path, last=CONFIG) as draft:
-        # First, so that a file which cannot be read costs no work.
+        # The other files are copied first, so that an unreadable one wastes no quantizing.
         yield draft, _copy_other_files(model, target, draft)
         for shard in model.shards:
             restrict(draft / shard.name, model.guards(shard.name))
@@ -292,7 +293,7 @@ def _reason(name: str, form: Form, layout: Layout) -> str | None:
 
 
 def _for_whole_groups(model: ModelFolder, reasons: dict[str, str | None]) -> dict[str, str | None]:
-    """Engines take no group of which only a part is quantized."""
+    """Extends a reason to keep one layer to its whole group, as engines require."""
     kept = {shared_scheme(name): name for name, why in reasons.items() if why}
     whole = {
         name: why
@@ -306,7 +307,10 @@ def _for_whole_groups(model: ModelFolder, reasons: dict[str, str | None]) -> dic
 
 
 def _scale_type(config: dict[str, Any], layout: Layout, weight: Form) -> DType:
-    """The loader casts scales to the model's type, so the codes must suit them as they are then."""
+    """The type of a layer's scales, unless the format fixes it, is the model's own.
+
+    The loader casts scales to that type, so the codes must suit the scales as they are then.
+    """
     if not layout.preset.has_any_block:
         return layout.preset.scale_types[0]
     name = config.get("dtype") or config.get("torch_dtype")

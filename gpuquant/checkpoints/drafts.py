@@ -17,7 +17,7 @@ OF_THE_FILE_SYSTEM = "lost+found"
 
 @contextmanager
 def new_file(target: Path, source: Path) -> Iterator[Path]:
-    """A draft, which replaces any file of this name only if all goes well."""
+    """Yields the path of a draft, which replaces `target` only if no error is raised."""
     if earlier := _status(target):
         if not stat.S_ISREG(earlier.st_mode):
             raise ValueError(f"{target} exists and is not a regular file")
@@ -37,7 +37,7 @@ def new_file(target: Path, source: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(target: Path, source: Path, last: str) -> Iterator[Path]:
-    """A draft, which becomes this folder, or fills it if it exists, only if all goes well.
+    """Yields a draft folder, which becomes `target`, or fills it, only if no error is raised.
 
     `last` names the file by which a reader takes the folder for complete.
     """
@@ -70,7 +70,7 @@ def _status(path: Path) -> os.stat_result | None:
 
 @contextmanager
 def _scratch(folder: Path, target: Path) -> Iterator[Path]:
-    """A private folder within `folder`, which is removed whenever an interruption comes."""
+    """Yields a private folder within `folder`, and removes it even after an interruption."""
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a directory")
     if not os.access(folder, os.W_OK):
@@ -83,12 +83,15 @@ def _scratch(folder: Path, target: Path) -> Iterator[Path]:
         try:
             shutil.rmtree(scratch, ignore_errors=True)
         finally:
-            # The command heeds only one signal, but that one may have cut the removal short.
+            # A signal may have cut the first removal short. The command ignores any later one.
             shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _refuse_a_mounted_file(path: Path, scratch: Path) -> None:
-    """No link can cross a mount. os.path.ismount would miss one within a single file system."""
+    """Detects a mounted file by trying a hard link, which cannot cross a mount.
+
+    os.path.ismount would miss a bind mount within a single file system.
+    """
     link = scratch / path.name
     try:
         link.hardlink_to(path)
@@ -102,7 +105,7 @@ def _refuse_a_mounted_file(path: Path, scratch: Path) -> None:
 
 
 def _move_contents(draft: Path, folder: Path, last: str) -> None:
-    """Moves all of them or none, and over nothing else."""
+    """Moves all the draft's entries into `folder` or none of them, and overwrites nothing."""
     names = sorted((entry.name for entry in draft.iterdir()), key=lambda name: name == last)
     if taken := [name for name in names if os.path.lexists(folder / name)]:
         raise ValueError(f"{folder / taken[0]} appeared during the run, and was left as it is")

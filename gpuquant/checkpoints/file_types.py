@@ -40,7 +40,7 @@ def input_type(path: Path) -> str:
     """Returns "safetensors", "npy" or "npz", whatever the name, or says what else the file is."""
     with path.open("rb") as file:
         start = file.read(512)
-    # First, because the header's length can spell another format's short signature.
+    # safetensors is tested first, since its header's length can spell another format's signature.
     header_length = int.from_bytes(start[:8], "little")
     if start[8:9] == b"{" and header_length <= _LARGEST_SAFETENSORS_HEADER:
         return "safetensors"

@@ -10,8 +10,8 @@ _TELLTALE_NAMES = {
     "bitsandbytes": r"quant_state\.bitsandbytes__\w+|weight\.(nested_)?(absmax|quant_map)|SCB",
     "compressed-tensors": r"weight_(packed|zero_point|global_scale|g_idx)|scale_packed",
 }
-# Names that a float model may use too. They count where the first tensor holds integers, and the
-# second, if one is named, stands beside it.
+# Each row is a tool, and the endings of its names for codes and for scales. A float model may use
+# these names too, so they count only if the codes are integers and any scales exist.
 _CODES_AND_SCALES = (
     ("GPTQ or AWQ", "qweight", None),
     ("compressed-tensors", "weight", "weight_scale"),

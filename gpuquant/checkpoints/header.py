@@ -9,7 +9,7 @@ from gpuquant.checkpoints.tensor_files import Metadata, TensorFile
 from gpuquant.formats.presets import format_of
 
 _VERSIONS = (1, 2)
-"""2 adds block formats. A file without them is written as 1, which every release reads."""
+"""Version 2 adds block formats. A file without them is written as 1, which every release reads."""
 FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
 _KEY = "gpuquant"
 
@@ -28,7 +28,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class BlockEntry:
-    """The same for a block format."""
+    """What restoring a tensor in a block format needs, beside its codes and scales."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -48,7 +48,7 @@ class Header:
     narrow_range: bool
     tensors: dict[str, Entry | BlockEntry]
     metadata: Metadata
-    """That of the original file."""
+    """The original file's metadata, which `dequantize_file` puts back."""
 
     def as_metadata(self) -> dict[str, str]:
         version = 1 + any(isinstance(entry, BlockEntry) for entry in self.tensors.values())
@@ -57,12 +57,12 @@ class Header:
 
 
 def stored_names(name: str, entry: Entry | BlockEntry) -> list[str]:
-    """Those of a tensor's codes and of its other parts."""
+    """The names in the file of a tensor's codes, and then of its ranges or scales."""
     return [name, *(f"{name}:{part}" for part in entry.parts)]
 
 
 def check_storable(file: TensorFile, parts: Sequence[str] = ()) -> None:
-    """Refuses a file that is in this format already, or that uses a name that it needs."""
+    """Refuses a file that gpuquant has quantized, or that uses a name which the output needs."""
     if _KEY in (file.metadata or {}):
         raise ValueError(f"{file.path} is already quantized; dequantize it first")
     reserved = ["__metadata__", *(f"{name}:{part}" for name in file.names for part in parts)]

@@ -38,7 +38,10 @@ def pieces_of(layer: Layer, layout: Layout, elements: int) -> list[Piece]:
 def quantize(
     pieces: Sequence[Piece], layout: Layout, rule: str, scale_types: dict[str, DType], backend: str
 ) -> list[Error]:
-    """All the pieces share any global scale. Only codes and scales come back from a GPU."""
+    """Quantizes pieces into their places in the output, and returns the error of each.
+
+    If the format has a global scale, all the pieces share one.
+    """
     upload, download = transfers(backend)
     values: Any = (upload(layer.floats.read(rows)) for layer, rows in pieces)
     whole, errors = None, []

@@ -11,7 +11,7 @@ CONFIG = "config.json"
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _INDEX_SUFFIX = ".safetensors.index.json"
 _WEIGHTS_KEY = "transformers_weights"
-"""In a config, it names the file of weights or the shard index, in place of the usual ones."""
+"""This key of a config names the file of weights or the shard index, in place of the usual ones."""
 _DEEPEST_JSON = 100
 """Real configs have a few levels. Python's own limit differs between reading and writing."""
 
@@ -23,7 +23,7 @@ def names_a_model(path: Path) -> bool:
 
 class ModelFolder:
     def __init__(self, named: Path) -> None:
-        """Of a folder, with the weights that transformers would load, or of one shard index."""
+        """`named` is a shard index, or a folder, whose weights are found as transformers would."""
         self.path = path = named if named.is_dir() else named.parent
         if not (path / CONFIG).is_file():
             raise ValueError(f"{path} has no {CONFIG}; expected a Hugging Face model, or one file")
@@ -41,7 +41,7 @@ class ModelFolder:
         self.own_names = {CONFIG, self._weights, *(shard.name for shard in self.shards)}
 
     def _loaded_weights(self) -> str:
-        """In the order in which transformers looks."""
+        """The name of the file or index that transformers would load from this folder."""
         name = self.config.get(_WEIGHTS_KEY)
         if name is None:
             return next((n for n in (_SINGLE, _INDEX) if (self.path / n).is_file()), _SINGLE)
@@ -66,7 +66,7 @@ class ModelFolder:
 
     @property
     def size(self) -> int:
-        """Of the weights."""
+        """The total size of the files of weights, in bytes."""
         return sum(shard.stat().st_size for shard in self.shards)
 
     def find_tensors(self, check: Callable[[TensorFile], object] = id) -> dict[str, Path]:
@@ -90,7 +90,7 @@ class ModelFolder:
         return owners
 
     def guards(self, name: Path | str) -> set[Path]:
-        """A file or a folder of the model, and the model's folders that a reader passes to it."""
+        """The paths whose permissions control access to `name`: itself and the folders above it."""
         top = self.path.resolve()
         real = (top / name).resolve()
         folders = (*(top / name).parents, *real.parents)
@@ -103,7 +103,8 @@ class ModelFolder:
 
         `places` gives each tensor's shard there, and `size` all their bytes.
         """
-        # transformers would take a shard of the single file's name for the whole model.
+        # Unless the config names the index, transformers would take a shard that is called
+        # model.safetensors for the whole model.
         usual = _SINGLE if _SINGLE in self.own_names else _INDEX
         if self._weights != usual or config.get(_WEIGHTS_KEY) is not None:
             config = config | {_WEIGHTS_KEY: self._weights}

@@ -21,7 +21,7 @@ _SHARED_STORE_MARKER = ".huggingface-shared-blobs"
 
 
 def survey(model: ModelFolder, target: Path) -> dict[Path, str | None]:
-    """Each file and folder, from the model's folder, with the reason why it stays behind or None.
+    """Maps the other paths in a model's folder to the reason not to copy them, or to None.
 
     A folder precedes its contents. Hidden files, and the output itself, are not among them.
     """
@@ -42,7 +42,7 @@ def survey(model: ModelFolder, target: Path) -> dict[Path, str | None]:
 
 
 def _reason_from_place(name: Path, real: Path, top: Path) -> str | None:
-    """`real` is where `name` leads, from the model's folder `top`."""
+    """`name` is relative to the model's folder `top`, and `real` is where its links lead."""
     if not os.path.exists(real):  # noqa: PTH110 (Path.exists raises where a folder is shut.)
         return "a link to nothing that can be reached"
     if not (real.is_file() or real.is_dir()):
@@ -55,7 +55,7 @@ def _reason_from_place(name: Path, real: Path, top: Path) -> str | None:
     if real.is_dir() and path.is_symlink():
         if parent.is_relative_to(real):
             return "a link to a folder that holds it"
-        # Each such level would multiply the copies.
+        # Links to folders within linked folders would multiply the copies at each level.
         if parent != path.parent:
             return "a link to a folder, within another"
     return None

@@ -14,7 +14,8 @@ def restrict(result: Path, sources: Iterable[Path]) -> None:
         needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(source.st_mode) else 0)
         group, others = ((source.st_mode >> shift) & needed == needed for shift in (3, 0))
         if source.st_gid != own.st_gid:
-            # Under another group, anyone may have moved from one class to the other.
+            # With a different group, a user may be in the group for one file and among the others
+            # for the other, so both classes must have had access.
             group = others = group and others
         mode &= ~((0 if group else stat.S_IRWXG) | (0 if others else stat.S_IRWXO))
     result.chmod(mode)
@@ -22,9 +23,9 @@ def restrict(result: Path, sources: Iterable[Path]) -> None:
 
 @contextmanager
 def made_from(sources: Iterable[Path], result: Path) -> Iterator[Path]:
-    """Around the writing of a file: it gets the mode that it has or a new file would, or less."""
+    """Wraps the writing of a file, which keeps its mode, less the rights that `sources` deny."""
     result.touch()
-    # safetensors puts a private file in its place, whatever the umask.
+    # safetensors replaces the file with a private one, whatever the umask, so the mode is saved.
     mode = result.stat().st_mode
     yield result
     result.chmod(mode)

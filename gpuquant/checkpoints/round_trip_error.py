@@ -1,4 +1,4 @@
-"""How far a restored tensor is from its original, measured where both lie."""
+"""Measures how far a restored tensor is from its original, on the device that holds both."""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ class Error(NamedTuple):
 
 
 def sums(original: Array, restored: Array) -> tuple[Array, Array, Array]:
-    """Of the squared errors and the squared values, and the largest squared error."""
+    """The sum of squared errors, the sum of squared originals, and the largest squared error."""
     return _difference.run((original, restored), ())
 
 
@@ -29,7 +29,7 @@ def measure(original: Array, restored: Array) -> Error:
 
 
 def relative(parts: Iterable[Error]) -> float:
-    """The norm of a tensor's error over its own, from those of its parts."""
+    """The norm of a tensor's error over the tensor's norm, from the errors of its parts."""
     squared, signal, _ = map(sum, zip(*parts, strict=True))
     return math.sqrt(squared / signal) if signal else 0.0
 

@@ -19,7 +19,7 @@ Ranges: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
 
 # Below this the saving is 3 KB at most, and such tensors are often tables that every layer uses.
 _FEWEST_VALUES = 1024
-# A range takes 8 bytes, so with fewer it adds over a quarter to the codes.
+# A range takes 8 bytes, so with fewer values it adds over a quarter to the size of the codes.
 _FEWEST_VALUES_PER_RANGE = 32
 _RANGE_BYTES = 8
 # Masks hold -10,000 or less, which bfloat16 rounds to this.
@@ -45,7 +45,7 @@ def matching(option: str, patterns: Sequence[str], names: Sequence[str]) -> set[
 
 
 def reason_from_type(tensor: NDArray[Any]) -> str | None:
-    """For tensors that codes cannot stand for. Raises where the output cannot hold one either."""
+    """Keeps tensors that codes cannot stand for. Raises if the output cannot hold their type."""
     if tensor.dtype.kind in "biu" or tensor.dtype == np.complex64:
         return "not real floats" if tensor.dtype.kind == "c" else "not floats"
     if tensor.dtype.name not in FLOAT_DTYPES:
@@ -64,7 +64,7 @@ def is_finite(tensor: NDArray[Any]) -> bool:
 
 
 def reason_from_role(name: str, tensor: NDArray[Any]) -> str | None:
-    """For tensors that are no matrix or kernel of weights.
+    """Keeps tensors that are no matrix or kernel of weights.
 
     No sum averages out the error of a bias, a gain or a variance: it moves a whole channel.
     """
@@ -90,7 +90,7 @@ def reason_from_rows(rows: NDArray[Any]) -> str | None:
 
 
 def reason_from_magnitude(tensor: NDArray[Any], abs_max: float, least_width: float) -> str | None:
-    """For values that float32 arithmetic would overflow, or flush to zero."""
+    """Keeps tensors whose values float32 arithmetic would overflow, or flush to zero."""
     if abs_max > _LARGEST_VALUE:
         return "too large"
     return "too small" if abs_max < least_width and tensor.any() else None
@@ -107,7 +107,7 @@ def is_mask(tensor: NDArray[Any], abs_max: float) -> bool:
 def reason_from_result(
     tensor: NDArray[Any], restored: Callable[[], NDArray[Any]], least: float
 ) -> str | None:
-    """For tensors whose round trip shows damage that weights would not suffer."""
+    """Keeps tensors whose round trip shows damage that weights would not suffer."""
     # A look at the first values spares ordinary weights a whole pass.
     if _is_whole(tensor.flat[:64]) and _is_whole(tensor) and (restored() != tensor).any():
         return "whole numbers"
@@ -128,7 +128,7 @@ def choose_axis(
         return settings.axis if -tensor.ndim <= settings.axis < tensor.ndim else None
     first, last = axes[0], axes[-1]
     if len(axes) == 2 and tensor.shape[first] < _FEWEST_VALUES_PER_RANGE:
-        return first  # Among so few values, some column is narrow by chance.
+        return first  # With so few rows, some column would be narrow by chance.
     # PyTorch puts channels first, but GPT-2, Keras and Flax put them last, and no file says so.
     # The last axis wins only where the first would blur a column, and it blurs no row itself.
     rows, columns = ranges_along(first), ranges_along(last)

@@ -19,11 +19,11 @@ class Settings:
     """One of `gq.formats`, in place of `type`, `mode` and `axis`."""
     block: int | None = None
     scale_rule: str | None = None
-    """By default the format's finest."""
+    """None chooses the format's most accurate rule."""
 
     @property
     def narrow_range(self) -> bool:
-        # On an unsigned type it would take away the code for zero.
+        # On an unsigned type, a narrow range would take away the code for zero.
         return self.mode == "SCALED" and not self.type.startswith("qu")
 
     @property

@@ -59,7 +59,7 @@ class Stored(NamedTuple):
         self._write(array, first_row * self.form.nbytes // self.form.shape[0])
 
     def copy_to(self, target: "Stored", part: range) -> None:
-        """`part` counts bytes."""
+        """Copies a range of this tensor's bytes to the same place in `target`."""
         buffer = np.empty(min(_COPIED_AT_ONCE, len(part)), np.uint8)
         for start in part[::_COPIED_AT_ONCE]:
             self._read_into(piece := buffer[: part.stop - start], start)
@@ -82,7 +82,7 @@ def _bytes_of(array: NDArray[Any]) -> Any:
 
 
 def read_header(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
-    """The tensors and the metadata, of a file that safetensors has found sound."""
+    """The tensors and the metadata of a file, which safetensors must already have validated."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))

@@ -73,7 +73,7 @@ def _open_npz(path: Path, stack: ExitStack) -> tuple[list[str], Metadata, _Loade
 
 
 def _open_safetensors(path: Path, stack: ExitStack) -> tuple[list[str], Metadata, _Loader]:
-    # Not mapped, so that tensors already read do not stay in memory.
+    # The file is not memory-mapped, so that tensors already read do not stay in memory.
     tensors = stack.enter_context(safetensors.safe_open(path, "numpy", backend="pread"))
 
     def load(name: str) -> NDArray[Any]:
@@ -88,7 +88,7 @@ def _open_safetensors(path: Path, stack: ExitStack) -> tuple[list[str], Metadata
 def _reading(what: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # Three parsers, each with exceptions of its own.
+    except Exception as error:  # Each of the three parsers raises its own exceptions.
         if isinstance(error, _UnsupportedError | MemoryError | OSError):
             cause = str(error) or type(error).__name__
         elif "allow_pickle" in str(error):

@@ -8,7 +8,7 @@ import gpuquant as gq
 
 _Result = TypeVar("_Result")
 _SEARCHED_BYTES_PER_SECOND, _GPU_START_SECONDS = 1e9, 2
-"""The first is for one thread of a CPU. The second covers CUDA's start and its cached kernels."""
+"""How fast one CPU thread searches for scales, and the time to start CUDA with cached kernels."""
 _MOST_WORKERS = 16
 
 
@@ -24,19 +24,19 @@ class Workers(NamedTuple):
     number: int
     threads_each: int
     elements: int
-    """Of the rows that one of them converts at once."""
+    """About how many elements a worker converts at once."""
 
     @classmethod
     def for_job(cls, backend: str, holds_whole_layers: bool = False) -> "Workers":
         threads = gq.get_num_threads()
-        if holds_whole_layers:  # So few keep the memory at a few tensors.
+        if holds_whole_layers:  # Two workers keep only a few layers in memory.
             return cls(backend, 2, threads, 1 << 24)
         count = min(max(threads, 2), _MOST_WORKERS)
         # On a CPU, a piece stays in its core's cache from the read until the write.
         return cls(backend, count, max(threads // count, 1), 1 << (23 if backend == "cuda" else 19))
 
     def run(self, tasks: Iterable[Callable[[], _Result]]) -> Generator[_Result, None, None]:
-        """In order. When this ends, however it does, no task is running any more."""
+        """Yields the tasks' results in order. Once the generator is closed, no task still runs."""
 
         def call(task: Callable[[], _Result]) -> _Result:
             with gq.use_backend(self.backend):

@@ -73,7 +73,7 @@ def bench(options: Namespace) -> int:
 
 
 def _choose(options: Namespace, report: Report | None = None) -> dict[str, Workload]:
-    """With a report on a user's function, ours works on the same types and layout."""
+    """The workloads to time. Given a report on a user's function, they use its types and layout."""
     sizes = [*map(parse_size, options.shape or ["4096x4096"])]
     dtype = report.float_dtype if report else options.dtype
     if options.format:
@@ -104,7 +104,7 @@ def _in_format(trial: Trial, size: Any, dtype: str, is_swizzled: bool) -> Worklo
     workload = Workload(name, "blocks", size, dtype, own_recipe=recipe)
     if len(workload.shape) != 2 or not min(workload.shape):
         raise ValueError(f"the shape is {size_name(size)}; expected a matrix, as 8192x4096")
-    cut(format, workload.shape, block)  # It refuses what ours cannot do.
+    cut(format, workload.shape, block)  # This refuses a block that gq.formats cannot time.
     return workload
 
 
@@ -135,7 +135,7 @@ def _as_peer(
     if to_array and not is_native(signature(sample)):
         arguments = [to_array(a) if isinstance(a, np.ndarray) else a for a in inputs.on(NUMPY)]
         interface = _INTERFACES.get(package, type(sample).__name__)
-    else:  # Made by its library, since torch cannot convert NumPy's bfloat16.
+    else:  # The library makes the arrays, since torch cannot convert NumPy's bfloat16.
         arguments, interface = inputs.on(library), library.name
     last = [] if workload.own_recipe else [workload.zero_point]
 

@@ -21,7 +21,7 @@ from gpuquant.testing.faults import Fault, Report
 DEFAULT_TIMEOUT = 60.0
 _PR_SET_PDEATHSIG = 1
 _PATIENCE = 10
-"""An import may compile an extension, and a call on 2^31 elements is slow, so both get longer."""
+"""Loading and the call on 2^31 elements get this many timeouts. An import may compile code."""
 
 
 class _Call(NamedTuple):
@@ -32,7 +32,7 @@ class _Call(NamedTuple):
 class _Ending(NamedTuple):
     report: Report
     fatal: list[Fault]
-    """Those that left the GPU unusable, so that later parts were not tried."""
+    """The faults that left the GPU unusable, so that later parts were not tried."""
 
 
 def check_in_isolation(trial: Trial, timeout: float | None) -> Report:
@@ -86,7 +86,7 @@ def _cause_of_death(status: int | None) -> str:
 def _check(trial: Trial, known: Sequence[Fault], parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
     if sys.platform == "linux":
-        # A parent that is killed cannot, and a kernel that hangs would hold the GPU for good.
+        # Linux kills this process with its parent, or a hung kernel would hold the GPU for good.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     try:
         check = trial.check()

@@ -19,7 +19,7 @@ from gpuquant.cli.terminal import announce_backend, printable_lines
 from gpuquant.verify import CASES, EXHAUSTIVE_CASES, Case, Outcome, run_cases
 
 _Findings = tuple[list[Outcome], dict[str, Any]]
-"""And what else goes into the JSON report."""
+"""The outcomes, and the other fields of the JSON report."""
 
 
 def verify(options: Namespace) -> int:

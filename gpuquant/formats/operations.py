@@ -21,7 +21,7 @@ from gpuquant.schemes import block_formats as schemes
 from gpuquant.schemes import min_max
 
 _ERROR_UNITS = 2**28
-"""A search's sum for a block in which every value is off by the block's largest magnitude."""
+"""The units of error in a search for a block whose every value is off by the block's peak."""
 _LONGEST_SEARCH = 2**20
 
 
@@ -214,18 +214,19 @@ def _quantizing(
         geometry = Layout(1, x.shape[0], x.shape[1] // (1 + in_pairs))
     last = Step(scheme, geometry, (Dense(x, input),), parameters, results)
     reports: Any = [*results[1:], *(() if restores else found)]
-    # With a scale for the whole tensor, or scales out of order, no part can be done by itself.
+    # With a scale for the whole tensor, or with swizzled or column-major scales, the rows cannot be
+    # done in separate chunks.
     return Plan((*first, last), results[:1], reports, **_by_rows(blocks, not found))
 
 
 def _check_global_scale(value: float) -> None:
-    """Within these, every block's scale and its reciprocal are in range."""
+    """Within these bounds, every block's scale and its reciprocal are in range."""
     if not 2.0**-120 <= value <= 2.0**115:
         raise ValueError(f"global_scale is {value}; expected a number from 2^-120 to 2^115")
 
 
 def _ranges_found_first(x: Spec, blocks: Cut) -> Slicing | None:
-    """The slices, if a kernel could not hold one while it finds the scale."""
+    """The slices whose ranges need a pass of their own, or None if one kernel can do both."""
     _, axis, size, _, rows = blocks.slicing
     if axis is None:
         return blocks.slicing
@@ -309,7 +310,7 @@ def _format_dequantize(
 
 
 def _stored_type(operand: Spec, accepted: tuple[DType, ...]) -> DType:
-    """FP8 may also come as plain bytes."""
+    """Which of the accepted types an operand holds. FP8 may also come as plain bytes."""
     for dtype in accepted:
         is_bytes = (
             operand.dtype == quint8

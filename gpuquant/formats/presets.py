@@ -25,13 +25,13 @@ class Format(NamedTuple):
     default_block: int | str
     scale_types: tuple[DType, ...] = FLOATS
     rules: tuple[str, ...] = ("absmax",)
-    """In both, the first is the default."""
+    """The first scale type and the first rule are the defaults."""
     has_any_block: bool = True
     has_tiles: bool = False
     """Whether a scale may cover a tile of rows and columns, or the whole tensor."""
     has_global_scale: bool = False
     finest_rule: str | None = None
-    """The one with the least error, if that is not the default. Files get it."""
+    """The rule with the least error, if that is not the default. Files of weights use it."""
 
     @property
     def has_zero_points(self) -> bool:
@@ -78,7 +78,7 @@ FORMATS = {
     "nf4": _INT4._replace(code="nf4", default_block=64, scale_types=(float32,)),
 }
 SWIZZLED, BY_COLUMNS = "swizzled", "column_major"
-"""The ways in which scales may lie, other than by rows."""
+"""The layouts of scales other than row by row."""
 
 
 def format_of(name: Any) -> Format:
@@ -87,7 +87,7 @@ def format_of(name: Any) -> Format:
 
 
 class Cut(NamedTuple):
-    """A tensor in a format's blocks."""
+    """How a format's blocks cut a tensor, and the shapes of its codes and scales."""
 
     slicing: Slicing
     is_packed: bool

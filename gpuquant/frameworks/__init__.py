@@ -74,7 +74,7 @@ def run_borrowed(
     options: tuple[Any, ...],
     out: Array,
 ) -> Any:
-    """The call on the data of one package's operands. The others go on to their own adapters."""
+    """Runs a call on the borrowed data of one package's operands. Others go to their adapters."""
 
     def is_borrowed(value: Any) -> bool:
         is_foreign = not arrays.is_native(arrays.signature(value))
@@ -99,7 +99,7 @@ def is_compiling() -> bool:
 
 
 def eager_only(function: _Function) -> _Function:
-    """For a function that is no single operation: torch.compile breaks its graph around it."""
+    """Makes torch.compile break its graph around a function that is no single operation."""
 
     reason = f"{function.__name__} cannot be traced; use it outside torch.compile"
 

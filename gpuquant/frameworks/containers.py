@@ -14,13 +14,13 @@ from gpuquant.frameworks.import_hook import when_imported
 
 
 def introduce(container: type, arrays: Sequence[str]) -> None:
-    """Lets torch.load open it, and lets it enter and leave jax.jit. `arrays` names those fields."""
+    """Registers a dataclass with torch.load and jax.jit. `arrays` names its array fields."""
     when_imported("torch", partial(_allow_in_torch_load, container))
     when_imported("jax", partial(_register_with_jax, container, arrays))
 
 
 def _allow_in_torch_load(container: type, torch: ModuleType) -> None:
-    # A release that is too old must still be importable. It gets its error when it is used.
+    # Importing a torch that is too old must still work. gpuquant refuses it only on first use.
     if allow := getattr(getattr(torch, "serialization", None), "add_safe_globals", None):
         allow([container])
 
@@ -32,7 +32,7 @@ def _register_with_jax(container: type, arrays: Sequence[str], jax: ModuleType) 
 
 
 def in_own_type(codes: Array, is_float4: bool) -> Array:
-    """Only torch has a type for two FP4 codes in a byte."""
+    """Views FP4 codes as torch's type for two in a byte. No other library has such a type."""
     if not (is_float4 and _is_tensor(codes)):
         return codes
     from gpuquant.arrays.torch_codes import as_float4

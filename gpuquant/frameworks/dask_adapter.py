@@ -206,7 +206,7 @@ def _summarize(
 
 
 def _sample(summary: Summary, axis: int | None, chunk: Array) -> Array:
-    """A few rows, with a column for each slice."""
+    """The summary of a chunk: a row for each of its statistics, and a column for each slice."""
     return np.stack([values.reshape(-1) for values in summary(chunk, axis)])
 
 
@@ -221,7 +221,10 @@ def _take(field: int, buffer: Buffer, results: Sequence[Array]) -> Array:
 
 
 def _for_transport(chunk: Array, buffer: Buffer) -> Array:
-    """Between processes, Dask keeps records, but drops a label and hangs on float8_e5m2."""
+    """Views labelled codes as records, which Dask can send between processes.
+
+    It would drop a label on the way, and it hangs on float8_e5m2.
+    """
     is_fragile = buffer.label not in (None, "float8_e4m3fn") and isinstance(chunk, np.ndarray)
     return chunk.view([(buffer.label, np.uint8)]) if is_fragile else chunk
 

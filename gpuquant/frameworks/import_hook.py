@@ -19,7 +19,7 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
 
 
 class _Finder:
-    """It finds what Python's own finder would, which comes next, and only adds the callbacks."""
+    """Finds a module as PathFinder would, and runs the callbacks after the module has loaded."""
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:

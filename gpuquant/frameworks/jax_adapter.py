@@ -71,7 +71,7 @@ def run(
     constants = tuple(
         None if flag else _Constant(x) for x, flag in zip(operands, is_argument, strict=True)
     )
-    # A copy, because JAX may adopt a NumPy array's memory.
+    # jnp.array makes a copy, so that JAX does not adopt memory that the caller may change.
     arguments = [
         x if isinstance(x, jax.Array) else jnp.array(x)
         for x, flag in zip(operands, is_argument, strict=True)
@@ -207,7 +207,7 @@ def _as_bytes_if_small(array: jax.Array) -> jax.Array:
 
 
 def _typed(plan: Plan, results: Sequence[jax.Array]) -> list[jax.Array]:
-    """JAX has FP8 and 4-bit types itself, and nothing else could label its arrays."""
+    """Converts labelled bytes to JAX's own FP8 and 4-bit types, since its arrays take no label."""
 
     def typed(buffer: Buffer, array: jax.Array) -> jax.Array:
         if buffer.label is None:

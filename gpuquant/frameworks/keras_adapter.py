@@ -11,7 +11,7 @@ from gpuquant.core.spec import Array
 def run(
     operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...], out: Array
 ) -> Any:
-    # Read as NumPy arrays, they would lose their gradients.
+    # The variables are unwrapped, since reading them as NumPy arrays would lose their gradients.
     return operation.run([*map(_unwrapped, operands)], options, _unwrapped(out))
 
 

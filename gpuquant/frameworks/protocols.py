@@ -31,7 +31,7 @@ def borrow(value: Any, *, is_out: bool = False) -> Array:
     if hasattr(value, "__dlpack__"):
         try:
             return dlpack.view(value, is_out=is_out)
-        except BufferError:  # DLPack has no big-endian data, for one.
+        except BufferError:  # For example, DLPack cannot carry big-endian data.
             if is_out or not hasattr(value, "__array__"):
                 raise
     if hasattr(value, "__cuda_array_interface__"):
@@ -51,7 +51,7 @@ def as_out(value: Any) -> Array:
 
 
 def give_back(original: Any, borrowed: Array, results: Sequence[Array]) -> Sequence[Array]:
-    """Arrays of the original's library if it follows the array API, or else NumPy's or CuPy's."""
+    """Converts results to the original's library, if that follows the array API."""
     # The owner knows nothing of our stream, and could reuse memory that a kernel is still reading.
     arrays.signature(borrowed)[0].wait()
     if isinstance(original, np.ndarray | np.generic) or not hasattr(

@@ -28,7 +28,7 @@ _NOT_VECTORIZED = "gpuquant has no gradient through tf.vectorized_map; use tf.ma
 
 
 class _Unknown(OpenLength):
-    """A length that a graph leaves open. It suits any length above 1, and so does what it gives."""
+    """A length that a graph leaves open. It equals any length above 1, and survives arithmetic."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, int) and other > 1
@@ -60,8 +60,8 @@ class Late(NamedTuple):
 def run_with_late_options(
     operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...], out: Array
 ) -> Any:
-    """For options among which is a Late. No cache may hold one, so this call bypasses dispatch."""
-    # That leaves Keras's variables wrapped, and they convert with their gradients.
+    """Runs a call that has a Late option. It bypasses dispatch, whose cache must not hold one."""
+    # Dispatch would have unwrapped Keras's variables. Converting them keeps their gradients.
     tensors = [tf.convert_to_tensor(x) if tf.is_tensor(x) else x for x in operands]
     return run(operation, tensors, options, out)
 
@@ -77,13 +77,14 @@ def late(value: Any, example: Any) -> Any:
 def run(
     operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...], out: Array
 ) -> Any:
-    # NumPy values become a tensor, so that a tape can follow their bounds. Other kinds stay.
+    # A NumPy input becomes a tensor, so that a tape can follow its bounds. An input of another
+    # library keeps its kind.
     package = arrays.package_of(type(operands[0]))
     if package != "tensorflow" and (package is not None or out is not None):
         return frameworks.run_borrowed("tensorflow", operation, operands, options, out)
     if out is not None:
         as_out(out)
-    is_python = isinstance(operands[0], list | tuple | float)  # Its floats then become float32.
+    is_python = isinstance(operands[0], list | tuple | float)  # Python floats become float32.
     first, operands = operands[0], [_take(operation, n, x) for n, x in enumerate(operands)]
     if not isinstance(operands[0], tf.Tensor):
         operands[0] = tf.convert_to_tensor(first if is_python else operands[0])
@@ -94,7 +95,8 @@ def run(
         return operation.pack(add(*tensors))
     results = call.eagerly(*tensors)
     if operation.gradient and record.could_possibly_record():
-        # What tf.custom_gradient ends in. The rest of it costs more than a million elements do.
+        # This is the last step of tf.custom_gradient, whose other steps cost more than quantizing a
+        # million elements.
         record.record_operation(operation.name, results, tensors, partial(call.backward, tensors))
     return operation.pack(results)
 
@@ -121,7 +123,7 @@ class _Call:
         operation, options = self._operation, self._options
         borrowed = self._operands([*map(borrow, tensors)])
         is_on_host = type(borrowed[0]) is np.ndarray
-        if is_on_host:  # As TensorFlow's own operations do, it copies the others to the host.
+        if is_on_host:  # TensorFlow's own operations also copy the other operands to the host.
             borrowed = [
                 x if type(x) in (np.ndarray, float) else tracing.on_host(x) for x in borrowed
             ]
@@ -159,7 +161,7 @@ class _Call:
             shape = tracing.typed_shape(plan, buffer)
             if has_shapes or not shape:
                 result.set_shape([None if isinstance(n, _Unknown) else n for n in shape])
-        # With no way back through it, py_function keeps no tape of its own.
+        # With gradients stopped on both sides, py_function keeps no tape of its own.
         return [*map(tf.stop_gradient, results)]
 
     def _from_graph(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -173,7 +175,11 @@ class _Call:
         return _Call(self._operation, self._operands(tensors), tuple(options)).eagerly(*tensors)
 
     def _plan(self, tensors: Sequence[tf.Tensor]) -> tuple[Plan, bool]:
-        """And whether its shapes hold. Where open shapes do not suit, the run is left to judge."""
+        """The plan, and whether its shapes can be trusted.
+
+        If planning fails on shapes that the graph leaves open, it is retried with guessed ones, and
+        the real shapes are checked when the graph runs.
+        """
         first, *others = signatures = [*map(_signature, self._operands(tensors))]
         try:
             return self._operation.plan(signatures, self._options), tensors[
@@ -182,7 +188,8 @@ class _Call:
         except ValueError:
             if all(tensor.shape.is_fully_defined() for tensor in tensors):
                 raise
-            # The input, and for each other tensor its own shape, or that of a usual parameter.
+            # The other tensors are tried with their own shapes, then as scalars, as vectors, and
+            # with the rank of the input.
             shape = (_UNKNOWN,) * 8 if tensors[0].shape.rank is None else first[2]
             for rank in (None, 0, 1, len(shape)):
                 guesses = [
@@ -199,7 +206,8 @@ class _Call:
 
     def with_gradient(self, *tensors: tf.Tensor) -> tuple[list[tf.Tensor], Any]:
         first, *others = self.in_graph(*tensors)
-        # vectorized_map forgets a custom gradient. It then meets these, and not a silent zero.
+        # vectorized_map drops a custom gradient. These nodes then raise an error, where the
+        # gradient would silently be zero.
         floats = [x for x in tensors if x.dtype.is_floating]
         stops = [tf.raw_ops.PreventGradient(input=x, message=_NOT_VECTORIZED) for x in floats]
         return [tf.identity_n([first, *stops])[0], *others], partial(self.backward, tensors)
@@ -226,11 +234,12 @@ def borrow(tensor: Any) -> Array:
     if _is_small(kind := _numpy_type(dtype)):
         return np.asarray(tensor.numpy())
     if "CPU" in tensor.backing_device and not kind.hasobject:
-        # What numpy() makes a copy of. DLPack gives the same view, in ten times the time.
+        # _numpy() is the view that numpy() copies. DLPack gives it too, but ten times slower.
         values = np.asarray(tensor._numpy())
         return values if values.dtype == kind else values.view(kind)
     if not dtype.is_quantized:
-        return dlpack.view(tensor, is_ready=True)  # TensorFlow waits for it, and takes no stream.
+        # TensorFlow synchronizes before it exports a tensor, and takes no stream.
+        return dlpack.view(tensor, is_ready=True)
     codes = dlpack.view(tf.bitcast(tensor, dtype.name[1:]), is_ready=True)
     return codes.view(dtype.as_numpy_dtype) if isinstance(codes, np.ndarray) else codes
 
@@ -278,12 +287,12 @@ def _numpy_type(dtype: tf.DType) -> DType:
 
 
 def _is_small(dtype: DType) -> bool:
-    """FP8 and 4-bit types, which TensorFlow can neither bitcast nor pass through DLPack."""
+    """Whether it is FP8 or a 4-bit type, which TensorFlow can neither bitcast nor export."""
     return dtype.itemsize == 1 and is_from_ml_dtypes(dtype)
 
 
 def _label(buffer: Buffer) -> str | None:
-    """TensorFlow has no type for the scales of the MX formats."""
+    """A buffer's label, or None for the scales of MX formats, for which TensorFlow has no type."""
     return None if buffer.label == "float8_e8m0fnu" else buffer.label
 
 

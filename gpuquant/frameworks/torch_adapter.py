@@ -80,7 +80,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
         context: Any, operation: Operation[Any], options: tuple[Any, ...], *operands: Any
     ) -> Any:
         results = operation.run(operands, options)
-        # Copies, because the caller may change a bound before the backward pass.
+        # The bounds are copied, because the caller may change one before the backward pass.
         context.call = operation, options, [*map(_kept, operands[1:])]
         context.save_for_backward(operands[0])
         return results if operation.result_type is None else tuple(results)

@@ -34,7 +34,10 @@ def encode(operands: Sequence[Any], options: Sequence[Any]) -> Encoded:
 
 
 def _words(value: Any, is_option: bool, lists: tuple[list[Any], ...]) -> list[str]:
-    """No closure: one that called itself would keep the tensors alive until the collector ran."""
+    """The words that describe one value, whose tensors and numbers are appended to `lists`.
+
+    It is no closure, since a recursive one would keep the tensors alive until garbage collection.
+    """
     tensors, integers, floats = lists
     if value is None or isinstance(value, bool):
         return [str(value)]
@@ -80,7 +83,7 @@ def _readers(form: str) -> tuple[_Reader, _Reader]:
 
 
 def _reader(words: Iterator[str], taken: Sequence[Iterator[int]]) -> _Reader:
-    """For the next value. `taken` counts the tensors, the integers and the floats."""
+    """Builds the reader of the next value. `taken` counts the tensors, integers and floats used."""
     kind, _, detail = next(words).partition(":")
     if kind == "tuple":
         items = [_reader(words, taken) for _ in range(int(detail))]
@@ -103,7 +106,7 @@ def tensor_positions(form: str) -> list[int]:
 
 
 def labelled(codes: torch.Tensor, label: str) -> torch.Tensor:
-    """Packed codes that know their type. Only Dynamo can follow a change of class."""
+    """Labels packed codes with their type: by subclass, or by attribute if a tracer needs that."""
     if torch.compiler.is_dynamo_compiling():
         if not IS_RECENT:
             return torch.compiler.disable(labelled)(codes, label)

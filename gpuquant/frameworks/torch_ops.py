@@ -60,7 +60,7 @@ def call_operator(
 
 
 def plan_for(operation: Operation[Any], operands: Sequence[Any], options: tuple[Any, ...]) -> Plan:
-    """For tensors that may have no data, and symbolic sizes."""
+    """Plans a call whose tensors may have symbolic sizes and no data."""
 
     def signature(value: Any) -> Any:
         if isinstance(value, torch.SymInt | torch.SymFloat):
@@ -94,17 +94,17 @@ def gradients_of(
     options: tuple[Any, ...],
     wanted: Sequence[bool],
 ) -> list[torch.Tensor | None]:
-    """One for each operand, in its shape and on its device."""
+    """The gradient of each operand, in its shape and on its device, or None if it is not wanted."""
     assert operation.gradient is not None
     gradients: list[torch.Tensor | None] = [None] * len(operands)
     for n, found in enumerate(operation.gradient(upstream, operands, options, wanted)):
-        if wanted[n]:  # The first has the input's form already.
+        if wanted[n]:  # The first gradient already has the input's shape and device.
             gradients[n] = found.to(operands[n].device).reshape(operands[n].shape) if n else found
     return gradients
 
 
 def _refuse_forward_mode(operation: Operation[Any]) -> None:
-    """In the kernels, which every graph reaches. They cannot see whether there is a tangent."""
+    """The kernels refuse all of forward mode, since they cannot see whether there is a tangent."""
     if operation.gradient is not None and torch_internals.is_in_forward_mode():
         raise TypeError(f"{operation.name} has no forward-mode gradients")
 
@@ -138,7 +138,7 @@ def _fake_kernel(operation: Operation[Any], *encoded: Any) -> list[torch.Tensor]
 
 def _save(context: Any, tensors: Sequence[torch.Tensor], rest: Sequence[Any], copy: Any) -> None:
     context.rest = rest
-    # Copies, because the caller may change a bound before the backward pass.
+    # The bounds are copied, because the caller may change one before the backward pass.
     context.save_for_backward(tensors[0], *map(copy, tensors[1:]))
 
 
@@ -197,7 +197,7 @@ def _over_batch(operation: Operation[Any], info: Any, dims: Sequence[Any], *enco
 
 
 def _register(operation: Operation[Any]) -> None:
-    """Not with custom_op, whose checks and wrappers cost several times as much as a small call."""
+    """Avoids custom_op, whose checks and wrappers cost several times as much as a small call."""
     name = operation.name
     _LIBRARY.define(name + SCHEMA, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, partial(_kernel, operation), "CompositeExplicitAutograd")

@@ -50,7 +50,7 @@ def cached_plan(operation: Operation[Any], options: tuple[Any, ...], *signatures
 
 
 def check_host_values(plan: Plan, operands: Sequence[Any]) -> None:
-    """Runs the plan's checks that need no traced value, so that they fail where they were asked."""
+    """Runs the plan's checks that need no traced value, so that they fail while tracing."""
 
     def is_known(value: Parameter) -> bool:
         if isinstance(value, HostCall):
@@ -78,7 +78,7 @@ def run_aligned(
     operands: Sequence[Any],
     options: tuple[Any, ...],
 ) -> Sequence[Array]:
-    """Results that TensorFlow and JAX can adopt. On the host, that needs no plan."""
+    """Runs a call into memory that TensorFlow and JAX can adopt. Only a GPU needs the plan."""
     first, *others = operands
     if type(first) is np.ndarray or type(signature := arrays.signature(first)) is not tuple:
         first = np.asarray(first, order="C").view(Aligned)
@@ -107,7 +107,7 @@ def typed_shape(plan: Plan, buffer: Buffer) -> tuple[int, ...]:
 
 
 def on_host(value: Any) -> Any:
-    """A scalar as it is, and an array of ours in NumPy."""
+    """Returns a scalar as it is, and a NumPy, CuPy or torch array as a NumPy array."""
     signature = arrays.signature(value)
     return signature[0].to_numpy(value) if type(signature) is tuple else value
 

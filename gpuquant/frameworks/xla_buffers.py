@@ -23,7 +23,10 @@ def run_on(
     targets: Sequence[Any],
     *inputs: Any,
 ) -> None:
-    """The inputs take these positions among the operands. `forms` are the targets', then theirs."""
+    """Runs an operation on XLA's buffers.
+
+    `inputs` go to `positions` among the operands. `forms` describes the targets, then the inputs.
+    """
     buffers, device = (*targets, *inputs), dlpack.gpu_of(targets[0])
     if device is None:
         views = [
@@ -46,7 +49,7 @@ def run_on(
 
 @lru_cache(maxsize=1024)
 def _on_gpu(gpus: devices.Devices, device: int, address: int, form: Form) -> Array:
-    """XLA uses the same addresses again and again. These arrays keep no memory alive."""
+    """A view of GPU memory that it does not own. It is cached, since XLA reuses its addresses."""
     return gpus.array_at(device, address, *form)
 
 

@@ -21,7 +21,7 @@ def has_alpha(images: Any, source_layout: str) -> bool:
 
 
 def onto_white(name: str, images: Any, source_layout: str, like: str) -> Array:
-    """The three colours, as a NumPy or torch array. `like` is as in `from_config`."""
+    """The blended colours, as a NumPy or torch array. `like` is as in `from_config`."""
     cause = (
         "this processor blends alpha onto white, which needs values in host memory. "
         "Blend the images first, or pass only their colours if they are opaque"
@@ -44,7 +44,7 @@ def _channel_axis(layout: str) -> int:
 
 @cache
 def _table(is_rounded: bool) -> NDArray[Any]:
-    """By alpha and colour. transformers' PIL backend rounds, and its default one truncates."""
+    """Blended values by [alpha, colour]. transformers rounds with PIL, and otherwise truncates."""
     levels = np.arange(256, dtype=float32) * np.float32(1 / 255)
     alpha = levels[:, None]
     share = levels * alpha + (1 - alpha)

@@ -26,7 +26,7 @@ _MODEL_TYPES = {
     "clip": "CLIP",
     "dinov2": "Bit",
 }
-"""For a config that names no class, where the model's config.json names none either."""
+"""The processor for each model_type, used if no config names a processor's class."""
 
 
 def read_config(config: Any, like: str | None) -> Recipe:
@@ -36,11 +36,13 @@ def read_config(config: Any, like: str | None) -> Recipe:
         file, given = _find(Path(config))
         with _naming(file):
             return _recipe(given, file.with_name(_MODEL_FILE), like)
-    config = getattr(config, "image_processor", config)  # As a processor of text and images has.
+    # A processor of text and images holds its image processor in this attribute.
+    config = getattr(config, "image_processor", config)
     if hasattr(config, "to_dict"):
         like = like or ("pillow" if getattr(config, "backend", None) == "pil" else None)
         config = config.to_dict()
-        config.pop("image_size", None)  # An object keeps that older option, but goes by its size.
+        # A processor object keeps this older option, but resizes by `size` alone.
+        config.pop("image_size", None)
     if not isinstance(config, Mapping):
         raise TypeError(f"config is {config!r}; expected a path, a dict or an image processor")
     return _recipe(_image_part(dict(config)), None, like)
@@ -91,7 +93,8 @@ def _find(path: Path) -> tuple[Path, dict[str, Any]]:
             f"{path} is no file or folder. If it is a model on the Hugging Face Hub, download it "
             f"with `{shlex.join(command)}`, and pass that folder"
         )
-    names = _PROCESSOR_FILE, _IMAGE_PROCESSOR_FILE, _MODEL_FILE  # In transformers' order.
+    # transformers looks for them in this order.
+    names = _PROCESSOR_FILE, _IMAGE_PROCESSOR_FILE, _MODEL_FILE
     for file in filter(Path.exists, (path / name for name in names)) if path.is_dir() else [path]:
         with _naming(file):
             given = _image_part(whole := _load(file))

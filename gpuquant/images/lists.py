@@ -39,29 +39,31 @@ class Borrowed(NamedTuple):
     arrays: Sequence[Array]
     signatures: Sequence[Any]
     planes: int = 1
-    """So many of the arrays make one image."""
+    """The number of consecutive arrays that make one image."""
 
     def regrouped(self, arrays: Sequence[Array]) -> list[Any]:
-        """The images that other arrays make in the place of these."""
+        """Groups other arrays, such as uploaded copies of these, into images in the same way."""
         if self.planes == 1:
             return [*arrays]
         return [Planes(*arrays[n : n + self.planes]) for n in range(0, len(arrays), self.planes)]
 
 
 _Listed: TypeAlias = tuple[bytes, int, tuple[Library, int, int, int]]
-"""An image's Picture in kernels/pictures.cuh, with an address that counts from its array's. Then
-its height plus its width, and last its library and the result's C, H and W."""
+"""An image's packed Picture, its height plus its width, and its result's (library, C, H, W).
+
+Picture is in kernels/pictures.cuh. Its address here is an offset from the start of the array.
+"""
 _WORDS = struct.Struct(f"={Word.COUNT}q")
 
 
 class _Reader:
-    """Reads the signatures of images for one preprocessor, and remembers what it can."""
+    """Turns the signatures of images into table rows for one preprocessor, and caches them."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._place = settings, place_for(settings)
         self.known: dict[Any, _Listed] = {}
         self._forms: dict[Any, Form] = {}
-        """Boxes of one frame differ only in their size, and share the rest."""
+        """Crops of one frame differ only in their size, so they share a Form."""
 
     def add(self, signature: Any, index: int) -> _Listed:
         name, settings = f"images[{index}]", self._settings
@@ -111,7 +113,7 @@ _reader_for = lru_cache(maxsize=16)(_Reader)
 
 
 class ImageList(ArrayList):
-    """Images of any sizes and strides, as one operand. Little here is done for each."""
+    """Images of any sizes and strides, as one operand. The work for each image is kept small."""
 
     def __init__(self, images: Borrowed, settings: Settings, clips: int = 0) -> None:
         self._clips = clips
@@ -151,11 +153,11 @@ class ImageList(ArrayList):
 
     @property
     def pictures(self) -> list[Picture]:
-        """Each with its own size, before the batch is padded."""
+        """The Picture of each image, with its own size from before the batch is padded."""
         return [Picture.of(_WORDS.unpack(words)) for words in self._words]
 
     def on_host(self) -> list[tuple[list[NDArray[Any]], Picture]]:
-        """The planes of each image, and its place."""
+        """For each image, its planes as NumPy arrays, and its Picture with any padding."""
         planes = zip(*[map(self.library.to_numpy, self.arrays)] * self._planes, strict=True)
         pictures = self.pictures
         if self._is_padded:
@@ -172,14 +174,14 @@ class ImageList(ArrayList):
         return [height * width for _, _, height, width in self._results]
 
     def split(self, flat: Array) -> list[Array]:
-        """A view for each image, of results that differ in size."""
+        """Cuts the flat result of images that differ in size into a view for each image."""
         order = ["CHW".index(axis) + 1 for axis in self._settings.layout[1:]]
         shapes: list[Any] = [tuple(result[n] for n in order) for result in self._results]
         *starts, _ = accumulate(map(math.prod, shapes), initial=0)
         return arrays.to_spec(arrays.signature(flat), "result").library.views(flat, starts, shapes)  # type: ignore[no-any-return]
 
     def signature(self) -> tuple[Library, Any, Ragged, None]:
-        # Rounded up to a power of two, so that most lists share a plan.
+        # The sum of the sides is rounded up to a power of two, so that most lists share a plan.
         lengths = 1 << sum(self._lengths).bit_length()
         (height, width), unit = self.size, math.gcd(self._width_unit, 4)
         pixels = sum(self._areas()) if self.is_ragged else None
@@ -238,7 +240,7 @@ def as_operand(borrowed: Borrowed, settings: Settings, clips: int = 0) -> ImageL
 
 
 def is_list_of_images(images: Any) -> bool:
-    """As against nested lists of numbers, or rows of pixels."""
+    """Tells a list of images from one image that is given as nested lists, or as a list of rows."""
     if not isinstance(images, (list, tuple)):
         return False
     first = images[0] if images else None  # None is what a failed cv2.imread gives.

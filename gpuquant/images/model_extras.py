@@ -22,7 +22,7 @@ EXTRAS: dict[str, Callable[[Picture, Any], Any]] = {
     "num_patches": lambda *_: 1,
     "grids": lambda *_: (1, 1),
 }
-"""For one image."""
+"""Each gives one image's entry of a model input, from its Picture and the Patches."""
 
 
 def extra(
@@ -42,7 +42,7 @@ def pixel_mask(pictures: Sequence[Picture], is_cropped: bool, library: Library) 
     columns = (np.arange(width) < widths).astype(np.int64)
     if library.device is not None:
         rows = (np.arange(height)[:, None] < heights).astype(np.int64)
-        with library.current():  # The mask is nearly as large as the pixels. Only its edges go up.
+        with library.current():  # The mask is large, so only its two factors are uploaded.
             return library.from_numpy(rows) * library.from_numpy(columns)
     mask = library.empty((len(pictures), height, width), columns.dtype)
     for one, row, end in zip(library.to_numpy(mask), columns, heights.flat, strict=True):

@@ -19,7 +19,7 @@ def quantization(scale: Any, zero_point: Any, dtype: DType, rounding: str) -> li
                 f"scale is {scale} and zero_point {zero_point}; expected None for {dtype}"
             )
         scale, dtype = 1, qint8
-    # Quantizing nothing checks these now, not at the first call.
+    # Quantizing an empty array checks the arguments now, rather than at the first call.
     with backends.use_backend("reference"):
         affine.quantize(np.empty(0), scale, zero_point, dtype, rounding=rounding)
     given = {"scale": scale, "zero_point": 0 if zero_point is None else zero_point}

@@ -32,7 +32,8 @@ def pixels_of(image: Any, settings: Settings, background: str | None) -> NDArray
         return np.asarray(image.convert("L"))
     image = image if image.mode == "RGB" else image.convert("RGB")
     image.load()
-    # Pillow lends only memory that is its own and has no gaps. Past 16 MiB it lies in pieces.
+    # Pillow exports only memory that it owns and that has no gaps. It stores an image of over 16
+    # MiB in pieces, and the export then raises ValueError.
     if not image.readonly and Image.core.get_alignment() == 1 and all(image.size):
         with suppress(AttributeError, ValueError):
             return np.asarray(_Lent(image))
@@ -40,7 +41,7 @@ def pixels_of(image: Any, settings: Settings, background: str | None) -> NDArray
 
 
 class _ArrowArray(ctypes.Structure):
-    """The start of that struct in Arrow's C data interface."""
+    """The leading fields of ArrowArray, from Arrow's C data interface."""
 
 
 _ArrowArray._fields_ = [
@@ -51,7 +52,7 @@ _ArrowArray._fields_ = [
 
 
 class _Lent:
-    """An RGB image's own memory, with four bytes to a pixel. A copy costs more than a resize."""
+    """A view of Pillow's RGB memory, four bytes to a pixel. A copy costs more than a resize."""
 
     def __init__(self, image: Any) -> None:
         _, self._capsule = image.__arrow_c_array__()

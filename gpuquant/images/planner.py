@@ -31,7 +31,7 @@ PIXELS = (quint8, quint16, *FLOATS)
 
 @operation()
 def preprocess(images: Spec, *, fields: tuple[Any, ...]) -> Plan:
-    settings = Settings(*fields)  # It comes back from an exported program as a plain tuple.
+    settings = Settings(*fields)  # An exported program gives the settings back as a plain tuple.
     if isinstance(listed := images.pieces, Ragged):
         clips = (listed.clips, listed.images // listed.clips) if listed.clips else listed[:1]
         result = _result(clips, listed[1:4], settings, listed.pixels)
@@ -55,7 +55,8 @@ def preprocess(images: Spec, *, fields: tuple[Any, ...]) -> Plan:
     size = (picture.rows.size, picture.columns.size) if picture else (height, width)
     unknown = [length for length in (height, width) if isinstance(length, OpenLength)]
     shown = unknown[:1] * 2 if unknown and resize and not resize._fixed_size else size
-    # A grey model's input has no axis of channels, and would have only two without the batch's.
+    # The result gets a batch axis after a resize, and also for a grey model, whose input would
+    # otherwise have only two axes.
     if resize or settings.layout == "NHW":
         leading = leading or (1,)
     result = _result(leading, (*shown, channels), settings)
@@ -76,7 +77,7 @@ def preprocess(images: Spec, *, fields: tuple[Any, ...]) -> Plan:
 
 
 def _is_evenly_spaced(clips: Spec) -> bool:
-    """Whether the frames of all clips lie as one batch would."""
+    """Whether one stride steps through the frames of all clips, as it does through a batch."""
     if clips.strides is None or 1 in clips.shape[:2]:
         return True
     return clips.strides[0] == clips.shape[1] * clips.strides[1]
@@ -85,7 +86,7 @@ def _is_evenly_spaced(clips: Spec) -> bool:
 def _result(
     leading: tuple[int, ...], image: tuple[int, ...], settings: Settings, pixels: int | None = None
 ) -> Buffer:
-    """`image` is the H, W and C of each. If their sizes differ, `pixels` is their sum."""
+    """`image` is each result's (H, W, C). If they differ in size, `pixels` is their total area."""
     wanted, (height, width, channels) = settings.model_size, image
     if (
         wanted
@@ -173,7 +174,7 @@ def _in_one_sweep(input: Dense, result: Buffer, form: Form, settings: Settings) 
 def _along_channels(
     images: Spec, input: DType, result: Buffer, form: Form, settings: Settings
 ) -> Step:
-    """For any number of channels. A change of layout is made first, by a copy."""
+    """The step for any number of channels. A change of layout is made first, by a copy."""
     layout = "NCHW" if settings.layout == "NCHW" else "NHWC"
     given = f"B{settings.source_layout}"[-len(images.shape) :]  # Clips have one more axis.
     order = None

@@ -39,7 +39,7 @@ _NO_INPUTS = "images are clips, for which this processor has no inputs"
 
 @frameworks.eager_only
 def _run_untraced(*arguments: Any) -> Array:
-    """A graph with symbolic sizes cannot follow the branches of a size rule."""
+    """Runs outside torch.compile, whose symbolic sizes cannot follow a size rule's branches."""
     return preprocess.run(*arguments)
 
 
@@ -89,7 +89,7 @@ class Preprocessor:
     _background: str | None = None
     """What shows through the transparent pixels of a PIL image. Without it, alpha is dropped."""
     _blend_like = ""
-    """The backend of transformers to follow, if arrays that have alpha go onto white as well."""
+    """If arrays with alpha are blended onto white too, the backend of transformers to follow."""
     _extras: tuple[str, ...] = ()
     """What `inputs` gives beside the pixels."""
     _follows_the_image = False
@@ -444,7 +444,7 @@ class Preprocessor:
         return self._convert_list(frames, out, clips=len(clips))[0]
 
     def _pictures_of(self, images: Any) -> list[Picture]:
-        """Of a stack, from its shape alone."""
+        """The Picture of each image in a stacked batch, from the batch's shape alone."""
         spec, settings = Spec("images", 0, None, quint8, tuple(images.shape)), self._settings
         if self._blend_like and has_alpha(images, settings.source_layout):
             settings = settings._replace(source="RGBA")
@@ -470,7 +470,7 @@ class Preprocessor:
 
     @frameworks.eager_only
     def _convert_list(self, images: Sequence[Any], out: Array, clips: int = 0) -> tuple[Any, Any]:
-        """The result, and the ResizeBatch if the images were read in place."""
+        """The result, and the images' Pictures if `inputs` needs them for its extras."""
         settings, borrowed = self._settings, self._borrow(images)
         operand = lists.as_operand(borrowed, settings, clips)
         is_listed = isinstance(operand, ImageList)
@@ -512,7 +512,7 @@ class Preprocessor:
         return preprocessor
 
     def _fit_to_model(self, height: int, width: int, channels: int) -> None:
-        """-1 stands for any length."""
+        """Adopts the size and channels of the model's input, in which -1 stands for any length."""
         size = (self.resize and self.resize._fixed_size) or (height, width)
         if height not in (-1, size[0]) or width not in (-1, size[1]):
             raise ValueError(f"resize gives {size}; the model expects {(height, width)}")

@@ -3,8 +3,11 @@
 from typing import Any, NamedTuple
 
 Rule = tuple[Any, ...]
-"""A name in SIZE_RULES, and its numbers. Among those, "size" stands for the size's own, "unit" for
-the side of a group of patches, and any other text for the option of that name."""
+"""A name in SIZE_RULES, and then the rule's arguments.
+
+"size" stands for the numbers in the config's size, "unit" for the side of a group of patches, and
+any other text for the option of that name.
+"""
 _USUAL_RULES: dict[str, Rule] = {
     "exact": ("stretched", "size"),
     "shortest": ("shortest", "size"),
@@ -17,7 +20,7 @@ class Processor(NamedTuple):
     defaults: dict[str, Any]
     """Its options, with the values that they have where a file is silent."""
     rules: dict[str, Rule] = _USUAL_RULES
-    """By the kind of its size. "any" is for a class that reads no size."""
+    """The rule for each kind of size that it accepts. "any" is for a class that reads no size."""
     multiples: tuple[str, str] | None = None
     """Which way the resized sides are rounded, and the option that holds their unit."""
     padding: str | None = "batch"
@@ -27,9 +30,9 @@ class Processor(NamedTuple):
     extras: tuple[str, ...] = ()
     """What it gives beside the pixels: names in model_extras.EXTRAS."""
     off: tuple[str, ...] = ()
-    """Options that must not be on."""
+    """Options that are refused if they are on, since gpuquant does not reproduce them."""
     always: dict[str, Any] = {}  # noqa: RUF012 (a NamedTuple's field)
-    """What it does whatever its options say."""
+    """Option values that hold whatever the config says."""
     unread_by_pil: tuple[str, ...] = ()
     """Options that its PIL backend leaves at their defaults."""
     ignored: tuple[str, ...] = ()
@@ -43,7 +46,7 @@ class Processor(NamedTuple):
     is_for_clips: bool = False
 
     def but(self, *option_sets: dict[str, Any], **fields: Any) -> "Processor":
-        """A relative, with other defaults and other fields."""
+        """A copy of this row, with some defaults and fields replaced."""
         merged = {key: value for options in option_sets for key, value in options.items()}
         return self._replace(defaults=self.defaults | merged, **fields)
 

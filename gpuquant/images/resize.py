@@ -14,7 +14,7 @@ from gpuquant.images.resizers import RESIZERS, Resizer, pinned
 from gpuquant.images.size_rules import SIZE_RULES, TO_MULTIPLES
 
 LONGEST_RESULT, LONGEST_SOURCE = 1 << 14, 1 << 16
-"""Of a side. Within these, any resized length fits 32 bits."""
+"""The longest sides allowed, in pixels. Within these, any resized length fits 32 bits."""
 _CROP_STARTS: dict[str, Callable[[int], int]] = {
     "even": lambda spare: round(spare / 2) if spare > 0 else -(-spare // 2),
     "toward_zero": lambda spare: int(spare / 2),
@@ -28,7 +28,7 @@ Placement = tuple[int, int, int]
 
 
 class Framing(NamedTuple):
-    """The general parts of a resize. A model's config may set any of them."""
+    """How an image is sized, cropped and padded. A model's config may set any of these."""
 
     rule: tuple[Any, ...]
     """A name in SIZE_RULES, and its numbers."""
@@ -90,7 +90,7 @@ class Resize:
     crop_rounding: str | None = None
     stride: int | None = None
     _given_framing: tuple[Any, ...] | None = field(default=None, repr=False)
-    """From a model's config, in place of what the options above stand for."""
+    """The fields of a Framing from a model's config, which overrides the options above."""
 
     def __post_init__(self) -> None:
         check_choice("like", self.like, ("pillow", *RESIZERS))
@@ -115,7 +115,8 @@ class Resize:
         vars(self).update(checked)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        # Only a Resize that was stored before releases had names says "pillow". It gave 13's bits.
+        # Only a pickle from before `like` named Pillow's release says "pillow", and it gave Pillow
+        # 13's bits.
         like = "pillow13" if fields["like"] == "pillow" else fields["like"]
         vars(self).update(fields, like=like)
 
@@ -125,7 +126,7 @@ class Resize:
 
     @property
     def _fixed_size(self) -> tuple[int, int] | None:
-        """The result's, if every image gets the same."""
+        """The size of the result, or None if that depends on the image."""
         return None if self.stride else self.size
 
     @property

@@ -11,7 +11,7 @@ class Resizer(NamedTuple):
     unusual_channels: tuple[int, ...] = ()
     """Counts of channels that the library does not resize one by one, as the kernels do."""
     is_vertical_first: Callable[[int, int, int, int], bool] = lambda *sides: False
-    """From the height and the width, before and after. The order counts, since each pass rounds."""
+    """It takes the old and the new height and width. The order matters, since each pass rounds."""
 
 
 def _is_shrunk_strip(height: int, width: int, new_height: int, new_width: int) -> bool:
@@ -22,7 +22,8 @@ def _loses_mostly_rows(height: int, width: int, new_height: int, new_width: int)
     return height - new_height > max(2 * (width - new_width), 0)
 
 
-# Pillow weights the colours by a last channel of alpha, and OpenCV rounds two in a way of its own.
+# With 2 or 4 channels, Pillow takes the last for alpha and weights the others by it. OpenCV rounds
+# images of 2 channels in a way of its own.
 _PILLOW = Resizer("pillow", unusual_channels=(2, 4))
 RESIZERS = {
     "pillow11": _PILLOW,
@@ -33,7 +34,7 @@ RESIZERS = {
     "tensorflow": Resizer("tensorflow"),
 }
 _PILLOW_SINCE = {"pillow13": (13, 0), "pillow12": (12, 2), "pillow11": (0, 0)}
-"""The first release that gives each one's bits, from the newest back."""
+"""The first release of Pillow that gives each resizer's bits, from the newest back."""
 PILLOWS = ("pillow", *sorted(_PILLOW_SINCE))
 
 

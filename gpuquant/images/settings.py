@@ -12,18 +12,18 @@ class Settings(NamedTuple):
     dtype: str
     rounding: str
     layout: str
-    """The result's: "NHWC", "NCHW", or "NHW" for a grey model that has no axis of channels."""
+    """The result's layout: "NHWC", "NCHW", or "NHW" for a grey model with no axis of channels."""
     parameters: tuple[tuple[float, ...], ...]
-    """Those of a scheme in kernels/schemes/normalize.cuh, for each channel or once for all."""
+    """The arguments of a scheme in kernels/schemes/normalize.cuh, per channel or once for all."""
     mean_signs: tuple[bool, ...]
-    """Only part of the plan's key, in which a mean of -0 would equal one of 0."""
+    """These only tell plans apart, since a mean of -0 would equal one of 0 in a plan's key."""
     channels: int | None
-    """The result's, if the parameters, the source or the model decide them."""
+    """The number of channels in the result, if the parameters, source or model decide it."""
     source: str | None
     source_layout: str
     resize_fields: tuple[Any, ...] | None
     model_size: tuple[int, int] | None = None
-    """With -1 for any length."""
+    """The height and width that the model expects, with -1 for any length."""
     is_bgr: bool = False
     """Whether the result's channels are in reverse order."""
     yuv: tuple[int, ...] | None = None
@@ -34,7 +34,7 @@ class Settings(NamedTuple):
 
     @property
     def matrix(self) -> tuple[int, ...] | None:
-        # A preprocessor that was stored before matrices had names knew only this one.
+        # Older pickles have no `yuv`, and always converted NV12 with this matrix.
         return self.yuv or (yuv_matrix("bt601", False, False) if self.source == "NV12" else None)
 
     @property
@@ -52,7 +52,7 @@ def fields_of(resize: Resize) -> tuple[Any, ...]:
 
 @lru_cache
 def _resize_of(fields: tuple[Any, ...]) -> Resize:
-    """Restored as from a pickle, since the fields may be those of a stored program."""
+    """Rebuilds a Resize as unpickling does, since the fields may come from an older export."""
     resize = Resize.__new__(Resize)
     resize.__setstate__(dict(fields))
     return resize

@@ -1,4 +1,4 @@
-"""How libraries choose a resized height and width. Each rule takes the image's, then its numbers.
+"""How libraries choose a resized size. A rule takes the image's height and width, then its options.
 
 The order of the operations is each library's own, since it decides a length that is nearly whole.
 """
@@ -22,7 +22,7 @@ def _shortest_rounded(height: int, width: int, edge: int) -> Size:
 
 
 def _to_crop(height: int, width: int, rows: int, columns: int, share: float) -> Size:
-    """So that a crop of that size keeps that share. Only an oblong crop stretches."""
+    """Resizes so that a crop of rows x columns keeps `share` of it. Only oblong crops stretch."""
     if rows == columns:
         return _shortest(height, width, int(rows / share))
     return int(rows / share), int(columns / share)
@@ -33,7 +33,7 @@ def _to_crop_if_small(height: int, width: int, edge: int, share: float) -> Size:
 
 
 def _capped(height: int, width: int, shortest: int, longest: int, spares_tall: bool = True) -> Size:
-    """The shorter side gets its length, unless the longer would then pass its own."""
+    """The shorter side becomes `shortest`, unless the longer would then exceed `longest`."""
     short, long = sorted((height, width))
     exact = longest * short / long if long / short * shortest > longest else shortest
     if round(exact) == short and (spares_tall or height <= width):
@@ -48,7 +48,7 @@ def _capped_yolos(height: int, width: int, shortest: int, longest: int) -> Size:
 
 
 def _capped_by_ratio(height: int, width: int, shortest: int) -> Size:
-    """The same with DETR's ratio of 1333 to 800, and other roundings."""
+    """As `_capped`, with the cap at DETR's ratio of 1333 to 800, and with other roundings."""
     scale, longest = shortest / min(height, width), int(1333 / 800 * shortest)
     rows, columns = (shortest, width * scale) if height < width else (height * scale, shortest)
     less = min(longest / max(rows, columns), 1)
@@ -99,7 +99,7 @@ def _area(height: int, width: int, least: int, most: int, unit: int, frames: int
     return rows, columns
 
 
-# Three families first bring a side that is shorter than the unit up to it, each in its own way.
+# GLM, PaddleOCR and Ovis first enlarge a side that is shorter than the unit, each in its own way.
 
 
 def _area_glm(height: int, width: int, least: int, most: int, unit: int, frames: int) -> Size:
@@ -134,7 +134,7 @@ def _half_of_edges(height: int, width: int, least: int, most: int, unit: int) ->
 
 
 def _tokens(height: int, width: int, most: int, unit: int) -> Size:
-    """At most so many units, in the grid that comes nearest to the aspect."""
+    """At most `most` squares of the unit, in the grid that is nearest to the aspect ratio."""
     down, across = height / unit, width / unit
     if down * across > most:
         aspect = across / down

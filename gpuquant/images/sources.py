@@ -12,13 +12,13 @@ from gpuquant.images.settings import Settings
 from gpuquant.images.video import YUV_SOURCES, chroma_below
 
 SOURCES = {"RGB": 3, "BGR": 3, "RGBA": 4, "BGRA": 4, "GRAY": 1, "NV12": 1, "I420": 1}
-"""With the number of channels that each stores."""
+"""Each source, and the number of channels that it stores."""
 DECODE_FIRST = "decode files first, as with PIL.Image.open or torchvision.io.decode_image"
 _UNCHANGED = Resize(None, like="opencv")
 _LARGEST_CELL = 1 << 23
-"""Of the pixels that "area" adds up in 32 bits."""
+"""The most pixels that the "area" filter may average, since it adds them up in 32 bits."""
 MOST_PACKED_CHANNELS = 4
-"""The image kernels take so many."""
+"""The most channels that the image kernels take."""
 
 
 class Form(NamedTuple):
@@ -27,9 +27,9 @@ class Form(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
-    """Of the first channel of the first pixel."""
+    """The offset in bytes of the first pixel's channel that comes first in the result."""
     rank: int
-    """Of one image."""
+    """The number of axes of one image."""
     chroma: tuple[Plane, Plane] = ((0, 0, 0), (0, 0, 0))
 
 
@@ -76,7 +76,7 @@ def form_of(images: Spec, settings: Settings) -> Form:
 
 
 def _is_grey_stack(images: Spec, settings: Settings) -> bool:
-    """Whether they are (N, H, W), for a model of that layout. A short last axis holds channels."""
+    """Whether the images are (N, H, W), for a grey model. A short last axis means (H, W, C)."""
     may_be = (settings.layout, settings.source_layout, len(images.shape)) == ("NHW", "NHWC", 3)
     return may_be and images.shape[2] > MOST_PACKED_CHANNELS
 
@@ -91,7 +91,7 @@ def picture_of(images: Spec, form: Form, settings: Settings) -> Picture:
 
 
 def check_pixels(images: Spec, form: Form, settings: Settings) -> None:
-    """All that the gathering kernels ask of images, whatever their size."""
+    """Refuses a type or a number of channels that the gathering kernels cannot take."""
     if images.dtype != quint8 or images.label:
         raise TypeError(
             f"{images.name} has dtype {images.label or images.dtype}; "

@@ -19,22 +19,24 @@ from gpuquant.images.pil import is_pil
 from gpuquant.images.video import Planes
 
 _SLOTS = 3
-"""One being filled by the host, one being copied, and one being read by a kernel."""
+"""The host fills one slot while a second is copied and a kernel reads the third."""
 _IMAGE_KEYS = ("image", "images", "pixel_values")
 _FEWEST_RESIZING_THREADS, _LEAST_SHRINKING = 12, 2
-"""Copies into pinned memory stop gaining at about eight threads, and a resize does not. With so
-many threads, and a result that is so many times smaller, the host resizes sooner than it copies."""
+"""With this many threads, and a result this many times smaller, the host resizes before uploading.
+
+Copies into pinned memory stop gaining at about eight threads, but a resize does not.
+"""
 
 
 class Pipeline(NamedTuple):
     """What a stream needs of its preprocessor."""
 
     process: Callable[..., Array]
-    """process(images, out=None)."""
+    """It is called as process(images, out=None)."""
     borrow: Callable[[Sequence[Any]], Borrowed]
     accepted: tuple[DType, ...]
     resized: Callable[[Borrowed, bool], Buffer] | None
-    """If it resizes, resized(images, is_list) gives the form of their result."""
+    """resized(images, is_list) describes the result. It is None unless the size is fixed."""
 
 
 def stream(pipeline: Pipeline, batches: Iterable[Any], key: Any) -> Generator[Any, None, None]:
@@ -67,7 +69,8 @@ class _Ring:
         specs = [arrays.to_spec(signature, "batch") for signature in kinds.values()]
         types = {(spec.library, value_type(spec, accepted)) for spec in specs}
         if len(types) != 1 or specs[0].library.device is not None:
-            return process(images)  # There is nothing to upload, or else it will be refused.
+            # There is nothing to upload, or the mixed batch will be refused.
+            return process(images)
         ((source, dtype),) = types
         library, slot = arrays.gpu_library_for(source, self._copier.device), next(self._turns)
         on_host = [*map(source.to_numpy, borrowed.arrays)]
@@ -91,7 +94,7 @@ class _Ring:
         return slot.feed(process_all, library, on_host, dtype)
 
     def _made_on_host(self, images: Borrowed, is_list: bool, on_host: list[Any]) -> Buffer | None:
-        """The form of the result, if it is quicker to upload that. The bits are the same."""
+        """Describes the result if resizing on the host is quicker. The bits are the same."""
         resized, is_forced = self._pipeline.resized, backends.forced.get() is not None
         if resized is None or is_forced or get_num_threads() < _FEWEST_RESIZING_THREADS:
             return None
@@ -112,7 +115,7 @@ class _Ring:
 
 
 def _copy_of(uploaded: Array, form: Buffer, library: Library) -> Array:
-    """A result must outlive its slot's next turn."""
+    """Copies a result out of its slot, which a later batch will overwrite."""
     result = library.empty(form.shape, form.dtype)
     library.assign(result, uploaded)
     return library.labelled(result, form.label) if form.label else result
@@ -130,7 +133,7 @@ def _with_images_replaced(batch: Any, key: Any, process: Callable[[Any], Array])
 
 
 def _find_images(batch: Any) -> Any:
-    """Their key or index, or None if they are all that there is."""
+    """The key or index of a batch's images, or None if the batch holds nothing else."""
     if isinstance(batch, Mapping):
         if len(found := [key for key in _IMAGE_KEYS if key in batch]) != 1:
             raise ValueError(f"a batch has the keys {[*batch]}; pass the key of its images")
@@ -141,7 +144,8 @@ def _find_images(batch: Any) -> Any:
         3 if is_pil(item) or isinstance(item, Planes) else len(getattr(item, "shape", ()))
         for item in batch
     ]
-    if not ranks[0]:  # A list of images or clips, or else nested lists of numbers.
+    # The first item is a list of images or clips, or else nested lists of numbers.
+    if not ranks[0]:
         return 0 if is_list_of_images(batch[0]) or is_list_of_clips(batch[0]) else None
     if ranks[0] >= 4 or min(ranks) < 2:
         return 0

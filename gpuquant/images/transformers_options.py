@@ -56,7 +56,8 @@ def recipe_for(processor: Processor, given: Config, like: str) -> Recipe:
 
 def _with_defaults(processor: Processor, given: Config) -> Config:
     defaults, given = processor.defaults, dict(given)
-    for old, new in processor.renamed.items():  # Where the two disagree, the old one is refused.
+    # If an old and a new name disagree, the old one stays, and is refused below.
+    for old, new in processor.renamed.items():
         if old in given and given.setdefault(new, given[old]) == given[old]:
             del given[old]
     for key, default in defaults.items():  # transformers takes a null for a flag that is off.
@@ -68,7 +69,8 @@ def _with_defaults(processor: Processor, given: Config) -> Config:
         is_known |= (key, value) == ("data_format", "channels_first") or value is None
         if not (is_known or any(fnmatchcase(key, p) for p in (*_NO_OPTIONS, *processor.ignored))):
             raise ValueError(f"{key} is {value!r}, an option that gpuquant does not reproduce")
-    # A null in place of a number stays, and is refused: transformers does not read it one way.
+    # A null in place of a number is kept so that it is refused later, since transformers gives it
+    # no consistent meaning.
     chosen = {k: v for k, v in given.items() if k in defaults and (v is not None or defaults[k])}
     if "size" not in chosen and chosen.get("max_size", 1333) != 1333:
         raise ValueError("max_size is given without a size; expected both or neither")
@@ -95,7 +97,7 @@ def _normalization(config: Config, like: str) -> NDArray[Any]:
     if like != "torchvision":
         return rows_of(factor, offset, mean, (std, again))
     with np.errstate(over="ignore"):
-        if normalizes and factor and not offset:  # It folds the factor into the other two.
+        if normalizes and factor and not offset:  # This backend folds the factor into mean and std.
             factor, mean, std = 1, mean * np.float32(1 / factor), std * np.float32(1 / factor)
         return rows_of(float(np.float32(factor)), offset, mean, (std, again))
 
@@ -172,7 +174,7 @@ def _multiples(processor: Processor, config: Config) -> tuple[str, int, int] | N
 
 
 def _own_size(config: Config) -> tuple[str, Size]:
-    """Older files give parts of the size as options of their own."""
+    """The kind and numbers of the size, of which older files give parts as separate options."""
     size = config["size"]
     if side := config.get("image_size"):
         size = side, side
@@ -187,7 +189,7 @@ def _own_size(config: Config) -> tuple[str, Size]:
 
 
 def _size(key: str, value: Any, is_square: bool) -> tuple[str, Size]:
-    """Its kind, and its numbers."""
+    """The kind of a size, as in _SIZE_KINDS, and its numbers."""
     sides = value
     if isinstance(value, list | tuple) and len(value) == 2:
         sides = {"height": value[0], "width": value[1]}

@@ -10,7 +10,7 @@ YUV_SOURCES = ("NV12", "I420")
 YUV_STANDARDS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 """The shares of red and of blue in luma."""
 _OPENCV = (16, 16, 1220542, 0, 1673527, -409993, -852492, 2116026, 0)
-"""Its BT.601 in limited range, from factors of three digits, with nothing darker than black."""
+"""OpenCV's matrix for limited-range BT.601. Its factors have 3 decimals, and it clamps at black."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ def yuv_matrix(standard: str, is_full_range: bool, is_bgr: bool) -> tuple[int, .
 
 
 def chroma_below(name: str, source: str, *axes: tuple[int, int]) -> tuple[Plane, Plane]:
-    """In an array that holds a whole frame. Each axis is the luma's length and its stride."""
+    """Locates U and V in the array of a whole frame. Each axis is luma's (length, stride)."""
     (height, pitch), (width, step) = axes
     start = height * pitch
     if source == "NV12":
@@ -71,7 +71,7 @@ def chroma_below(name: str, source: str, *axes: tuple[int, int]) -> tuple[Plane,
 
 
 def chroma_apart(source: str, luma: Spec, chroma: list[Spec]) -> tuple[Plane, Plane]:
-    """Their offsets count from their own arrays."""
+    """Locates U and V in arrays of their own. Each offset counts from the start of its array."""
     rows, columns = (-(-length // 2) for length in luma.shape[-2:])
     shapes = [[(rows, columns, 2)], [(rows, 2 * columns)]]
     shapes = shapes if source == "NV12" else [[(rows, columns)] * 2]

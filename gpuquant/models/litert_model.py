@@ -120,7 +120,7 @@ class Model:
 
 
 def choose_input(inputs: Sequence[tuple[str, _Input]], wanted: int | str | None) -> _Input:
-    """By its index or its name, which may be left out if there is only one."""
+    """Picks an input by its index or its name, which may be None if there is only one."""
     for index, (name, input) in enumerate(inputs):
         if wanted in (index, name) or (wanted is None and len(inputs) == 1):
             return input

@@ -17,7 +17,7 @@ _SCHEMA_VERSION = 3
 _BUILTIN_CODE_SLOT = 10
 """Where an OperatorCode's table of offsets has its builtin_code."""
 _ABSENT = -1
-"""In place of a tensor that an operator goes without."""
+"""The index that stands for an optional tensor that an operator does not have."""
 _EXPERIMENTAL = (
     "CALL",
     "CONCAT_EMBEDDINGS",
@@ -147,7 +147,7 @@ class _Reader:
         return Signature(_name(signature, "SignatureKey"), inputs, outputs)
 
     def _sizes(self, types: dict[int, str]) -> dict[str, int]:
-        """`types` has that of each buffer, since several tensors may share one."""
+        """The bytes of weights of each type. `types` is by buffer, since tensors may share one."""
         sizes: Counter[str] = Counter()
         for index, dtype in types.items():
             buffer = self._root.Buffers(index)

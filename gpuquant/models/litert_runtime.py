@@ -16,7 +16,7 @@ class Runtime(NamedTuple):
     tensor_types: dict[int, str]
     builtin_names: dict[int, str]
     builtin_versions: dict[str, list[int]]
-    """The first and last version of each that has a kernel, or nothing."""
+    """The first and last version of each built-in operator, or nothing if it has no kernel."""
     custom_versions: dict[str, list[int]]
     """The same for operators that are custom in name, but come with the runtime."""
 

@@ -13,11 +13,11 @@ from gpuquant.core.dtypes import DType, quint8
 from gpuquant.models.litert_model import Input, Tensor, choose_input
 
 _DEQUANTIZERS = {"DequantizeLinear": (0,), "QLinearConv": (0,), "QLinearMatMul": (0, 3)}
-"""For each, the inputs that are codes. A scale and a zero point follow each of those."""
+"""The inputs of each operator that are codes. A scale and a zero point follow each of those."""
 _MOVERS = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-"""These pass on the elements of their first input unchanged."""
+"""Operators that pass on the elements of their first input unchanged."""
 _MEASURERS = ("Shape", "Size")
-"""These read no element."""
+"""Operators that read only their input's shape."""
 
 
 def read_input(model: str | PathLike[str] | bytes, input: int | str | None) -> Input:
@@ -38,7 +38,7 @@ def read_input(model: str | PathLike[str] | bytes, input: int | str | None) -> I
 
 
 class _DamageError(Exception):
-    """What no sound file has, as against what a sound model may do and gpuquant refuses."""
+    """The file is damaged. A sound model that gpuquant refuses raises ValueError instead."""
 
 
 class _Use(NamedTuple):
@@ -47,7 +47,7 @@ class _Use(NamedTuple):
     node: Any
     position: int
     types: tuple[DType, ...]
-    """The input's, and those that it has been cast to on the way."""
+    """The input's type, and then each type that it has been cast to on the way."""
 
     @property
     def parameters(self) -> tuple[str, str]:
@@ -125,7 +125,7 @@ class _Reader:
         return None
 
     def _codes_made_by(self, use: _Use) -> Tensor | None:
-        """If the use is a quantizer with one constant scale."""
+        """The codes that a use makes, if it is a QuantizeLinear with one constant scale."""
         if not use.node or (use.node.op_type, use.position) != ("QuantizeLinear", 0):
             return None
         names = [*filter(None, use.parameters)]
@@ -169,7 +169,7 @@ class _Reader:
 
 
 def _holds_values(dtype: DType) -> bool:
-    """As against codes, which are integers or floats of one byte."""
+    """Whether a type holds real values rather than codes, which are integers or 8-bit floats."""
     return dtype.itemsize > 1 and dtype.kind not in "iu"
 
 
@@ -178,7 +178,7 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 
 def _names_read_by(node: Any) -> Iterator[str]:
-    """Its inputs, and then what the branches of an If or the body of a Loop read."""
+    """A node's inputs, and then what the branches of an If or the body of a Loop read."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:

@@ -9,20 +9,20 @@ from numpy.typing import NDArray
 from gpuquant.core.dtypes import DType, float32
 
 QUIET = 0.45
-"""Values below this share of the peak would give any rule another scale, were the peak missed."""
+"""If a kernel misses a block's peak, values below this share of it change the scale in any rule."""
 _MANTISSAS = (1, 1.5, 1.75, 1.875, 1.9375, 127 / 64, 127.5 / 64)
-"""Where some rule's power of two steps up, or its quotient is a power of two and so has ties."""
+"""Peaks at which some rule's power of two steps up, or a scale is a power of two and has ties."""
 
 
 def usual_peaks(rng: np.random.Generator, count: int, dtype: DType) -> NDArray[Any]:
-    """Within a span that every type of scale holds, NVFP4's too."""
+    """Random peaks, within a range that every type of scale holds, even NVFP4's."""
     special = nudged(rng, rng.choice(_MANTISSAS, count).astype(dtype), 1).astype(float32)
     mantissas = np.where(rng.random(count) < 0.5, special, rng.uniform(1, 2, count))
     return np.ldexp(mantissas, rng.integers(0, 8, count))
 
 
 def every_magnitude(rng: np.random.Generator, count: int, dtype: DType) -> NDArray[Any]:
-    """In rising order. float32's subnormals are left out, since GPUs often flush them."""
+    """Rising peaks over the type's range, without float32's subnormals, which GPUs often flush."""
     limits = ml_dtypes.finfo(dtype)
     least, most = max(float(limits.smallest_subnormal), 2.0**-126), min(float(limits.max), 2.0**120)
     peaks = np.geomspace(least, most, count) * rng.uniform(0.75, 1.25, count)
@@ -39,14 +39,14 @@ def around(rng: np.random.Generator, peaks: NDArray[Any], size: int, dtype: DTyp
 
 
 def places(rng: np.random.Generator, lengths: NDArray[Any], turn: NDArray[Any]) -> NDArray[Any]:
-    """In turn the last, any, the first and any place of each length."""
+    """An index below each length: by `turn`, the last, a random one, the first, a random one."""
     return np.choose(turn % 4, [lengths - 1, anywhere := rng.integers(lengths), 0, anywhere])
 
 
 def on_ties(
     rng: np.random.Generator, blocks: NDArray[Any], ties: NDArray[Any], scales: NDArray[Any]
 ) -> NDArray[Any]:
-    """The blocks with their extremes, and so their scales, but otherwise on and beside the ties."""
+    """Moves values onto or beside ties, but keeps each block's extremes, and so its scale."""
     wide = blocks.astype(float32)
     low, high = wide.min(1, keepdims=True), wide.max(1, keepdims=True)
     moved = nudged(rng, (ties * scales).astype(blocks.dtype), 2)
@@ -55,7 +55,7 @@ def on_ties(
 
 
 def nudged(rng: np.random.Generator, values: NDArray[Any], reach: int) -> NDArray[Any]:
-    """Half of the floats stay, and the others move to a neighbour."""
+    """Moves up to half of the floats by at most `reach` units in the last place. Zeros stay."""
     bits = values.view(f"i{values.itemsize}")
     moves = rng.integers(-reach, reach + 1, values.shape) * rng.integers(2, size=values.shape)
     return (bits + moves.astype(bits.dtype) * (values != 0)).view(values.dtype)  # type: ignore[no-any-return]

@@ -42,7 +42,7 @@ class Grid(NamedTuple):
         return (1, 1) if self.is_whole_tensor else (down, across)
 
     def split(self, matrix: NDArray[Any]) -> NDArray[Any]:
-        """One row for each block, of a matrix that has no short one."""
+        """Rearranges a matrix of whole blocks so that each block is one row."""
         (down, across), (rows, columns) = self.counts(matrix.shape), self.sides(matrix.shape)
         return matrix.reshape(down, rows, across, columns).swapaxes(1, 2).reshape(down * across, -1)
 
@@ -51,7 +51,7 @@ class Grid(NamedTuple):
         return blocks.reshape(down, across, rows, columns).swapaxes(1, 2).reshape(shape)
 
     def spread(self, each: NDArray[Any], shape: Shape) -> NDArray[Any]:
-        """From a value for each block, one for each element."""
+        """Repeats each block's value for every element of that block."""
         rows, columns = self.sides(shape)
         return each.repeat(rows, 0)[: shape[0]].repeat(columns, 1)[:, : shape[1]]
 
@@ -68,7 +68,7 @@ def read_scales(scales: NDArray[Any], counts: Shape, layout: str) -> tuple[Any, 
 
 
 def without_padding(scales: NDArray[Any], counts: Shape, layout: str) -> NDArray[Any]:
-    """Kernels that feed a matrix product round the rows up, as far as 128, and the columns to 4."""
+    """Drops the padding of scales for a matrix product: rows up to 128s, and columns up to 4s."""
     if layout == SWIZZLED or scales.ndim != 2:
         return scales
     turn = np.transpose if layout == TRANSPOSED else np.asarray
@@ -96,7 +96,7 @@ class BlockCheck(Check):
         self.format = format_of(format)
         self.book = Codebook(self.format.code, self.format.is_packed)
         self.grid = grid = _grid(format, self.format.default_block if block is None else block)
-        # Most kernels take these multiples. No side equals the other, so that a swap shows.
+        # Most kernels accept the base shape. Its sides differ, so that a swap of them shows.
         self._units = tuple(1 if side == _WHOLE else side for side in grid)
         rows = 16 if grid.is_whole_tensor else 256 if grid.rows == 1 else 2 * grid.rows
         unit = self._units[1]
@@ -111,7 +111,7 @@ class BlockCheck(Check):
 
     @abstractmethod
     def read_blocks(self, results: Results, shape: Shape) -> Fields:
-        """As `read`, for the same."""
+        """As `read`, for a matrix whose every row starts a new block."""
 
     def padding(self, counts: Shape) -> int:
         return math.prod(swizzled_shape(*counts)) - math.prod(counts)
@@ -129,7 +129,7 @@ class BlockCheck(Check):
         return self.read_blocks(results, self._as_cut(shape))
 
     def was_right_by_chance(self) -> bool:
-        """Whether a faulty function fails on its sound values too, once they have other neighbours.
+        """Whether a faulty function also fails on values that it got right, once they are shuffled.
 
         Every shape and view would then get the blame for the same fault.
         """
@@ -141,7 +141,7 @@ class BlockCheck(Check):
         down, across = self._units[0], math.lcm(self._units[1], 128)
         if self.failed_in("odd shapes"):
             down, across = math.lcm(down, 128 if self.base[0] > 16 else 16), self.base[1]
-        elif rows > 4096 and self._units[1] > 1:  # Many rows are slow enough with one block each.
+        elif rows > 4096 and self._units[1] > 1:  # A tall matrix is one block wide, to save time.
             across = self._units[1]
         return ceil_div(rows, down) * down, ceil_div(columns, across) * across
 
@@ -182,7 +182,7 @@ class BlockCheck(Check):
             self._try_blocks_across_rows(before, lambda: self.try_shapes(kind, shapes))
 
     def _try_blocks_across_rows(self, before: int, attempt: Callable[[], None]) -> None:
-        """bitsandbytes cuts the flattened tensor, so only its very last block is short."""
+        """Retries with blocks that run across rows, as bitsandbytes cuts the flattened tensor."""
         by_rows, self.faults, self._crosses_rows = self.faults, self.faults[:before], True
         try:
             attempt()
@@ -194,14 +194,14 @@ class BlockCheck(Check):
             self.convention["blocks"] = "run on across the ends of rows"
 
     def _try_empty_input(self) -> None:
-        """Any result will do, since it can hold no wrong code."""
+        """Only checks that the function accepts an empty input, since no code can then be wrong."""
         first, *others = self.draw(self.base).arguments
         empty = [array[:0] if array.ndim == 2 else array for array in (first, *others)]
         self.subject(tuple(empty))
 
 
 def _grid(format: str, block: Any) -> Grid:
-    # Others give integers a scale for each tile or tensor too, which gq.formats does only for FP8.
+    # Other libraries scale integers by tile or by tensor too, which gq.formats does only for FP8.
     is_loose = format_of(format).has_any_block and (block == "tensor" or isinstance(block, tuple))
     slicing = cut("fp8" if is_loose else format, (2, 2), block).slicing
     if slicing.axis is None:

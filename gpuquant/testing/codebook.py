@@ -62,7 +62,7 @@ class Codebook:
         return patterns
 
     def read(self, codes: NDArray[Any], shape: Shape, packing: Packing) -> NDArray[np.float32]:
-        """4-bit codes, which have no usual type of their own, may also come as floats."""
+        """The codes as numbers. 4-bit codes have no usual type, so they may also come as floats."""
         is_float = codes.dtype.name in ("float16", "bfloat16", "float32", "float64")
         if self.is_packed and is_float and codes.size == shape[0] * shape[1]:
             shift = (8 if self.name == "uint4" else -8) * packing.is_shifted
@@ -70,7 +70,7 @@ class Codebook:
         return self.values(self.unpacked(codes, shape, packing), packing)
 
     def packed(self, patterns: NDArray[np.uint8], packing: Packing) -> NDArray[Any]:
-        """As gq.formats holds codes."""
+        """Packs bit patterns into an array of the type and shape that gq.formats uses for codes."""
         if not self.is_packed:
             return patterns.view(self.name)
         first = int(packing.starts_high)

@@ -19,9 +19,9 @@ class Mismatch:
 
     description: str
     field: int = 0
-    """Which array of a tuple."""
+    """The position of the differing array in a tuple of results."""
     index: tuple[int, ...] | None = None
-    """Which element, unless type or shape differ."""
+    """The index of the first differing element, or None if the types or shapes differ."""
 
 
 def find_mismatch(actual: Any, expected: Any) -> Mismatch | None:
@@ -83,7 +83,7 @@ def assert_same_bits(actual: Any, expected: Any) -> None:
 
 
 def largest_difference(actual: NDArray[Any], expected: NDArray[Any]) -> float:
-    """Infinite where only one of the two is NaN."""
+    """The largest absolute difference, which is infinite if any value is NaN."""
     wide = np.complex128 if actual.dtype.kind == "c" else np.float64
     with np.errstate(invalid="ignore", over="ignore"):
         differences = np.abs(actual.astype(wide) - expected.astype(wide))
@@ -91,7 +91,7 @@ def largest_difference(actual: NDArray[Any], expected: NDArray[Any]) -> float:
 
 
 def as_arrays(result: Any) -> list[NDArray[Any]]:
-    """The arrays in a result, on the host. Those that lie by columns still do."""
+    """The arrays in a result, on the host. Column-major arrays stay column-major."""
     located = [locate("result", as_bytes(part)) for _, part in _named_parts(result)]
     arrays = [(spec.library.to_numpy(array), spec.order) for spec, array in located]
     return [np.asfortranarray(array) if order == (1, 0) else array for array, order in arrays]

@@ -35,7 +35,7 @@ def slack(dtype: DType) -> float:
 # Scales
 
 SCALE, RECIPROCAL, SPAN = "scale", "reciprocal", "span"
-"""What is stored. A block's span is its peak, or with a zero point its range."""
+"""What a function may store for a block. The span is the peak, or with a zero point the range."""
 
 _QUOTIENTS: dict[str, tuple[str, Callable[[Numbers, Any, Round], Numbers]]] = {
     "{span} / {steps}": (SCALE, lambda span, steps, r: r(span / steps)),
@@ -68,13 +68,13 @@ class ScaleRule(NamedTuple):
     steps: float
     """The span in units of the scale."""
     dtype: DType = float32
-    """That of the arithmetic."""
+    """The type in which the scale is computed."""
     up_from: float | None = None
-    """Set for a power of two."""
+    """If scales are powers of two, the mantissa of the peak from which they round up."""
     inverts_global: bool = False
     """Whether the global scale is stored as its reciprocal."""
     inverts_power: bool = False
-    """Whether a power of two is."""
+    """Whether a scale that is a power of two is stored as its reciprocal."""
 
     @property
     def stores(self) -> str:
@@ -83,7 +83,7 @@ class ScaleRule(NamedTuple):
         return _QUOTIENTS[self.formula][0]
 
     def ideal(self, span: Numbers, whole: Any = 1) -> Numbers:
-        """What it stores, before that is rounded to its type. `whole` is the global scale."""
+        """The value to store, before it is rounded to its type. `whole` is the global scale."""
         if self.up_from:
             fraction, exponent = np.frexp(span)
             exponent = exponent + (2 * np.float64(fraction) >= self.up_from)
@@ -135,7 +135,7 @@ class Operands(NamedTuple):
     """The scale's reciprocal, as stored or else as computed."""
     own: Numbers
     over_global: Numbers
-    """The scale without the global one, and the reciprocal of that."""
+    """`own` is the block's scale alone, and `over_global` is the global scale's reciprocal."""
     span: Numbers
     steps: np.float32
     zero_point: Numbers
@@ -161,7 +161,7 @@ _FROM_SPAN: dict[str, Callable[[Operands, Round], Numbers]] = {
 }
 _FORMULAS = _FROM_SCALE | _FROM_TWO_SCALES | _FROM_SPAN
 _ZERO_POINTS = {"": None, ", plus the zero point": 0, ", plus the signed zero point": 8}
-"""Whether the zero point is added before rounding, and if so, how much is taken off it."""
+"""None adds the zero point after rounding. A number adds it before, less that number."""
 
 _TIES: dict[str, Callable[[Numbers, Numbers], Any]] = {
     "to nearest, ties to even": lambda is_odd, is_positive: is_odd,
@@ -170,7 +170,7 @@ _TIES: dict[str, Callable[[Numbers, Numbers], Any]] = {
     "to nearest, ties down": lambda is_odd, is_positive: False,
     "to nearest, ties up": lambda is_odd, is_positive: True,
 }
-"""Whether a tie goes up, given the code below it and the value."""
+"""Each says whether a tie goes up, given whether the code below is odd and the value positive."""
 TRUNCATIONS = ("towards zero", "down")
 ROUNDINGS = (*_TIES, *TRUNCATIONS)
 
@@ -203,7 +203,7 @@ class Arithmetic(NamedTuple):
 def arithmetics(dtypes: list[DType], has_global: bool, has_zeros: bool) -> Iterator[Arithmetic]:
     formulas = [name for name in _FORMULAS if has_global or name not in _FROM_TWO_SCALES]
     additions = [*_ZERO_POINTS] if has_zeros else [""]
-    # Those that use the span come last, so that they win only where nothing else fits as well.
+    # Formulas that use the span come last, so that they win only where no other fits as well.
     for formula, dtype, addition in product(formulas, dtypes, additions):
         yield Arithmetic(formula, dtype, addition)
     # References in NumPy often work in float64, whose scale has more bits than is read here.

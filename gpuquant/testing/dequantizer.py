@@ -31,7 +31,7 @@ from gpuquant.testing.views import Shape
 AS_BYTES = " as uint8"
 _LEAST_SCALES = 64
 _POOLED = 128
-"""Codes of each block, for drawing."""
+"""The number of correctly restored codes that are kept of each block, for `draw_blocks`."""
 
 _Formula = Callable[[Numbers, Numbers, Numbers, Round], Numbers]
 _PLAIN: dict[str, _Formula] = {
@@ -131,7 +131,7 @@ class DequantizerCheck(BlockCheck):
         self._result_types = [np.dtype(result_dtype)] if result_dtype else FLOATS
         self._reading = _Reading("code * scale", float32, Packing(), BY_ROWS)
         self._pool: tuple[Numbers, Numbers, list[Numbers]] | None = None
-        """For some blocks, bit patterns and their values, and the other arguments."""
+        """For each block, codes that the function got right, their values, and its scales."""
 
     def value_parts(self) -> Iterable[Part]:
         return [("values", self._try_values)]
@@ -158,7 +158,7 @@ class DequantizerCheck(BlockCheck):
         return self.book.packed(patterns, self._reading.packing), scales, *third
 
     def _probe(self, exponents: tuple[int, int], is_level: bool = False) -> Arguments:
-        """Each scale meets every code, in a block or in several. A level probe has only one."""
+        """Arguments in which each scale meets every code. With `is_level`, all scales are equal."""
         rng, counts, patterns = self.rng, self.grid.counts(self.base), self.book.patterns
         count, size = math.prod(counts), math.prod(self.grid.sides(self.base))
         cycles = np.tile(patterns, (ceil_div(count * size, patterns.size), 1))
@@ -235,7 +235,7 @@ class DequantizerCheck(BlockCheck):
         return float(np.mean(near)) - 0.05 * unusual
 
     def _departures(self, call: _Call) -> tuple[Numbers, Numbers, Numbers]:
-        """What is expected, where a value differs, and where it does by more than the last bits."""
+        """The expected values, and masks of any differences and of those beyond the last bits."""
         limits, (codes, scales, _) = (
             ml_dtypes.finfo(call.values.dtype),
             self._operands(call.arguments, self._reading),
@@ -256,7 +256,7 @@ class DequantizerCheck(BlockCheck):
         )
 
     def _judge(self, call: _Call, is_level: bool) -> bool:
-        """Returns whether the values are exactly the expected ones."""
+        """Notes any fault in a call, and returns whether its values are exactly as expected."""
         expected, inexact, wrong = self._departures(call)
         actual = call.values.astype(float32)
         self.count(actual.size)

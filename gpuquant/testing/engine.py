@@ -41,7 +41,7 @@ INDEX_LIMIT = 2**31
 MANY_ROWS = 2**16 + 128
 _REPEATS = 4
 _SMALL = 2**18
-"""Inputs up to this size are tried twice, the second time with junk where results may go."""
+"""Inputs up to this size are tried twice, the second time with junk in the results' memory."""
 
 
 class Draw(NamedTuple):
@@ -50,7 +50,7 @@ class Draw(NamedTuple):
 
 
 class NotTried(Exception):
-    """There is nothing to try a part with."""
+    """A part of a check cannot run, as when the function has no correct answers to draw from."""
 
 
 class Check(ABC):
@@ -71,26 +71,29 @@ class Check(ABC):
 
     @abstractmethod
     def value_parts(self) -> Iterable[Part]:
-        """They find the convention, judge the arithmetic, and keep sound answers for `draw`."""
+        """The parts that find the convention, judge values, and keep right answers for `draw`."""
 
     @abstractmethod
     def shape_parts(self) -> Iterable[Part]:
-        """They try the sizes that only this kind of function has."""
+        """The parts that try the shapes which are special to this kind of function."""
 
     @abstractmethod
     def plain_shape(self, rows: int, columns: int) -> Shape:
-        """At least so large, and free of whatever the function has already failed on."""
+        """A shape of at least this size that avoids whatever the function has already failed on."""
 
     @abstractmethod
     def draw(self, shape: Shape) -> Draw:
-        """Raises NotTried if the function got nothing right."""
+        """An input and its expected results, from values that the function got right before.
+
+        Raises NotTried if there are no such values.
+        """
 
     @abstractmethod
     def read(self, results: Results, shape: Shape) -> Fields:
-        """Raises NoResult if they have the wrong type or size."""
+        """The results as numbers. Raises NoResult if they have the wrong type or size."""
 
     def run(self, known: Sequence[Fault] = (), timed: Sequence[Shape] = ()) -> Report:
-        """Leaves out the parts in which `known` faults ended an earlier process.
+        """Runs the check, without the parts in which `known` faults ended an earlier process.
 
         With shapes that are to be `timed`, it tries those in place of its own.
         """
@@ -200,7 +203,7 @@ class Check(ABC):
         return None
 
     def _try_wide_rows(self) -> None:
-        # Powers of two, for kernels that take no other width, and one step more than some.
+        # Some kernels take only powers of two. The widths just past those catch a fixed limit.
         widths = (1024, 1025, 2048, 4096, 4097, 8192, 16385, 65536)
         self.try_shapes("wrong in wide rows", [self.plain_shape(4, width) for width in widths])
 
@@ -231,13 +234,16 @@ class Check(ABC):
         return None
 
     def _try_graph(self) -> None:
-        """Work on another stream is not captured. It runs at once, on the first input alone."""
+        """Replays a CUDA graph on two inputs.
+
+        Work on another stream is not captured. It runs at once, and so sees only the first input.
+        """
         library, subject = self.subject.library, self.subject
         if not isinstance(library, GpuLibrary) or self.has("varies between runs"):
             raise NotTried
         shape = self.plain_shape(128, 512)
         first, (x, *others) = self.draw(shape).arguments, self.draw(shape).arguments
-        # Smaller values show a peak that is left over from the replay before.
+        # The second input is halved, which exposes a peak left over from the first replay.
         second = ((x / 2).astype(x.dtype) if x.dtype in FLOATS else x, *others)
         expected = [subject(first), subject(second)]
         sent = [*map(subject.send, first)]
@@ -268,8 +274,8 @@ class Check(ABC):
         return None
 
     def _try_large(self) -> None:
-        """The input repeats a few rows, so the results must repeat too."""
-        # No power of two, so that an index that wraps finds other data.
+        """Tries more than 2^31 elements. The input repeats a few rows, so the results must too."""
+        # The period is no power of two, so that an index that wraps finds other data.
         rows, columns = shape = self.plain_shape(384, 1 if self.failed_in("wide rows") else 65536)
         times = INDEX_LIMIT // (rows * columns) + 2
         arguments, _ = self.draw(shape)
@@ -296,12 +302,12 @@ class Check(ABC):
 
 
 def _free_memory() -> int:
-    """The page cache counts, since Linux gives it up."""
+    """An estimate: 90% of physical memory, since Linux gives up the page cache on demand."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 9 // 10
 
 
 def _first_departure(whole: NDArray[Any], period: NDArray[Any], times: int) -> int | None:
-    if whole.shape == period.shape:  # It is of the whole tensor.
+    if whole.shape == period.shape:  # This result is per tensor, as a global scale is.
         return 0 if find_mismatch(whole, period) else None
     if whole.size != times * period.size:
         raise NoResult(
@@ -322,7 +328,7 @@ def _symptom(found: Fields, again: Fields, name: str, wrong: NDArray[np.bool_]) 
 
 
 def looks_unwritten(wrong: NDArray[Any]) -> bool:
-    """Two values count as alike, since a byte of junk may hold two codes."""
+    """Whether nearly all wrong values are one of two, since a byte of junk may hold two codes."""
     counts = np.sort(np.unique(wrong[:100_000], return_counts=True)[1])
     return wrong.size >= 16 and bool(counts[-2:].sum() > 0.9 * counts.sum())
 
@@ -342,7 +348,7 @@ def fault_at(
     expected: NDArray[Any],
     wrong: NDArray[np.bool_],
 ) -> Fault:
-    """With the first wrong element of a result as its example."""
+    """A Fault whose example is the first wrong element of a result."""
     index = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
     got, wanted, x = plain_number(actual[index]), plain_number(expected[index]), arguments[0]
     if name == "codes" and x.shape == actual.shape:
@@ -373,7 +379,7 @@ def describe_call(arguments: Arguments) -> str:
 
 
 def _few_values(x: NDArray[Any]) -> str:
-    """In words, if it holds zeros and a few other values, or one value throughout."""
+    """Describes an array of zeros and a few other values, or of one value. Others give ""."""
     if x.size > _SMALL:
         return ""
     values = x.astype(np.float32)

@@ -45,7 +45,7 @@ USUAL_CAUSES = {
     "hangs": "a barrier that some threads skip, or a loop that never ends",
 }
 WITHOUT_RESULT = ("wrong type or size", "raises", "crashes", "hangs")
-"""These can happen anywhere, so each can also be waived for one part of a check."""
+"""These faults can happen anywhere, so each can also be waived for just one part of a check."""
 PARTS = (
     *("values", "zeros", "extremes", "ties", "ends", "NaN", "sizes", "odd shapes", "empty input"),
     *("short blocks", "wide rows", "many rows", "strides", "repeats", "large", "graph"),

@@ -34,7 +34,7 @@ from gpuquant.testing.views import Shape
 _POWERS = np.dtype(ml_dtypes.float8_e8m0fnu)
 _LEAST_BLOCKS = 64
 _POOLED = 128
-"""Values of each block, for drawing."""
+"""The number of correctly quantized values that are kept of each block, for `draw_blocks`."""
 _MISPLACING = (
     "mixes up neighbours",
     "not all written",
@@ -114,7 +114,7 @@ class FormatCheck(BlockCheck):
         super().__init__(subject, f"quantizer of {subject.dtype}", format, block, ignore, large)
         self._count = math.prod(self.grid.counts(self.base))
         self._size = math.prod(self.grid.sides(self.base))
-        # One tensor's global scale suits only a part of the magnitudes.
+        # A global scale suits only some of the magnitudes, so such a format needs more tensors.
         self._turns = max(ceil_div(_LEAST_BLOCKS, self._count), 6 * self.format.has_global_scale, 2)
         self._calls: dict[str, list[_Call]] = {}
         self._packing, self._is_fitted = Packing(), False
@@ -144,7 +144,8 @@ class FormatCheck(BlockCheck):
         if self.format.has_global_scale and more:
             fields["global scale"] = _as_float32(read_scales(more[0], (1, 1), BY_ROWS)[0])
         scales = self._typed(scales)
-        if shape != self.base:  # That needs no padding, so more scales there mean another block.
+        # The base shape needs no padding, so extra scales there would mean another block size.
+        if shape != self.base:
             scales = without_padding(scales, counts, self.layout)
         scales, padding = read_scales(scales, counts, self.layout)
         fields["scales"] = _as_float32(scales)
@@ -154,7 +155,7 @@ class FormatCheck(BlockCheck):
         return fields | {"codes": values, "padding": padding.view(f"u{padding.itemsize}")}
 
     def _typed(self, scales: NDArray[Any]) -> NDArray[Any]:
-        """Integers hold the format's 8-bit scales, or for FP8 powers of two, up to four in each."""
+        """Views integer scales as the format's 8-bit type, or for FP8 as powers of two."""
         own = self.format.scale_types[0]
         own = _POWERS if own.itemsize > 1 and "float8" in self.book.name else own
         holds_bytes = scales.dtype.name in ("uint8", "int32", "uint32") and own.itemsize == 1
@@ -208,7 +209,7 @@ class FormatCheck(BlockCheck):
             len(results) > 1 and results[1].shape == counts[::-1] != counts and 1 not in counts
         )
         self.layout = TRANSPOSED if is_turned else BY_ROWS
-        self.read(results, self.base)  # It raises an error for what cannot be a result.
+        self.read(results, self.base)  # This raises NoResult for a wrong type or size.
         scales, own = self._typed(results[1]), self.format.scale_types[0]
         # The format's own scales may come in a wider type.
         is_own = (
@@ -342,7 +343,7 @@ class FormatCheck(BlockCheck):
         return replace(fault, example=f"{fault.example}, with the scale {plain_number(scale)}")
 
     def _smaller(self, block: NDArray[Any], element: int) -> Iterator[NDArray[Any]]:
-        """The block with only the values that matter, and then all of it."""
+        """Yields smaller inputs that may show the flaw: the values that matter, then the block."""
         wide, sides = block.astype(float32), self.grid.sides(self.base)
         extremes: Any = (
             [wide.argmin(), wide.argmax()] if self.format.has_zero_points else [abs(wide).argmax()]
@@ -373,7 +374,7 @@ class FormatCheck(BlockCheck):
                 return "not all written" if is_junk and self.part != "extremes" else flaw.kind
             if stays([peak]):
                 self._minds_the_sign = True
-                # Some rules divide a negative peak by 128, which is not to miss it.
+                # Some rules divide a negative peak by 128 rather than 127, which is no missed peak.
                 is_near = np.isclose(flaw.actual, flaw.expected, 0.15, 0)[flaw.wrong].all()
                 return flaw.kind if is_near else "peak keeps its sign"
             return "peak of part of a block" if stays(values) else "scales in the wrong place"
@@ -388,7 +389,9 @@ class FormatCheck(BlockCheck):
         blocks = joined([*map(self._blocks, calls[:1] if self.format.has_global_scale else calls)])
         is_sound = np.broadcast_to(self._judge.is_usual(blocks), blocks.x.shape)
         for flaw in self._judge.flaws(blocks):
-            if flaw.wrong.mean() < 0.9 or flaw.result == "codes":  # Else it is alike everywhere.
+            # A flaw that nearly all scales share cannot be blamed on a shape, so it excludes no
+            # block.
+            if flaw.wrong.mean() < 0.9 or flaw.result == "codes":
                 is_sound = is_sound & ~flaw.wrong
         size, rows = np.abs(blocks.x), np.arange(len(blocks.x))[:, None]
         peak = size.argmax(1)[:, None]
@@ -445,7 +448,7 @@ class FormatCheck(BlockCheck):
 
 
 def _explanations(flaw: Flaw) -> list[str]:
-    """What is wrong for usual values, or for zeros, is wrong for extreme ones too."""
+    """The kinds of fault that, if already reported, explain this flaw too."""
     of_scales = ["wrong scales", "peak keeps its sign", "wrong global scale", "wrong zero points"]
     if flaw.kind == "wrong scales":
         return [*of_scales, "overflows"]

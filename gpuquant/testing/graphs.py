@@ -10,7 +10,7 @@ Replay = Callable[[], Any]
 
 
 def capture(cupy: Any, work: Callable[[], Any], on_torch: bool) -> Replay:
-    """Each library keeps a graph's memory safe only in a capture of its own."""
+    """Captures with the work's own library, since only that keeps the graph's memory reserved."""
     return _with_torch(work) if on_torch else _with_cupy(cupy, work)
 
 
@@ -29,14 +29,16 @@ def _with_cupy(cupy: Any, work: Callable[[], Any]) -> Replay:
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         results, graph = _and_then(work, stream.end_capture)
-    # CuPy pools memory by stream, so no one else gets the work's temporaries while this one lives.
+    # The closure keeps the stream alive. CuPy pools memory by stream, so no other work can then get
+    # the graph's temporaries.
     return lambda: (graph.launch(), results, stream)[1]
 
 
 def _with_torch(work: Callable[[], Any]) -> Replay:
     torch = sys.modules["torch"]
     graph = torch.cuda.CUDAGraph()
-    # Not torch.cuda.graph, which first empties the allocator's cache and collects garbage.
+    # torch.cuda.graph is avoided, since it first empties the allocator's cache and collects
+    # garbage.
     with torch.cuda.stream(torch.cuda.Stream()):
         graph.capture_begin()
         results, _ = _and_then(work, graph.capture_end)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpuquant.testing.compare import as_arrays
 
 BOUNDARY_SIZES = (0, 1, 2, 3, 4, 5, 15, 16, 17, 31, 33, 1023, 1025, 4095, 4096, 4097, 8191, 16385)
-"""Either side of a vector, a warp and a tile."""
+"""Sizes on either side of a vector, a warp and a tile."""
 
 AWKWARD_VIEWS: dict[str, Callable[[Any], Any]] = {
     "transposed": lambda matrix: matrix.T,

@@ -25,7 +25,7 @@ from gpuquant.testing.conventions import (
 from gpuquant.testing.engine import looks_unwritten, plain_number
 
 _HIGHEST_FLOOR = 2.0**-6
-"""That of NVFP4. A higher floor on the scale would spoil ordinary values."""
+"""The highest floor allowed on scales is NVFP4's. A higher one would spoil ordinary values."""
 _LOGARITHM_ERROR = 2.0**-16
 _SAMPLE = 16384
 
@@ -71,7 +71,7 @@ class Judge:
     # The convention
 
     def fit_rule(self, blocks: Blocks) -> float:
-        """Returns the share of scales that fit, in their places."""
+        """Chooses the rule that best explains the scales, and returns the share that fit it."""
         blocks = blocks.where(slice(None, None, 1 + len(blocks.x) // _SAMPLE))
         self.rule = max(self._rules(blocks), key=partial(self._score, blocks))
         if self._has_global and np.unique(blocks.whole).size > 1:
@@ -86,7 +86,8 @@ class Judge:
     def _rules(self, blocks: Blocks) -> Iterator[ScaleRule]:
         steps = conventions.usual_steps(self._book)
         if self._storage.name != "float8_e8m0fnu":
-            # With an odd divisor as its convention, the rest of a function can still be checked.
+            # An unusual divisor is measured and accepted as a rule, so that the rest of the
+            # function can still be checked.
             measured = np.nanmedian(np.sort(blocks.span, 0) / np.sort(blocks.stored, 0))
             is_odd = all(abs(measured / n - 1) > 0.003 for n in steps) and 0 < measured < 1e6
             rules = [*conventions.quotient_rules(steps, self._dtypes)]
@@ -95,7 +96,8 @@ class Judge:
             for digits in (4, 8) if is_odd and (blocks.whole == 1).all() else ():
                 yield ScaleRule("{span} / {steps}", float(f"{measured:.{digits}g}"))
         if not self._has_global:
-            # Sorted, powers of two that are merely wrong could pass for reciprocals.
+            # Once sorted, wrong powers of two could pass for reciprocals. So those rules are tried
+            # only if the stored value falls as the span grows.
             falls = (
                 blocks.stored.flat[blocks.span.argmax()] < blocks.stored.flat[blocks.span.argmin()]
             )
@@ -104,7 +106,7 @@ class Judge:
             )
 
     def _score(self, blocks: Blocks, rule: ScaleRule) -> float:
-        """Scales in the wrong places still show their rule once they are sorted."""
+        """How well a rule fits. Sorted scales count too, so that misplaced ones show their rule."""
         wanted = self._stored(rule, blocks)
         pairs = (blocks.stored, wanted), (np.sort(blocks.stored, 0), np.sort(wanted, 0))
         # Near misses count too, for a division that is approximate or a sum with a small floor.
@@ -123,7 +125,7 @@ class Judge:
         return rounder(self._storage)(ideal.clip(max=float(ml_dtypes.finfo(self._storage).max)))
 
     def _fits(self, rule: ScaleRule, blocks: Blocks) -> NDArray[np.bool_]:
-        """A floor may be a least value, or be added."""
+        """Which scales fit the rule. A floor may act as a lower bound, or be added to the scale."""
         share = _LOGARITHM_ERROR if rule.up_from else slack(rule.dtype)
         ends = (
             self._stored(rule, blocks, 1 - share),
@@ -138,18 +140,19 @@ class Judge:
         return 1 / stored if self.rule.stores == conventions.RECIPROCAL else stored
 
     def fit_floor(self, blocks: Blocks) -> None:
-        """The least scale of all, if even the smallest block's is no less."""
+        """Takes the smallest scale as the function's floor, if some scales exceed their rule."""
         own, ideal = self._own(blocks.stored), self._own(self.rule.ideal(blocks.span, blocks.whole))
         is_raised = (blocks.span > 0) & (
             own > 1.0001 * np.maximum(ideal, self._own(self._stored(self.rule, blocks)))
         )
-        # A negative floor would let every scale pass that is too small.
+        # Negative scales are skipped, since such a floor would excuse every scale that is too
+        # small.
         least = own[(own > 0) | (own == 0) & (blocks.span > 0)].min(initial=np.inf)
         if is_raised.any() and least <= _HIGHEST_FLOOR:
             self._floor = float(least)
 
     def fit_codes(self, blocks: Blocks) -> None:
-        """On a sample, which grows by whatever its best formula fails on."""
+        """Chooses the arithmetic and rounding on a sample, which grows by the codes they miss."""
         is_sound = self.is_usual(blocks) & self._fits(self.rule, blocks)
         blocks = blocks.where((is_sound & self._has_its_zero_point(blocks))[:, 0])
         position = self._places(blocks).position
@@ -198,7 +201,7 @@ class Judge:
         return (arithmetic or self._arithmetic).place(operands, self._book)
 
     def share_near(self, blocks: Blocks) -> float:
-        """Of the codes, within a level of the plain formula's."""
+        """The share of codes that lie within about one level of the expected ones."""
         levels = self._book.levels
         found = np.searchsorted(levels, blocks.codes)
         return float((np.abs(found - self._places(blocks).below - 0.5) < 2).mean())
@@ -221,7 +224,7 @@ class Judge:
         text["arithmetic"] = self._arithmetic.describe(self._span, rule.steps)
         return text | {"rounding": self._rounding}
 
-    # What departs from it
+    # Departures from the convention
 
     def _exact_scale(self, blocks: Blocks) -> Numbers:
         return blocks.span.astype(np.float64) / self.rule.steps
@@ -233,7 +236,7 @@ class Judge:
         return self._own(own)
 
     def is_usual(self, blocks: Blocks) -> NDArray[np.bool_]:
-        """Whether every type on the way holds the block's scale with all its bits."""
+        """Which blocks have a scale in the normal range of every type that it passes through."""
         scale, stored, storage = (
             self._exact_scale(blocks),
             self._exact_stored(blocks),
@@ -300,7 +303,7 @@ class Judge:
             rounding = conventions.ROUNDINGS[0]
         expected = places.rounded(rounding)
         flaw = partial(Flaw, result="codes", actual=codes, expected=expected)
-        # Under a divisor of 127, only a rounded scale leads to -128, and -127 is as good an end.
+        # With a divisor of 127, only a rounded scale leads to -128, so a clamp at -127 is allowed.
         if self.rule.steps == self._book.top:
             judged = judged & ~((codes == -self._book.top) & (expected < codes))
         wrong = judged & (codes != expected)
@@ -315,7 +318,7 @@ class Judge:
         is_past |= is_end & (expected == 0) & (places.position < 0)
         is_far = np.abs(codes - expected) > (levels[-1] - levels[0]) / 2
         past = {"overflows": is_past & ~np.isfinite(codes), "wraps": is_past & is_far}
-        # If other codes are as wrong, the ends have no fault of their own.
+        # If inner codes are wrong too, the codes at the ends are not reported as a separate fault.
         is_inner = wrong & ~is_end & ~places.is_near_a_tie(slack(self._arithmetic.dtype))
         is_cut = wrong & (codes == places.rounded(self._rounding))
         ends = np.nanmin(codes, where=judged, initial=0), np.nanmax(codes, where=judged, initial=0)
@@ -343,7 +346,7 @@ class Judge:
         return bool(self.rule.up_from) or coarsest > slack(self._arithmetic.dtype)
 
     def _flaws_of_extremes(self, blocks: Blocks, usual: Numbers) -> Iterable[Flaw]:
-        """Outside the usual scales, a value must only come back no worse than as zero."""
+        """Where scales are extreme, a restored value need only be within twice the block's span."""
         restored, span = self.restored(blocks), blocks.span
         lost = ~usual & ~(np.abs(restored - blocks.x) <= 2 * span.astype(np.float64))
         flaw = partial(Flaw, result="restored values", actual=restored, expected=blocks.x)
@@ -357,6 +360,6 @@ def _range_of(dtype: DType) -> float:
 
 
 def _fills_whole_runs(codes: Numbers, wrong: NDArray[np.bool_]) -> bool:
-    """A wrong table of levels also gives few wrong values, but here and there."""
+    """Whether the wrong codes are alike and adjacent. A wrong table of levels scatters them."""
     flat = wrong.ravel()
     return looks_unwritten(codes[wrong]) and (flat[1:] & flat[:-1]).sum() > flat.sum() / 2

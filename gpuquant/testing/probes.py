@@ -15,7 +15,7 @@ _SCALES = (1.0, 0.1, 2 / 255, 0.0187, 0.5, 3.0, 7.3, 1.9999999, 0.37, 1e-4, 0.06
 _MOST_STEPS = 256
 SIZES = sorted({*range(34), *BOUNDARY_SIZES, 65_537, 2**20 + 3})
 _NEAR_A_TIE = 0.01
-"""As a share of the step between two codes."""
+"""A value is a tie if it is this close to one, as a share of the step between two codes."""
 
 
 def limits(code: Code) -> tuple[int, int]:
@@ -65,7 +65,8 @@ def _chosen_values(code: Code, scale: float, zero_point: int) -> dict[str, NDArr
     lowest, highest = (end - zero_point for end in limits(code))
     huge = np.array([np.finfo(np.float32).max, np.inf])
     beyond = np.concatenate([(highest + past) * scale, (lowest - past) * scale, huge, -huge])
-    if code.dtype.itemsize == 4:  # So close to the ends, a float32 cannot tell in from out.
+    # Near the ends of int32, a float32 is too coarse to be clearly inside or outside the range.
+    if code.dtype.itemsize == 4:
         beyond = beyond[np.abs(beyond) > 2**31 * 1.001 * scale]
     return {
         "values": np.unique(between * scale).astype(np.float32),

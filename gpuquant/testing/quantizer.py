@@ -83,7 +83,7 @@ def check_quantizer(
 
 
 class _Answers(NamedTuple):
-    """What the function gave for some values. Each field has one entry for each."""
+    """What the function gave for some values. Each field has one entry per value."""
 
     x: NDArray[Any]
     scale: NDArray[np.float64]
@@ -94,7 +94,7 @@ class _Answers(NamedTuple):
         return _Answers(*(field[chosen] for field in self))
 
     def like(self, at: Any) -> NDArray[np.bool_]:
-        """Which have the same scale and zero point as that one."""
+        """A mask of the answers that have the same scale and zero point as the one at `at`."""
         return np.asarray((self.scale == self.scale[at]) & (self.zero_point == self.zero_point[at]))
 
     def parameters(self, at: Any) -> _Parameters:
@@ -162,7 +162,8 @@ class QuantizerCheck(Check):
         return [("sizes", partial(self.try_shapes, "wrong in the tail", sizes))]
 
     def plain_shape(self, rows: int, columns: int) -> Shape:
-        if not self.failed_in("sizes"):  # Even sides, so that 4-bit codes pack alike either way.
+        # The sides are even, so that 4-bit codes pack the same by rows as they do flat.
+        if not self.failed_in("sizes"):
             return rows + rows % 2, columns + columns % 2
         if rows * columns > _WHOLE_TILES * 2:  # The size alone might be to blame.
             raise NotTried
@@ -191,7 +192,7 @@ class QuantizerCheck(Check):
         elif code.is_float8 and codes.dtype == np.uint8:
             codes = codes.view(code.dtype)
         elif code.is_packed and codes.dtype == np.uint8 and codes.max(initial=0) < 16:
-            codes = codes.view(code.dtype)  # The four bits alone, with no sign before them.
+            codes = codes.view(code.dtype)  # Each byte holds four bits, with no sign extension.
         elif codes.dtype != code.dtype and not (code.is_packed and codes.dtype.kind in "iu"):
             self._note_wrong_type(codes.dtype)  # The numbers can still be judged.
         with np.errstate(invalid="ignore"):
@@ -233,7 +234,7 @@ class QuantizerCheck(Check):
         self._answers[self.part] = _joined(parts)
 
     def _note_shortest(self, x: NDArray[Any], parameters: _Parameters, error: NoResult) -> None:
-        """With the shortest half of a half that still gives no codes."""
+        """Notes the error, after halving the input for as long as a half still fails."""
         for half in np.array_split(x, 2) if x.size > 1 else ():
             try:
                 self._codes(half, parameters)
@@ -272,11 +273,12 @@ class QuantizerCheck(Check):
         return min(candidates, key=lambda r: (answers.actual != r.codes(answers, self._code)).sum())
 
     def _keep_sound(self, *parts: _Answers) -> None:
-        # Not the scale 1 if there is another: under it, a product and a quotient always agree.
+        # A scale other than 1 is preferred, since with 1 a product and a quotient always agree.
         at = np.argmax(parts[0].scale != 1)
         scale, zero_point = parts[0].parameters(at) if parts[0].x.size else self._parameters[0]
         alike = [p.where((p.scale == scale) & (p.zero_point == zero_point)) for p in parts]
-        # Values of every code, and as many ties and ends, so that every short array meets some.
+        # The pool has equal shares of values, ties and ends, so that a short array meets some of
+        # each. The values are first cut down to one for each code.
         alike[0] = alike[0].where(np.unique(alike[0].actual, return_index=True)[1])
         answers = _joined(
             [p.where(self.rng.integers(p.x.size, size=2048)) for p in alike if p.x.size]
@@ -284,7 +286,7 @@ class QuantizerCheck(Check):
         self._pool = answers.where(answers.actual == self._expected(answers))
 
     def _mixes_up_neighbours(self, values: _Answers) -> bool:
-        """Whether a wrong code comes out otherwise, in the same place, among zeros."""
+        """Whether a wrong code changes when its value keeps its place but all others are zero."""
         wrong = np.flatnonzero(values.actual != self._expected(values))
         for at in wrong[:: max(wrong.size // 8, 1)]:
             x = self._padded(pair := values.parameters(at), "values")
@@ -317,7 +319,7 @@ class QuantizerCheck(Check):
         if not explained:
             self._report_values("wrong at ties only", "ties", ties)
         self._report_values("overflows", "ends", ends.where(overflows))
-        # A function that is off by so much everywhere has no further fault at the ends.
+        # An error at the ends is a further fault only if it exceeds the error in ordinary values.
         if (np.abs(ends.actual - expected)[~overflows] > explained).any():
             kind = "wraps" if wraps else "saturates wrongly"
             self._report_values(kind, "ends", ends.where(~overflows))
@@ -337,12 +339,12 @@ class QuantizerCheck(Check):
         return bool(is_close and wrong.sum() < 0.8 * wrong.size and any(map(np.all, directions)))
 
     def _report_values(self, kind: str, part: str, answers: _Answers) -> float:
-        """Returns the largest difference, which is 0 if there was nothing to report."""
+        """Notes a fault for any wrong answers, and returns their largest difference, or 0."""
         expected = self._expected(answers)
         wrong = np.flatnonzero(answers.actual != expected)
         if not wrong.size:
             return 0
-        # The smallest value, under the plainest parameters that show the fault.
+        # The example is the smallest value, under the plainest parameters that show the fault.
         alike = wrong[answers.like(wrong[0])[wrong]]
         at = alike[np.argmin(np.abs(answers.x[alike].astype(float32)))]
         pair = answers.parameters(at)
@@ -357,7 +359,7 @@ class QuantizerCheck(Check):
     def _shortest(
         self, part: str, value: Any, parameters: _Parameters, actual: float
     ) -> tuple[NDArray[Any], int]:
-        """An input in which the value gets that code again, and its place there."""
+        """A short input in which `value` gets the code `actual` again, and its index there."""
         for size in 2 ** np.arange(_WHOLE_TILES.bit_length()):
             with suppress(NoResult):
                 x = np.full(size, value)

@@ -28,12 +28,13 @@ class NoResult(Exception):
 
 
 class NoSuchView(Exception):
-    """The function's kind of array cannot be viewed so, as torch's cannot be reversed."""
+    """The function's kind of array has no such view. A torch tensor cannot be reversed."""
 
 
 class Subject:
-    """`dtype` is the float type whose values the function really gets, which `to_array` may change.
+    """The function under test, with the means to make its inputs and to fetch its results.
 
+    `dtype` is the float type whose values the function really gets, which `to_array` may change.
     With no `input_dtype`, as for a dequantizer, every array keeps its type.
     """
 
@@ -51,23 +52,23 @@ class Subject:
         except Exception as error:
             raise ValueError(f"to_array fails on a NumPy array: {describe(error)}") from error
         self.library: Library | None = None
-        """Set for NumPy, CuPy and torch."""
+        """The library of its arrays, or None unless that is NumPy, CuPy or torch."""
         self.dtype, self.on_gpu, self._casts = input_dtype or float32, False, False
-        with suppress(TypeError):  # An array that only the function can read.
+        with suppress(TypeError):  # gpuquant may not know this kind of array.
             library = locate("x", sample)[0].library
             self.library = library if is_native(signature(sample)) else None
             self.on_gpu = library.device is not None
             if input_dtype:
                 self._follow_any_cast(as_arrays(sample)[0])
         if self.library and self.on_gpu:
-            # Without CuPy every upload fails, and the function must not get the blame.
+            # Without CuPy every upload fails. It fails here, so that the function gets no blame.
             self.library.from_numpy(_SAMPLE)
         self._keeps_types = input_dtype is None
         self.as_bytes: DType | None = None
         """A type of 8 bits that the function takes as uint8."""
         self.last_call: Arguments = ()
         self.changed_input: Arguments | None = None
-        """The shortest arguments that it has written to."""
+        """The smallest arguments that the function has been seen to overwrite."""
         self.before_call: Callable[[Arguments], None] = lambda arguments: None
 
     def _follow_any_cast(self, sample: NDArray[Any]) -> None:
@@ -78,13 +79,13 @@ class Subject:
             )
         self._casts = held[0] != float32
         if not self._casts and self.dtype != float32:
-            self._casts = True  # Unless it takes 16 bits, and keeps them.
+            self._casts = True  # This holds unless `to_array` takes float16 and keeps it.
             with suppress(Exception):
                 self._casts = as_arrays(self._to_array(float16.type(_SAMPLE)))[0].dtype != float16
         self.dtype = held[0] if self._casts else self.dtype
 
     def send(self, value: Any) -> Any:
-        """A copy that the function may keep or change."""
+        """Copies a value into the function's kind of array, which it may keep or change."""
         if not isinstance(value, np.ndarray):
             return value
         if value.ndim == 2 and not len(value):
@@ -103,7 +104,7 @@ class Subject:
     def __call__(
         self, arguments: Arguments, view: View | None = None, stale: Sequence[Any] = ()
     ) -> Results:
-        """The view is of the first argument. It is made after `to_array`, which would tidy it.
+        """Calls the function. `view` is applied to the first argument after `to_array` copies it.
 
         Arrays like those in `stale` are made and freed first, so that results reuse their memory.
         """
@@ -169,7 +170,7 @@ def _is_array(value: Any) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """An error with no text, as that of a bare assert, is known by its line of code."""
+    """Describes an error. One with no text, as from a bare assert, shows its line of code."""
     frames = traceback.extract_tb(error.__traceback__)
     text = str(error) or (frames[-1].line if frames else "")
     return f"{type(error).__name__}: {text}".strip()

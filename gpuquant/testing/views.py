@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 _GAP = 16
-"""Between the rows of a sliced view. It keeps them aligned, so that only the pitch is on trial."""
+"""The elements between rows of a sliced view. Rows stay aligned, so only the pitch is tested."""
 
 
 class View(NamedTuple):
     name: str
     room: Callable[[Shape], int]
-    """The size of the flat array that it is made from."""
+    """Gives the size of the flat array that a view of some shape is made from."""
     of: Callable[[Any, Shape], Any]
-    """Works on any library's arrays."""
+    """Makes the view from a flat array of any library, and a shape."""
 
     def memory_for(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A flat array whose view is `values`. Elsewhere it holds the same ones, out of place."""
+        """A flat array whose view equals `values`. Its gaps hold the same values, out of order."""
         flat = np.resize(values.ravel()[::-1], self.room(values.shape))
         self.of(flat, values.shape)[...] = values
         return flat

@@ -108,7 +108,7 @@ def quantize_batch(
 
 
 def _gather(tensors: list[Any]) -> tuple[list[Array], TensorList]:
-    """The tensors as arrays of ours, and those as one operand. Little here is done for each."""
+    """The tensors as NumPy, CuPy or torch arrays, and all of them as one operand."""
     if not tensors:
         return tensors, TensorList(NUMPY, float32, [], [])
     signatures = arrays.signatures(tensors)

@@ -28,23 +28,24 @@ from gpuquant.verify.exhaustive import EXHAUSTIVE_CASES
 
 __all__ = ["CASES", "EXHAUSTIVE_CASES", "Case", "Outcome", "run_case", "run_cases"]
 _MOST_THREADS = 16
-"""Each takes some hundreds of megabytes while it compiles or runs the reference."""
+"""Each thread takes some hundreds of megabytes while it compiles or runs the reference."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     name: str
     compared: int
-    """How many values."""
+    """The number of values that agreed."""
     seconds: float
     failure: str | None
 
 
 def run_cases(cases: Sequence[Case], backend: str, seed: int) -> Iterator[Outcome]:
-    """In order. Most of the time goes into compiling, which threads can do side by side."""
+    """Yields the outcomes in order. Cases run in threads, since most time goes into compiling."""
     run = partial(run_case, backend=backend, seed=seed)
-    yield from map(run, cases[:1])  # Alone, since CuPy loads NVRTC on first use.
-    # A new thread's current GPU is the first, whatever this one's is.
+    # The first case runs alone, since CuPy loads NVRTC on first use.
+    yield from map(run, cases[:1])
+    # A new thread starts on the first GPU, so each is moved to this thread's.
     place = cupy_arrays.library() if backend == "cuda" else NUMPY
 
     def run_in_place(case: Case) -> Outcome:

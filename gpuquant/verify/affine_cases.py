@@ -161,7 +161,7 @@ def affine_fake_quantize_slices_and_blocks(rng: Rng, code_type: str) -> Iterator
 
 
 def _dynamic(x: Any, dtype: str, **options: Any) -> tuple[Any, ...]:
-    """With the zero point in the type that every array library can hold."""
+    """quantize_dynamic, with the zero point in a type that every array library can hold."""
     codes, scale, zero_point = affine.quantize_dynamic(x, dtype, **options)
     return (
         codes,
@@ -183,7 +183,7 @@ def affine_dynamic_slices_and_blocks(rng: Rng, code_type: str, dtype: DType) -> 
 
 @cases(code_type=("int8", "uint4"))
 def affine_dynamic_long_blocks(rng: Rng, code_type: str) -> Iterator[Trial]:
-    """So few and so long that a GPU cuts each into parts."""
+    """The blocks are so few and so long that a GPU cuts each into parts."""
     x = noise(rng, (1, 3 * 70_002 - 5000), float32)
     options: dict[str, Any] = {"axis": 1, "block_size": 70_002}
     yield partial(_dynamic, x, code_type, symmetric=code_type == "int8", **options)

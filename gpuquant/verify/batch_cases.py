@@ -42,7 +42,7 @@ def preprocessor(
 
 _SAMPLERS = tuple(f"{like} {filter}" for like, filters in SAMPLERS.items() for filter in filters)
 _SIZES = ((1, 1), (2, 90), (150, 3), (37, 45), (74, 90), (300, 31), (70, 411), (201, 190), (37, 20))
-"""Up, down, mixed, unchanged and halved, beside a result of 37 x 45."""
+"""Sizes that a result of 37 x 45 enlarges, shrinks, does both to, keeps and halves."""
 
 
 def _resizing(sampler: str, **options: Any) -> gq.Resize:

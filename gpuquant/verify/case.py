@@ -36,7 +36,7 @@ class Case:
 
 @dataclass(frozen=True)
 class View:
-    """An argument that is viewed only once it is on the device, since a copy would tidy it."""
+    """An argument that is viewed only on the device, since an upload would make it contiguous."""
 
     base: NDArray[Any]
     view: Callable[[Any], Any]
@@ -88,7 +88,7 @@ def probes(function: Callable[..., Any], low: float, high: float, dtype: DType) 
     """Hard inputs for a float function of a range: every 16-bit value, or ties and specials."""
     if dtype.itemsize == 2:
         return testing.every_value(dtype)
-    # Far enough for an operation that mirrors its range around zero.
+    # The probes reach to both sides of zero, since some operations mirror their range.
     reach = min(1.02 * max(abs(low), abs(high)) or 0.02, 3.4e38)
     ends = testing.neighbours(np.array([low, high], dtype), 1)
     ends = ends[(ends == 0) | (np.abs(ends) > 1e-300)]

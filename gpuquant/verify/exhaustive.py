@@ -15,7 +15,7 @@ RANGE = (-1.7, 2.3)
 
 
 def every_float32(chunk: int = 1 << 16) -> Iterator[NDArray[np.float32]]:
-    """In chunks that keep the reference's temporaries in cache."""
+    """Yields every float32, in chunks that keep the reference's temporaries in cache."""
     offsets = np.arange(chunk, dtype=np.uint32)
     for start in range(0, 1 << 32, chunk):
         yield (offsets + np.uint32(start)).view(np.float32)

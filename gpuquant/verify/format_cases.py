@@ -92,7 +92,7 @@ def _with_global_scale(x: Any, scale: Any) -> tuple[Any, ...]:
 
 @cases(dtype=(float32, bfloat16))
 def error_of_a_round_trip(rng: Rng, dtype: DType) -> Iterator[Trial]:
-    """Small whole numbers, whose sums are exact in any order."""
+    """The inputs are small whole numbers, whose sums are exact in any order."""
     for shape in ((7,), (300, 257)):
         yield partial(round_trip_error.sums, *rng.integers(-4, 5, (2, *shape)).astype(dtype))
 

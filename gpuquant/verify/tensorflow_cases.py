@@ -38,7 +38,7 @@ _EDGE_RANGES = (
 
 
 def _ranges(rng: Rng, dtype: DType) -> list[tuple[float, float]]:
-    """Fewer for 16-bit types, whose trials hold every value."""
+    """Ranges to try. 16-bit types get fewer, since each of their trials holds every value."""
     if dtype.itemsize == 2:
         return [(-1.0, 1.0), *testing.random_ranges(rng, 2)]
     return [*_EDGE_RANGES, *testing.random_ranges(rng, 6)]

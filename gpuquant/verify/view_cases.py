@@ -45,7 +45,7 @@ def _calibrated(x: Any) -> Any:
 
 @cases(columns=(256, 250), dtype=(bfloat16,))
 def view_of_columns(rng: Rng, columns: int, dtype: DType) -> Iterator[Defined]:
-    """As the query of a fused projection. With 250, rows are no whole packs."""
+    """Slices columns, as the query of a fused projection does. 250 leaves a partial pack."""
     base, start = _with_specials(rng, (3, 44, 640), dtype), 128 if columns == 256 else 6
     like = partial(_like_its_copy, base=base, view=lambda x: x[..., start : start + columns])
     yield like(partial(affine.quantize, scale=0.05, zero_point=3, dtype="int8"))
@@ -92,7 +92,7 @@ def view_transposed(rng: Rng, dtype: DType) -> Iterator[Defined]:
 
 @cases()
 def view_permuted(rng: Rng) -> Iterator[Defined]:
-    """As torch's channels_last, whose results keep that layout."""
+    """Views like torch's channels_last, whose results keep that layout."""
     base = noise(rng, (3, 6, 5, 16), float32)
     like = partial(_like_its_copy, base=base, view=lambda x: x.transpose((0, 3, 1, 2)))
     for axis, length in enumerate((3, 16, 6, 5)):
@@ -111,7 +111,7 @@ def view_permuted(rng: Rng) -> Iterator[Defined]:
 
 @cases(dtype=(float16,))
 def found_range_sizes(rng: Rng, dtype: DType) -> Iterator[Trial]:
-    """Around what one thread block holds, with the extremes in the last pack or after it."""
+    """Sizes around what one thread block holds, with the maximum as the last element."""
     for size in (1, 4096, 8192, 8193, 32777, 400_003):
         x = _with_specials(rng, (size,), dtype)
         x[-1], x[size // 2] = 50, -40
@@ -125,7 +125,7 @@ def found_range_sizes(rng: Rng, dtype: DType) -> Iterator[Trial]:
 @cases(format=("mxfp4", "nf4", "int4", "uint4"), dtype=(bfloat16,))
 @cases(format=("mxfp8",), dtype=(float16,))
 def block_format_on_every_value(rng: Rng, format: str, dtype: DType) -> Iterator[Trial]:
-    """In order, where a block's values are alike, and shuffled, where its peak hides most."""
+    """Tries the values in order, so that a block's are alike, and shuffled, so that they differ."""
     values = testing.every_value(dtype)
     for x in (values, rng.permutation(values)):
         yield partial(both_ways, x.reshape(-1, 128), format)
@@ -133,7 +133,7 @@ def block_format_on_every_value(rng: Rng, format: str, dtype: DType) -> Iterator
 
 @cases()
 def nf4_midpoints(rng: Rng) -> Iterator[Trial]:
-    """With a peak of 1, so that they reach the encoder as they are. And the edges of its cells."""
+    """Tries the midpoints of NF4's levels and multiples of 1/16, which a peak of 1 leaves as is."""
     edges = np.r_[(NF4_LEVELS[1:] + NF4_LEVELS[:-1]) / 2, np.arange(-15, 16) / 16].astype(float32)
     x = np.ones((len(edges), 8), float32)
     x[:, 1:] = testing.neighbours(edges, 3).reshape(-1, 7)
