@@ -28,6 +28,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def pytest_addoption(parser):
     parser.addoption("--require-peers", action="store_true", help="fail peer tests that would skip")
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would skip")
+    parser.addoption("--every-variant", action="store_true", help="compile and test all of them")
     # A string, since older releases of xdist cannot send a Path to their workers.
     parser.addoption("--outcomes", help="append each test's outcome to this file")
     parser.addoption("--no-pool", action="store_true", help="turn CuPy's memory pool off")
@@ -43,6 +44,7 @@ def pytest_configure(config):
         cupy.cuda.set_allocator(None)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     has_gpu = gq.backend_status("cuda").available
     if config.getoption("--require-gpu") and not has_gpu:
@@ -50,6 +52,26 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("gpu") and not has_gpu:
             item.add_marker(pytest.mark.skip(reason="no GPU"))
+    if not config.getoption("--every-variant"):
+        _skip_further_variants(items)
+
+
+def _skip_further_variants(items):
+    """Compiling takes most of the suite's time, so a marked test runs on one variant per backend.
+
+    `of` sorts a test's cases into kinds that each get one. `keep=0` is for a test that only
+    repeats others under another compiler. A real GPU is too rare to skip anything.
+    """
+    counts = Counter()
+    for item in items:
+        if (marker := item.get_closest_marker("variants")) and not item.get_closest_marker("gpu"):
+            given = item.callspec.params if hasattr(item, "callspec") else {}
+            backends = [given.get(name) for name in ("backend", "compiled", "device")]
+            kind = item.function, *backends, marker.kwargs.get("of", lambda **_: None)(**given)
+            counts[kind] += 1
+            if counts[kind] > marker.kwargs.get("keep", 1):
+                reason = "further variants of a kernel; pass --every-variant, as .ci/run does"
+                item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.hookimpl(wrapper=True)

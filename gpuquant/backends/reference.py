@@ -63,7 +63,9 @@ def _run(
                 targets[0] = targets[0].reshape(rows, pitch)[:, start : start + length]
                 values = _apply(scheme, Layout(rows, 1, length), flat, parameters)
             case Blocks() | Blocks2D():
-                apply: Any = _apply_to_blocks if isinstance(geometry, Blocks) else _apply_to_tiles
+                apply: Any = (
+                    _apply_to_blocks if isinstance(geometry, Blocks) else _apply_to_blocks_2d
+                )
                 if (places := _places_of_scales(geometry)) is None:
                     values = apply(scheme, geometry, flat, parameters)
                 else:
@@ -169,7 +171,7 @@ def _filled(flat: Values, shape: tuple[int, ...], missing: Any) -> Values:
     return np.pad(flat[: math.prod(shape)].reshape(*shape[:3], -1), missing)
 
 
-def _apply_to_tiles(
+def _apply_to_blocks_2d(
     scheme: Scheme, tiles: Blocks2D, inputs: Sequence[Values], parameters: Sequence[Operand]
 ) -> Sequence[Values]:
     (outer, rows, columns, height, width), (down, across) = tiles[:5], tiles.counts

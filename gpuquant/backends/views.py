@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from gpuquant.core.capacity import LONGEST_TURNED_ROW
 from gpuquant.core.dtypes import DType
 from gpuquant.core.geometry import BY_ROWS, Blocks, Blocks2D, Geometry, Layout, ScaleOrder
 from gpuquant.core.plan import Dense
 from gpuquant.core.scheme import Scheme
 
-LONGEST_TRANSPOSED_RUN = 128
 _SHORTEST_ROW = 16
 """With shorter rows, most of each memory access is wasted, and a copy wastes it only once."""
 
@@ -87,7 +87,7 @@ def sharing_of(scheme: Scheme, geometry: Geometry, view: Transposed) -> Sharing 
             return Sharing("Slice", inner * in_input, channels)
         case Blocks(_, length, 1, size, order) if length % size == 0:
             is_even = (
-                LONGEST_TRANSPOSED_RUN % (size * in_input) == view.columns % (size * in_input) == 0
+                LONGEST_TURNED_ROW % (size * in_input) == view.columns % (size * in_input) == 0
             )
             return Sharing("Run", size * in_input, 1, length // size, order) if is_even else None
         case Blocks2D(_, view.rows, view.columns, 128, 128, 0) if in_input == 1:

@@ -88,7 +88,7 @@ class Layout:
         cut(format, (2, 2), sides)  # Refuses a block that the format lacks.
         layout = cls(format, sides, choices[0] if activations is None else activations)
         if layout.has_activations not in choices:
-            raise ValueError(f"--activations does not go with {format}, which needs calibration")
+            raise ValueError(f"--activations does not go with {format}, which is for weights alone")
         if layout.has_activations and layout._is_integer and block is not None:
             raise ValueError(f"--activations needs a scale for each row of {format}; drop --block")
         return layout

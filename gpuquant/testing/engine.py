@@ -6,11 +6,11 @@ the place of a value can be to blame, and one fault does not show up as many.
 """
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -302,8 +302,9 @@ class Check(ABC):
 
 
 def _free_memory() -> int:
-    """An estimate: 90% of physical memory, since Linux gives up the page cache on demand."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 9 // 10
+    """What Linux could hand out now, including the page cache that it gives up on demand."""
+    _, _, rest = Path("/proc/meminfo").read_text().partition("MemAvailable:")
+    return int(rest.split()[0]) * 1024
 
 
 def _first_departure(whole: NDArray[Any], period: NDArray[Any], times: int) -> int | None:

@@ -28,6 +28,7 @@ def test_saturation_nan_and_32_bit_biases(backend):
         ("reciprocal_even", [1, 3, 3, 1]),
     ],
 )
+@pytest.mark.variants
 def test_ties_beside_an_odd_zero_point(rounding, codes, backend):
     assert affine.quantize([0.5, 1.5, 2.5, -0.5], 1, 1, "int8", rounding=rounding).tolist() == codes
 
@@ -40,6 +41,7 @@ def test_an_odd_number_of_4_bit_codes(backend):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int4", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.variants
 def test_a_symmetric_scale_is_the_peak_over_the_largest_code(dtype, backend, rng):
     x = rng.standard_normal((3, 5, 64), np.float32)
     x[1, 2] = 0
@@ -176,6 +178,7 @@ def test_error(call, error, message):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int4", "int32", "float8_e4m3fn"])
+@pytest.mark.variants
 def test_fake_quantize_keeps_nan_so_that_a_diverged_model_shows(dtype, backend):
     result = affine.fake_quantize(backend.put([np.nan, 2.1], np.float32), 1.0, 0, dtype)
     np.testing.assert_array_equal(backend.get(result), [np.nan, 2])

@@ -203,6 +203,7 @@ ON_VIEWS = {
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 @pytest.mark.parametrize("call", ON_VIEWS.values(), ids=ON_VIEWS)
+@pytest.mark.variants
 def test_a_view_is_read_where_it_lies(call, view, compiled, rng, monkeypatch):
     values = rng.standard_normal((128, 512), np.float32)
     x = view(compiled.put(values))

@@ -257,6 +257,7 @@ def test_the_host_loops_compile_for_arm():
 
 @pytest.mark.peer
 @pytest.mark.parametrize("compiler", ["g++", "clang++", "g++ -mno-avx512f"])
+@pytest.mark.variants(keep=0)
 def test_other_builds_give_the_same_bits_when_they_stream(compiler, start):
     if not shutil.which(compiler.split()[0]) or ("-m" in compiler and machine() != "x86_64"):
         pytest.skip(f"no {compiler}")

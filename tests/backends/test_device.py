@@ -316,6 +316,12 @@ def test_threads_whose_first_calls_meet_build_one_kernel(emulator, monkeypatch):
 
     monkeypatch.setattr(driver, "compile_kernel", slowly)
     x = emulator.asarray(FLOATS)
+    fresh = CudaBackend(devices.load())
+
+    def quantize(x):
+        with backends.forcing(fresh):
+            return gq.affine.quantize(x, 0.25, 0, "int8")
+
     with ThreadPoolExecutor(2) as threads:
-        results = [*threads.map(lambda x: gq.affine.quantize(x, 0.25, 0, "int8"), (x, x))]
+        results = [*threads.map(quantize, (x, x))]
     assert len(built) == 1 and [r.get().tolist() for r in results] == [[[-4, 2], [-4, 2]]] * 2

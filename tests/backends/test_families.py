@@ -26,6 +26,7 @@ def lowerings(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.variants
 def test_every_number_of_rows_gets_the_references_bits(name, compiled, lowerings):
     call = as_tuple(CALLS[name])
     for rows in (11, 12, 13, 14, 27, 1, 0, 130, 131, 15):

@@ -88,6 +88,7 @@ def test_host_boxes_cover_the_tensor_with_none_empty():
     [((2**32 + 8195,), None), ((3, 2**31 + 1), 0), ((2**25 + 1, 3, 49), 1), ((2**31 + 1, 3), 1)],
     ids=["tensor", "long rows", "short rows", "columns"],
 )
+@pytest.mark.variants
 def test_emulated_map_addresses_past_2_to_the_32(emulator, shape, axis):
     x, values = emulator.huge_zeros(shape, float16)
     out, codes = emulator.huge_zeros(shape, gq.quint8)

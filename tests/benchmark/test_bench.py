@@ -152,6 +152,7 @@ def test_a_wrong_result_is_not_timed(monkeypatch, capsys):
 @pytest.mark.parametrize(
     "size", [1 << 21, (1056, 1408), (801, 3, 601), (13, 201, 199, 3), (7,)], ids=str
 )
+@pytest.mark.variants
 def test_every_workload_passes_its_check_on_any_shape(size):
     workloads = [w for w in workloads_for(size, "float32") if w.sample != w or size == (7,)]
     assert len(workloads) > 20

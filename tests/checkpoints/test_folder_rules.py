@@ -64,6 +64,7 @@ def test_a_stored_folder_still_restores(folder, tmp_path):
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("03e0f6c/*/")), ids=lambda f: f.name)
+@pytest.mark.variants
 def test_weights_keep_their_bytes(folder, quantize):
     format, *block = folder.name.split("-")
     old, kinds = (
@@ -86,6 +87,7 @@ def test_weights_keep_their_bytes(folder, quantize):
     "options",
     [*FOLDER_FORMATS, "int4 --scale-rule absmax", "fp8 --block 32", "fp8 --scale-rule rceil"],
 )
+@pytest.mark.variants
 def test_the_printed_call_gives_the_folders_weights(
     options, dtype, quantize, rng, tmp_path, capsys
 ):

@@ -150,6 +150,7 @@ def test_the_report_and_what_comes_along(folder, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("format", FOLDER_FORMATS)
+@pytest.mark.variants
 def test_every_backend_writes_the_same_bytes(format, folder, tmp_path, emulator):
     for backend in ("cuda", "reference"):
         assert (
@@ -227,6 +228,7 @@ def test_only_our_own_folders_are_restored(folder, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4", "fp8", "int8", "uint4", "nf4"])
+@pytest.mark.variants
 def test_a_single_file_in_a_block_format(format, tmp_path, rng):
     tensors = {
         "kernel": rng.normal(size=(20, 8, 3, 3)).astype("bfloat16"),

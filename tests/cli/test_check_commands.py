@@ -132,6 +132,7 @@ def test_a_bad_option_is_named(command, options, cause, kernels, capsys, as_cold
         ("restores", ["--format", "int8", "--dequantize"], "format int8 dequantize/blocks/float32"),
     ],
 )
+@pytest.mark.variants
 def test_a_format_is_checked_and_then_timed(name, options, workload, kernels, as_cold_as_before):
     own = ["--function", f"my_kernels:{name}", *options, "--shape", "200x176"]
     assert main(["bench", "--backend", "cpu", *own, "--json", "run.json"]) == 0

@@ -545,6 +545,7 @@ def test_each_tensor_is_uploaded_once(emulator, monkeypatch):
 
 
 @pytest.mark.parametrize("options", ["", "--per-tensor --mode MIN_FIRST --type quint8"])
+@pytest.mark.variants
 def test_every_backend_writes_the_same_bytes(options, device):
     tensors = {name: tensor for name, (tensor, _) in KEPT.items()} | {
         "rows": (normal(64, 48) * GAINS[:, None]).astype(ml_dtypes.bfloat16),

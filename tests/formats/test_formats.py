@@ -108,6 +108,7 @@ def test_nf4_is_bitsandbytes(x, torch, backend):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.variants
 def test_fake_quantize_is_the_round_trip(format, dtype, x):
     x = x[:, :250].astype(dtype).reshape(4, 64, 250)
     q = pickle.loads(pickle.dumps(formats.quantize(x, format)))
@@ -116,6 +117,7 @@ def test_fake_quantize_is_the_round_trip(format, dtype, x):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.variants
 def test_zeros_specials_and_extremes_are_safe(format):
     for first, expected in ((0, 0), (1e-40, 0), (np.nan, np.nan)):
         row = np.float32([first, 0])
@@ -130,6 +132,7 @@ def test_zeros_specials_and_extremes_are_safe(format):
 
 
 @pytest.mark.parametrize(("format", "rule"), [("int8", None), ("uint4", None), ("mxfp4", "rceil")])
+@pytest.mark.variants
 def test_float16_stays_finite(format, rule, backend):
     x = backend.put([-65504, 65504], np.float16)
     q = formats.quantize(x, format, scale_rule=rule)
@@ -145,6 +148,7 @@ def block_errors(x, q):
 
 
 @pytest.mark.parametrize("format", FOUR_BITS)
+@pytest.mark.variants
 def test_a_search_makes_no_block_worse(format, x):
     standard, searched = (
         block_errors(x, formats.quantize(x, format, scale_rule=rule)) for rule in (None, "search")

@@ -20,6 +20,7 @@ def x(rng):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.variants
 def test_a_format_is_its_row_and_not_its_name(format, x, monkeypatch):
     monkeypatch.setitem(FORMATS, f"copy of {format}"[::-1], FORMATS[format])
     for rule in FORMATS[format].rules:
@@ -134,6 +135,7 @@ LAYOUTS = [
 
 
 @pytest.mark.parametrize(("format", "options"), LAYOUTS)
+@pytest.mark.variants
 def test_rows_of_a_quantized_tensor(format, options, x):
     q = formats.quantize(x, format, **options)
     values, is_shared = formats.dequantize(q), q.is_swizzled or isinstance(q.block, tuple)
@@ -157,6 +159,7 @@ def test_a_cache_of_keys_is_cut_by_position(x, torch):
 
 
 @pytest.mark.parametrize(("format", "options"), LAYOUTS)
+@pytest.mark.variants
 def test_to_a_gpu_and_back(format, options, x, device):
     q = formats.quantize(x, format, **options)
     there = q.to("cuda")

@@ -196,6 +196,7 @@ def test_sources_are_converted_as_opencv_does(source, size, backend, rng):
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 @pytest.mark.parametrize("source_layout", ["NHWC", "NCHW"])
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("u2", 3), ("f4", 80), ("u1", 5)])
+@pytest.mark.variants
 def test_layouts_types_and_channels_without_a_resize(
     layout, source_layout, dtype, channels, backend, rng
 ):
@@ -261,6 +262,7 @@ def test_a_list_takes_two_launches_and_no_wait(like, launches, emulator, rng):
 
 
 @pytest.mark.parametrize(("like", "filter"), SAMPLERS)
+@pytest.mark.variants
 def test_threads_change_nothing(like, filter, rng):
     image, threads = noise(rng, 700, 900, 3), gq.get_num_threads()
     prepare = unchanged(resize=gq.Resize((600, 300), like=like, filter=filter, letterbox=7))

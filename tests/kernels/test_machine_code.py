@@ -56,13 +56,16 @@ def covering(launches):
 
 
 @pytest.mark.parametrize("name", sorted(hot_launches()))
+@pytest.mark.variants
 def test_hot_kernels_have_wide_accesses_and_no_local_memory(name):
     launch = hot_launches()[name]
     code = machine_code.analyse(launch.source)
     # A generic access would mean that the compiler lost track of shared memory.
     assert code.count(r"(LD|ST)(\.|$)") == 0
     # A resize by a large ratio keeps a few sums there between rounds. An SM then fits four blocks.
-    assert code.local_bytes <= 16 * name.startswith("ResizeAntialiased")
+    # Where it writes patches, it keeps two more words.
+    spilled = 16 + 8 * ("kPatches" in launch.source.splitlines()[-1])
+    assert code.local_bytes <= spilled * name.startswith("ResizeAntialiased")
     assert code.registers <= 128
     if not name.startswith(("Finish", "MakeTables", "Resize")):
         # A band's thread has a scheme for each lane, and so takes narrower packs.
@@ -72,6 +75,7 @@ def test_hot_kernels_have_wide_accesses_and_no_local_memory(name):
 
 
 @pytest.mark.parametrize("architecture", [75, 90, 120])
+@pytest.mark.variants
 def test_every_traversal_and_scheme_compiles_and_takes_the_bytes_that_we_pass(architecture):
     launches = list(covering([*hot_launches().values(), *other_launches()]))
     compiled = " ".join(launch.source.splitlines()[-1] for launch in launches)

@@ -80,6 +80,7 @@ def failure_of(name, arch, **options):
 
 @pytest.mark.parametrize("arch", [75, 90, 120])
 @pytest.mark.parametrize("name", SAMPLE)
+@pytest.mark.variants
 def test_the_ptx_gives_the_bits_of_the_reference(name, arch):
     assert failure_of(name, arch, multiprocessors=2) is None
 

@@ -38,6 +38,7 @@ def restore(format, block=None, is_swizzled=False, dtype="float32"):
 @pytest.mark.parametrize(
     ("cut", "dtype"), [*zip(CUTS, itertools.cycle(["bfloat16", "float32", "float16"]))], ids=str
 )
+@pytest.mark.variants
 def test_our_own_kernels_have_no_fault(cut, dtype):
     format, block = cut
     function = partial(formats.quantize, format=format, block=block)
@@ -50,6 +51,7 @@ def test_our_own_kernels_have_no_fault(cut, dtype):
 
 
 @pytest.mark.parametrize("rule", ["floor", "rceil", "even"])
+@pytest.mark.variants
 def test_the_rule_and_the_layout_of_our_scales_are_named(rule):
     function = partial(formats.quantize, format="mxfp4", scale_rule=rule, swizzle=True)
     report = check_format(function, "mxfp4")

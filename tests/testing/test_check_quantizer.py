@@ -50,6 +50,7 @@ def test_each_rounding_is_recognised(rounding, dtype):
 
 @pytest.mark.parametrize("dtype", ["int32", "int4", "float8_e4m3fn", "float8_e5m2"])
 @pytest.mark.parametrize("rounding", ["divide_even", "reciprocal_even"])
+@pytest.mark.variants
 def test_our_own_packed_wide_and_float_codes_pass(dtype, rounding):
     report = check_quantizer(partial(gq.affine.quantize, dtype=dtype, rounding=rounding), dtype)
     assert (report.rounding, report.faults) == (rounding, [])

@@ -17,6 +17,7 @@ def check(calls):
 
 
 @pytest.mark.parametrize("family", oracle.FAMILIES)
+@pytest.mark.variants
 def test_recorded_vectors(family, backend):
     check(oracle.recorded(family))
 

@@ -31,6 +31,7 @@ SANITIZED = (
         for c in CASES
     ],
 )
+@pytest.mark.variants(of=lambda case, **_: case.name.partition("/")[0])
 def test_backend_gives_the_bits_of_the_reference(case, compiled):
     outcome = run_case(case, compiled.name, seed=1)
     assert outcome.failure is None, outcome.failure
@@ -42,6 +43,7 @@ def test_case_names_are_distinct_and_the_sanitized_ones_exist():
     assert names >= set(SANITIZED)
 
 
+@pytest.mark.variants(keep=0)
 def test_the_sanitized_cases_launch_every_traversal(emulator):
     for case in CASES:
         if case.name in SANITIZED:

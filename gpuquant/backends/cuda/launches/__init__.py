@@ -10,11 +10,11 @@ from gpuquant.backends.cuda.launches.bands import for_bands
 from gpuquant.backends.cuda.launches.blocks import for_blocks_2d, for_runs
 from gpuquant.backends.cuda.launches.found_range import for_found_range
 from gpuquant.backends.cuda.launches.histogram import for_histogram
-from gpuquant.backends.cuda.launches.image import for_images
+from gpuquant.backends.cuda.launches.image import for_dense_pixels
 from gpuquant.backends.cuda.launches.kernel import Launches, Request, divisor
 from gpuquant.backends.cuda.launches.many import for_pieces
 from gpuquant.backends.cuda.launches.map import for_map, for_pitched
-from gpuquant.backends.cuda.launches.pictures import for_pictures
+from gpuquant.backends.cuda.launches.pictures import for_resize_batch
 from gpuquant.backends.cuda.launches.reduce import for_reduction
 from gpuquant.backends.cuda.launches.transposed import for_transposed
 from gpuquant.backends.cuda.tuning import Tuning
@@ -65,11 +65,11 @@ def _for_geometry(request: Request, geometry: Geometry) -> Launches | None:
         case Histogram():
             return for_histogram(request, geometry)
         case DensePixels():
-            return for_images(request, geometry)
+            return for_dense_pixels(request, geometry)
         case Pieces():
             return for_pieces(request, geometry)
         case ResizeBatch():
-            return for_pictures(request, geometry)
+            return for_resize_batch(request, geometry)
         case _:
             return (for_reduction if request.scheme.accumulator_bytes else for_map)(
                 request, geometry

@@ -17,7 +17,7 @@ from gpuquant.core.geometry import DensePixels, ceil_div
 _REALIGNED_LANES, _LARGEST_REALIGNED_PLANE = 4, 2**28
 
 
-def for_images(request: Request, geometry: DensePixels) -> Launches:
+def for_dense_pixels(request: Request, geometry: DensePixels) -> Launches:
     is_planar = geometry.planar and geometry.plane > 1
     return Launches(((_planar if is_planar else _interleaved)(request, geometry),))
 

@@ -11,7 +11,7 @@ _MOST_SQUARES = 7
 columns."""
 
 
-def for_pictures(request: Request, batch: ResizeBatch) -> Launches:
+def for_resize_batch(request: Request, batch: ResizeBatch) -> Launches:
     sampler, forms = sampler_of(batch), (batch.channels, colours_of(batch))
     tuning, arrangement, radius = request.tuning, arrangement_of(batch), batch.sampler.radius
     if not radius:
