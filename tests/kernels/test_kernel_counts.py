@@ -9,6 +9,7 @@ SHAPE = (1024, 4096)
 
 
 @pytest.mark.parametrize("form", ["first axis", "blocks", "blocks of 128"])
+@pytest.mark.variants
 def test_dynamic_quantization_leaves_every_unit_room(form):
     row = count(Workload("affine dynamic", form, SHAPE, "bfloat16"))
     # Each element needs a widening, a maximum and a product at least.

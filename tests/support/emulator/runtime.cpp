@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "../../kernels/cpu/float_mode.h"
+#include "../../../kernels/cpu/float_mode.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
