@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuquant.arrays import numpy_arrays
-from gpuquant.arrays.library import Signature, labelled_bytes
+from gpuquant.arrays.library import Signature, in_order, labelled_bytes
 from gpuquant.arrays.numpy_arrays import NUMPY, NumpyLibrary
 from gpuquant.core.dtypes import DType, quint8
 from gpuquant.core.spec import Array, Order
@@ -26,9 +26,9 @@ class _AlignedLibrary(NumpyLibrary):
     has_float8 = False
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Array]:
-        assert order is None
         size = math.prod(shape) * dtype.itemsize + ALIGNMENT
-        return partial(_aligned_in, NUMPY.allocator((size,), quint8, None), shape, dtype)
+        memory = NUMPY.allocator((size,), quint8, None)
+        return in_order(lambda shape: partial(_aligned_in, memory, shape, dtype), shape, order)
 
     def labelled(self, codes: NDArray[Any], label: str) -> Array:
         return codes.view(labelled_bytes(label))

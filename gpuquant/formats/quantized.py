@@ -8,7 +8,7 @@ from gpuquant.core.geometry import ceil_div
 from gpuquant.core.spec import Array
 from gpuquant.formats.presets import format_of
 from gpuquant.frameworks import is_compiling
-from gpuquant.frameworks.containers import as_bytes, in_own_type, introduce
+from gpuquant.frameworks.containers import as_bytes, from_state, in_own_type, introduce, to_state
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +56,8 @@ class Quantized:
         Parameters
         ----------
         device
-            For torch and JAX, whatever their own arrays take. For NumPy and CuPy, "cpu", "cuda" or
-            one like "cuda:1".
+            "cpu", "cuda" or one like "cuda:1". For torch and JAX, also whatever their own arrays
+            take.
 
         Examples
         --------
@@ -67,10 +67,19 @@ class Quantized:
         arrays = {name: array for name in ARRAYS if (array := getattr(self, name)) is not None}
         return replace(self, **{name: move(array, device) for name, array in arrays.items()})
 
+    def __getstate__(self) -> dict[str, Any]:
+        return to_state(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(from_state(state))
+
     def __getitem__(self, index: Any) -> "Quantized":
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) >= len(self.shape) or any(part is None or part is ... for part in parts):
-            raise IndexError(f"the index is {index!r}; expected one of the axes before the last")
+            raise IndexError(
+                f"the index is {index!r}; expected one of the axes before the last, with no ... or "
+                "None, as in q[:, :length]"
+            )
         codes, scales = as_bytes(self.codes)[parts], self.scales
         group = self.block[0] if isinstance(self.block, tuple) else 128 if self.is_swizzled else 1
         if self.is_swizzled or (group > 1 and len(parts) == len(self.shape) - 1):

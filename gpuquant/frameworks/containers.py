@@ -8,6 +8,9 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
+from typing import Any
+
+import numpy as np
 
 from gpuquant.core.spec import Array
 from gpuquant.frameworks.import_hook import when_imported
@@ -46,6 +49,32 @@ def as_bytes(codes: Array) -> Array:
     from gpuquant.arrays.torch_codes import float4_as_bytes
 
     return float4_as_bytes(codes)
+
+
+def to_state(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields in forms that both pickle and torch.load can open.
+
+    pickle writes torch's FP8 and FP4 tensors but cannot read them, and torch.load refuses NumPy's
+    scalars. So they go as bytes and as floats, with the names of their types under "types".
+    """
+    state, types = dict(fields), {}
+    for name, value in fields.items():
+        if isinstance(value, np.float32):
+            state[name], types[name] = float(value), "float32"
+        elif _is_tensor(value) and value.is_floating_point() and value.element_size() == 1:
+            state[name] = value.view(sys.modules["torch"].uint8)
+            types[name] = str(value.dtype).removeprefix("torch.")
+    return {**state, "types": types}
+
+
+def from_state(state: dict[str, Any]) -> dict[str, Any]:
+    fields = dict(state)
+    for name, type in fields.pop("types", {}).items():
+        if _is_tensor(value := fields[name]):
+            fields[name] = value.view(getattr(sys.modules["torch"], type))
+        else:
+            fields[name] = np.float32(value)
+    return fields
 
 
 def _is_tensor(array: Array) -> bool:

@@ -307,7 +307,8 @@ def _from_result(plan: Plan, buffer: Buffer, array: Array) -> tf.Tensor:
 
 def _from_array(array: Array) -> tf.Tensor:
     library = arrays.signature(array)[0]
-    if not array.size or library.address(array) % ALIGNMENT or array.dtype.names:
+    is_adoptable = array.flags.c_contiguous and not library.address(array) % ALIGNMENT
+    if not array.size or not is_adoptable or array.dtype.names:
         return tf.constant(library.to_numpy(array))
     if not is_from_ml_dtypes(array.dtype):
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

@@ -1,6 +1,7 @@
 """Scales as matrix products take them, and what a quantized tensor can do besides."""
 
 import io
+import pickle
 import subprocess
 import sys
 
@@ -81,6 +82,19 @@ def test_column_major_scales_in_traced_code(block, x):
     assert compiled[0].stride(0) == 1
     for result in (compiled, jax.jit(round_trip)(x)):
         assert_same_bits(result, round_trip(x))
+
+
+@pytest.mark.parametrize("package", ["jax.numpy", "tensorflow"])
+@pytest.mark.parametrize("block", [128, (128, 128)])
+def test_column_major_scales_of_eager_arrays_without_strides(package, block, x):
+    def round_trip(x):
+        q = formats.quantize(x, "fp8", block=block, column_major_scales=True)
+        return q.scales, formats.dequantize(q)
+
+    library = pytest.importorskip(package)
+    convert = library.constant if package == "tensorflow" else library.asarray
+    for values in (x, x[:1], x[:, :128]):
+        assert_same_bits(round_trip(convert(values)), round_trip(values))
 
 
 def test_rceil_gives_the_least_power_of_two_that_clips_nothing(backend):
@@ -176,6 +190,27 @@ def test_torch_saves_loads_and_moves_it(format, x, torch):
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)["keys"]
     assert_same_bits(*as_arrays((formats.dequantize(loaded), gq.formats.fake_quantize(x, format))))
     assert loaded.to("meta").codes.is_meta and loaded.to("meta").scales.is_meta
+
+
+@pytest.mark.parametrize(("format", "options"), [*LAYOUTS, ("nvfp4", {"global_scale": 0.1})])
+def test_pickle_and_torch_load_restore_torchs_arrays(format, options, x, torch):
+    q, file = formats.quantize(torch.tensor(x), format, **options), io.BytesIO()
+    torch.save([q, q.codes], file)
+    saved = torch.load(io.BytesIO(file.getvalue()), weights_only=True)[0]
+    for loaded in (saved, pickle.loads(pickle.dumps(q))):
+        assert vars(loaded).keys() == vars(q).keys()
+        assert (loaded.codes.dtype, loaded.scales.dtype) == (q.codes.dtype, q.scales.dtype)
+        assert loaded.scales.stride() == q.scales.stride()
+        assert type(loaded.global_scale) is type(q.global_scale)
+        assert_same_bits(formats.dequantize(loaded), formats.dequantize(q))
+
+
+def test_jaxs_arrays_move_to_a_device_or_its_name(x):
+    jax = pytest.importorskip("jax")
+    q, cpu = formats.quantize(jax.numpy.asarray(x), "nvfp4"), jax.devices("cpu")[0]
+    for moved in (q.to("cpu"), q.to(cpu)):
+        assert moved.codes.devices() == moved.scales.devices() == {cpu}
+        assert_same_bits(moved, q)
 
 
 @pytest.mark.parametrize("imports", ["gpuquant, torch", "torch, gpuquant"])
