@@ -10,6 +10,8 @@ from gpuquant.formats.presets import format_of
 from gpuquant.frameworks import is_compiling
 from gpuquant.frameworks.containers import as_bytes, from_state, in_own_type, introduce, to_state
 
+_ALL = slice(None)
+
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
@@ -74,12 +76,7 @@ class Quantized:
         vars(self).update(from_state(state))
 
     def __getitem__(self, index: Any) -> "Quantized":
-        parts = index if isinstance(index, tuple) else (index,)
-        if len(parts) >= len(self.shape) or any(part is None or part is ... for part in parts):
-            raise IndexError(
-                f"the index is {index!r}; expected one of the axes before the last, with no ... or "
-                "None, as in q[:, :length]"
-            )
+        parts = self._leading(index)
         codes, scales = as_bytes(self.codes)[parts], self.scales
         group = self.block[0] if isinstance(self.block, tuple) else 128 if self.is_swizzled else 1
         if self.is_swizzled or (group > 1 and len(parts) == len(self.shape) - 1):
@@ -94,6 +91,19 @@ class Quantized:
             shape=(*codes.shape[:-1], self.shape[-1]),
             has_column_major_scales=self.has_column_major_scales and codes.ndim > 1,
         )
+
+    def _leading(self, index: Any) -> tuple[Any, ...]:
+        """The index for the axes before the last, which must be taken whole since blocks cut it."""
+        parts = [*index] if isinstance(index, tuple) else [index]
+        if dots := [n for n, part in enumerate(parts) if part is ...]:
+            parts[dots[0] : dots[0] + 1] = [_ALL] * (len(self.shape) + 1 - len(parts))
+        while len(parts) > 1 and isinstance(parts[-1], slice) and parts[-1] == _ALL:
+            parts.pop()
+        if len(parts) >= len(self.shape) or any(part is None or part is ... for part in parts):
+            raise IndexError(
+                f"the index is {index!r}; expected one of the axes before the last, and no None"
+            )
+        return (*parts,)
 
     def _scales_of_groups(self, parts: tuple[Any, ...], group: int) -> Array:
         rows = parts[-1]

@@ -127,7 +127,8 @@ def _function(
     def call_back(*arguments: jax.Array) -> Sequence[jax.Array]:
         plan, inputs = plan_for(arguments), [*map(_as_bytes_if_small, arguments)]
         results = [jax.ShapeDtypeStruct(b.shape, b.dtype) for b in (*plan.outputs, *plan.reports)]
-        forms = [(x.shape, np.dtype(x.dtype)) for x in (*results, *arguments)]
+        # By name, since JAX caches dtypes: its uint8 may carry the label of codes that it has seen.
+        forms = [(x.shape, np.dtype(x.dtype.name)) for x in (*results, *arguments)]
         operands = operands_of([None] * len(arguments))
         on_buffers = partial(xla_buffers.run_on, operation, operands, positions, options, forms)
         call = buffer_callback(on_buffers, results, vmap_method="sequential")

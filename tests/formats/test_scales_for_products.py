@@ -169,7 +169,8 @@ def test_rows_of_a_quantized_tensor(format, options, x):
 
 def test_a_cache_of_keys_is_cut_by_position(x, torch):
     q = formats.quantize(torch.tensor(x).reshape(2, 3, 250, 128), "nvfp4")
-    assert_same_bits(formats.dequantize(q[:, :, :17]), formats.dequantize(q)[:, :, :17])
+    for index in (np.s_[:, :, :17], np.s_[..., :17, :], np.s_[1, ...]):
+        assert_same_bits(formats.dequantize(q[index]), formats.dequantize(q)[index])
 
 
 @pytest.mark.parametrize(("format", "options"), LAYOUTS)

@@ -1,5 +1,8 @@
 """torch tensors and JAX arrays: on the CPU everywhere, and on a GPU where there is one."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -183,3 +186,16 @@ def test_channels_last_stays_channels_last(place, torch):
 def test_a_transposed_quantized_tensor(backend, torch):
     codes = torch.quantize_per_tensor(torch.tensor([[1.0, 2], [3, 4]]), 1.0, 0, torch.qint8).t()
     assert gq.affine.dequantize(codes, 1, 0).tolist() == [[1, 3], [2, 4]]
+
+
+@pytest.mark.peer
+def test_jax_has_seen_labelled_codes_before_any_plain_bytes():
+    """JAX then gives every uint8 array the dtype of those codes, label and all."""
+    pytest.importorskip("jax")
+    program = """if True:
+        import jax, gpuquant as gq
+        jax.numpy.asarray(gq.affine.quantize([1.0, 2.0], 1, 0, "int4"))
+        restore = jax.jit(lambda codes: gq.dequantize(codes, 0, 255))
+        print(restore(jax.numpy.uint8([1, 200])).tolist())
+    """
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"[1.0, 200.0]\n"
