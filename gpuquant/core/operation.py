@@ -63,6 +63,9 @@ class Operation(ABC, Generic[Result]):
         pairs = zip(self.option_names, options, strict=True)
         return tuple(shape if name == "shape" and old is not None else old for name, old in pairs)
 
+    def stated_shape(self, options: Sequence[Any]) -> Any:
+        return dict(zip(self.option_names, options, strict=True)).get("shape")
+
     def code_type(self, options: Sequence[Any]) -> Any:
         """The type that the caller named for the codes, or None. It is always the first option."""
         return options[0] if self.option_names[:1] == ("dtype",) else None

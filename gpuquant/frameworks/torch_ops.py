@@ -73,8 +73,9 @@ def plan_for(operation: Operation[Any], operands: Sequence[Any], options: tuple[
         strides = [stride * dtype.itemsize for stride in value.stride()]
         return tracing.traced(label_of(value) or dtype, value.shape, strides)
 
-    # An axis or a number of bits decides the plan, so it cannot stay symbolic.
-    options = _made_concrete(options)
+    # An axis or a number of bits decides the plan, so it cannot stay symbolic. A shape must.
+    shape = operation.stated_shape(options)
+    options = operation.with_shape(_made_concrete(operation.with_shape(options, ())), shape)
     # The planner also compares sizes, to choose a kernel. That choice is made again at run time,
     # and must not tie the graph to these sizes.
     with torch_internals.without_shape_guards(operands):

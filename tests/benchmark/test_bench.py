@@ -234,7 +234,7 @@ def test_every_peer_does_the_same_job_as_we_do(tf, torch):
             expected.check(ours := workload.call()(*peer.arguments))
             check_peer(workload, peer.run(), ours)
             names.add(peer.name)
-    assert names == {"NumPy", "torch", "torch eager", "TensorFlow", "ONNX Runtime"}
+    assert names == {"NumPy", "torch", "torch eager", "TensorFlow", "ONNX Runtime", "torchao"}
 
 
 def test_a_peer_that_cannot_be_imported_costs_no_other(monkeypatch, tmp_path):
