@@ -86,7 +86,7 @@ def quantize(
     *leading, last = codes.shape
     if preset.has_global_scale and global_scale is None:
         (global_scale,) = more
-    elif isinstance(global_scale, int | float):
+    elif isinstance(global_scale, (int, float)):
         global_scale = np.float32(global_scale)
     return quantized(
         codes=in_own_type(codes, preset.code == "e2m1"),

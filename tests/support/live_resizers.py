@@ -28,6 +28,9 @@ def resizer(like, filter="bilinear"):
     if torch.backends.cpu.get_cpu_capability() == "DEFAULT":
         pytest.skip("without AVX2, torch resizes bytes through floats")
 
+    if filter == "lanczos" and "lanczos" not in torch.nn.functional.interpolate.__doc__:
+        pytest.skip("this torch has no Lanczos filter")
+
     def interpolate(x, size):
         batch = torch.tensor(np.atleast_3d(x))[None].permute(0, 3, 1, 2)
         mode = (
