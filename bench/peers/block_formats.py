@@ -41,7 +41,7 @@ def _decoded(
 
 
 def _power_of_two(exponents: Any) -> Any:
-    return (exponents.view(torch.uint8).int() << 23).view(torch.float32)
+    return (exponents.int() << 23).view(torch.float32)
 
 
 def _fp8_blocks(x: Any) -> Any:

@@ -36,6 +36,8 @@ def peers(inputs: Inputs, setting: Setting) -> Iterator[Peer]:
         function = block_format(
             w.operation.removeprefix("format "), getattr(torch, w.dtype), device
         )
+        # torch.compile takes no E8M0 tensor on a CPU.
+        tensors = [t.view(torch.uint8) if "e8m0" in str(t.dtype) else t for t in tensors]
     else:
         constant = partial(torch.tensor, device=device)
         function = expression(w, torch, lambda x, dtype: x.to(getattr(torch, dtype)), constant)

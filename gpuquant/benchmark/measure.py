@@ -82,7 +82,8 @@ class Bench:
             if clock.on_gpu and on.device is None:
                 name, clock, interface = f"{name} (CPU)", HostClock(), library.name
             elif interface not in ours:
-                ours[interface] = bind_ours(peer.arguments)
+                # A new call, since a calibrator remembers what the last check gave it.
+                ours[interface] = partial(workload.call(), *peer.arguments)
                 expected.check(ours[interface]())
             is_replayed = replays and clock.on_gpu
             if is_replayed and peer.bind:
